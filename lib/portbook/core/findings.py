@@ -1,0 +1,89 @@
+"""One finding type for every check, and the two ways in which a run stops early."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What happened, where in the user's code, and what to do instead. docs/findings.md lists the codes."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str = ""
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+
+
+class Findings(list[Finding]):
+    """A list of findings that prints as text, without repeats."""
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        super().__init__(dict.fromkeys(findings))
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self if finding.severity == "error"]
+
+    @property
+    def verdict(self) -> str:
+        if self.errors:
+            return "fail"
+        return "warn" if any(finding.severity == "warning" for finding in self) else "pass"
+
+    def __repr__(self) -> str:
+        return "\n".join(describe(finding) for finding in self) or "No findings."
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def where(finding: Finding, full_path: bool = False) -> str:
+    file = finding.file if full_path else (finding.file or "").replace("\\", "/").rpartition("/")[2]
+    place = f"{file}:{finding.line}" if file and finding.line else file
+    return ", ".join(part for part in (place, finding.module and f"module {finding.module}") if part)
+
+
+def describe(finding: Finding, full_path: bool = False) -> str:
+    """Notebooks show only the file's name, so that their outputs are the same on every machine."""
+    lines = [f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip(), finding.message]
+    return "\n  ".join([*lines, f"Fix: {finding.fix}"] if finding.fix else lines)
+
+
+def some(names: Sequence[object], limit: int = 4) -> str:
+    """'a, b, c, d and 9 more'."""
+    shown = ", ".join(str(name) for name in names[:limit])
+    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+class InputError(Exception):
+    """The input is unusable: exit status 2."""
+
+    def __init__(self, message: str, fix: str = "", code: str = "bad-input") -> None:
+        super().__init__(f"{message}\nFix: {fix}" if fix else message)
+        self.finding = Finding(code, "error", message, fix)
+
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of a traceback."""
+        return [str(self)]
+
+
+class ModelFault(Exception):
+    """The model has a fault that stops the port: exit status 1."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = Findings(findings)
+        super().__init__(repr(self.findings))
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]

@@ -1,0 +1,215 @@
+"""Judge a ported model by its task: against labels where there are some, else against the float model."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from . import boxes
+from .findings import InputError
+from .samples import Samples
+from .tensors import Tensors, decibels, shape_text
+
+METRIC = {"classification": "top1", "detection": "map50", "segmentation": "iou", "tensor": "sqnr"}
+TOLERANCE = 0.01
+# A healthy int8 port changes 2 to 5% of the answers, most of them close calls that no label would count.
+TOLERANCE_WITHOUT_LABELS = 0.1
+IGNORED = -1  # In a mask of labels.
+
+
+def predict(task: str, outputs: Sequence[Tensor]) -> list[Any]:
+    """For each item of a batch: its class, its boxes or its mask."""
+    first = outputs[0]
+    if task == "detection":
+        return boxes.detect(outputs)
+    if task == "classification":
+        if first.dim() < 2 or math.prod(first.shape[1:]) != max(first.shape[1:]):
+            raise wrong_output(task, first, "(batch, classes)")
+        scores = first.flatten(1)
+        return (scores.argmax(1) if scores.shape[1] > 1 else is_on(scores[:, 0]).long()).tolist()
+    if first.dim() not in (3, 4):
+        raise wrong_output(task, first, "(batch, classes, height, width)")
+    if first.dim() == 4 and first.shape[1] > 1:
+        return list(first.argmax(1))
+    first = first.flatten(0, -3)
+    return list((is_on(first) if first.is_floating_point() else first).long())
+
+
+def is_on(score: Tensor) -> Tensor:
+    """One score per item or pixel is a probability if it stays within 0..1, and else a logit."""
+    return score > (0.5 if score.min() >= 0 and score.max() <= 1 else 0)
+
+
+def wrong_output(task: str, output: Tensor, wanted: str) -> InputError:
+    message = f"task is {task}, but the first output has shape {shape_text([output.shape])}, not {wanted}."
+    return InputError(message, "Choose another task; `tensor` fits every model.")
+
+
+def overlap(first: Tensor, second: Tensor) -> np.ndarray:
+    """Per class, the pixels that both masks give it and that either does."""
+    if first.shape != second.shape:
+        first = functional.interpolate(first[None, None].float(), second.shape)[0, 0].long()
+    first, second = first[second != IGNORED], second[second != IGNORED]
+    both, one, other = (x.bincount(minlength=1024)[:1024] for x in (first[first == second], first, second))
+    return torch.stack([both, one + other - both]).numpy()
+
+
+def mean_iou(overlaps: Iterable[np.ndarray]) -> float:
+    """The mean over classes; with only background and one class, that class alone."""
+    both, either = np.sum(list(overlaps), axis=0)
+    counted = either > 0
+    counted[0] &= bool(counted[2:].any())
+    return float((both[counted] / either[counted]).mean()) if counted.any() else 1.0
+
+
+def match(task: str, first: Any, second: Any) -> Any:
+    """What `pooled` needs to know about two predictions for one item."""
+    if task == "detection":
+        return boxes.matched(first, second)
+    return overlap(first, second) if task == "segmentation" else (int(first == second), 1)
+
+
+def pooled(task: str, matches: Sequence[Any]) -> float:
+    if task == "segmentation":
+        return mean_iou(matches)
+    hits, total = np.sum(matches, axis=0)
+    return float(hits / total) if total else 1.0
+
+
+def powers(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> np.ndarray:
+    """Signal and noise power of each output. Integer outputs count only if there is no other kind."""
+    pairs = list(zip(expected, actual, strict=True))
+    rows = []
+    for want, got in [pair for pair in pairs if pair[0].is_floating_point()] or pairs:
+        want = want.double()
+        noise = want - got if want.shape == got.shape else want  # A list of boxes can change its length.
+        finite = want.isfinite()
+        rows.append([float(want[finite].square().sum()), float(noise[finite].square().sum())])
+    return np.array(rows)
+
+
+def worst_sqnr(batches: Iterable[np.ndarray]) -> float:
+    """The SQNR of the worst output."""
+    return min(decibels(signal, noise) for signal, noise in np.sum(list(batches), axis=0))
+
+
+@dataclass
+class Score:
+    """How a ported model compares with the float one. Without labels, the float model is the truth."""
+
+    name: str
+    original: float | None
+    ported: float
+    agreement: float | None
+    uncertainty: float  # One standard error of the loss.
+    sqnr_db: float
+    samples: int
+    labelled: bool
+    basis: str = "simulated"  # Or "measured".
+    boxes: tuple[int, int] | None = None  # Confident detections: float, ported.
+    worst_first: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def loss(self) -> float:
+        return 0.0 if self.original is None else self.original - self.ported
+
+    def tolerance(self, given: float | None) -> float:
+        return default_tolerance(self.labelled) if given is None else given
+
+    def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
+        return self.ported >= min_sqnr_db if self.name == "sqnr" else self.loss <= self.tolerance(tolerance) + 1e-9
+
+    def as_json(self) -> dict[str, Any]:
+        main = {"name": self.name, "float": self.original, "quantized": self.ported}
+        rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis")
+        return main | {key: getattr(self, key) for key in rest}
+
+    def __repr__(self) -> str:
+        basis = f"{self.basis}, {self.samples} samples"
+        if self.original is None:
+            return f"Output SQNR {self.ported:.1f} ± {self.uncertainty:.1f} dB ({basis})."
+        error = f"± {100 * self.uncertainty:.1f}"
+        if not self.labelled:
+            return f"Agreement with the float model {self.ported:.1%} {error} ({basis})."
+        return (
+            f"{self.name} {self.original:.1%} in float, {self.ported:.1%} ported: a loss of "
+            f"{100 * self.loss:.1f} {error} points. Agreement {self.agreement:.1%} ({basis})."
+        )
+
+
+def default_tolerance(labelled: bool) -> float:
+    return TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
+
+
+Model = Callable[[Tensors], Tensors]
+
+
+def compare(original: Model, ported: Model, samples: Samples, task: str, join: bool = False) -> Score:
+    """Run both models over the samples, keeping only what the metric needs. `join` allows batches."""
+    join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
+    names = iter(samples.names)
+    noise: dict[str, np.ndarray] = {}
+    agree: list[Any] = []
+    owners: list[str] = []
+    answers: list[tuple[Any, Any, Any]] = []  # float, ported, label
+    counts = np.zeros(2, dtype=int)
+    for batch in samples.batches(join):
+        both = original(batch), ported(batch)
+        for row in range(len(batch[0]) if join else 1):
+            name = next(names)
+            want, got = ([x[row : row + 1] if join else x for x in outputs] for outputs in both)
+            noise[name] = powers(want, got)
+            if task == "tensor":
+                continue
+            for first, second in zip(predict(task, want), predict(task, got), strict=True):
+                agree.append(match(task, first, second))
+                owners.append(name)
+                if task == "detection":
+                    counts += [len(boxes.confident(first)), len(boxes.confident(second))]
+                if samples.labels:
+                    answers.append(against_label(task, first, second, samples.labels(name)))
+    spread = list(noise.values())
+    db = worst_sqnr(spread)
+    own = {name: pooled(task, [one]) for name, one in zip(owners, agree, strict=True)}
+    worst_first = sorted(noise, key=lambda name: (own.get(name, 0), worst_sqnr([noise[name]])))
+    if task == "tensor":
+        error = jackknife([worst_sqnr(spread[i] for i in subset) for subset in folds(len(spread))[1:]])
+        return Score("sqnr", None, db, None, error, db, len(samples), False, worst_first=worst_first)
+    subsets = folds(len(agree))
+    agreement = [pooled(task, [agree[i] for i in subset]) for subset in subsets]
+    before, after = [1.0] * len(subsets), agreement
+    if answers:
+        before, after = (labelled_scores(task, answers, side, subsets) for side in (0, 1))
+    error = jackknife([a - b for a, b in zip(before[1:], after[1:], strict=True)])
+    score = Score(METRIC[task], before[0], after[0], agreement[0], error, db, len(agree), bool(answers))
+    score.boxes = (int(counts[0]), int(counts[1])) if task == "detection" else None
+    score.worst_first = worst_first
+    return score
+
+
+def against_label(task: str, first: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
+    if task == "detection":  # mAP ranks boxes across images, so they must all be kept.
+        return first, second, label
+    return match(task, first, label), match(task, second, label), None
+
+
+def labelled_scores(task: str, answers: Sequence[Any], side: int, subsets: list[list[int]]) -> list[float]:
+    if task == "detection":
+        return boxes.map50([a[side] for a in answers], [a[2] for a in answers], subsets)
+    return [pooled(task, [answers[i][side] for i in subset]) for subset in subsets]
+
+
+def folds(count: int) -> list[list[int]]:
+    """All items, then all but one group, for each of up to 20 groups."""
+    groups = min(count, 20) if count > 1 else 0
+    return [list(range(count))] + [[i for i in range(count) if i % groups != g] for g in range(groups)]
+
+
+def jackknife(values: Sequence[float]) -> float:
+    """The standard error of a figure, from its values with one group of samples left out at a time."""
+    return float(np.std(values) * math.sqrt(len(values) - 1)) if values else 0.0

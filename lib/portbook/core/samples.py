@@ -1,0 +1,104 @@
+"""Samples: named inputs that are read one at a time, so that memory does not grow with their number."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from .tensors import Tensors, shape_text, shapes_of, vary
+
+Shapes = tuple[tuple[int, ...], ...]
+BATCH_VALUES = 650_000  # About four 224x224 photos: larger batches only leave the CPU's cache.
+
+
+@dataclass(frozen=True, repr=False)
+class Samples:
+    """A sample is a tuple of tensors, batch axis included, that can be passed to the model."""
+
+    names: list[str]
+    read: Callable[[str], Tensors]
+    shapes: dict[str, Shapes]
+    input_names: list[str]
+    labels: Callable[[str], Any] | None = None
+    digest: Callable[[], str] = field(default=str)  # Changes when the content does.
+
+    @staticmethod
+    def of(inputs: Iterable[Tensors]) -> "Samples":
+        """Samples from tuples of tensors that are already in memory."""
+        held = {str(index): tuple(sample) for index, sample in enumerate(inputs)}
+        shapes = {name: shapes_of(sample) for name, sample in held.items()}
+        return Samples(list(held), held.__getitem__, shapes, [f"input_{i}" for i in range(len(held["0"]))])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> Tensors:
+        return self.read(self.names[index])
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return map(self.read, self.names)
+
+    def __repr__(self) -> str:
+        shapes = self.distinct_shapes
+        shape = f"shape {shape_text(shapes[0])}" if len(shapes) == 1 else f"{len(shapes)} different shapes"
+        return f"{len(self)} {'labelled ' if self.labels else ''}samples of {shape}"
+
+    @property
+    def distinct_shapes(self) -> list[Shapes]:
+        """The most common first."""
+        return [shape for shape, _ in Counter(self.shapes[name] for name in self.names).most_common()]
+
+    def only(self, names: Iterable[str]) -> "Samples":
+        return replace(self, names=list(names))
+
+    def spread(self, count: int) -> "Samples":
+        """At most `count` samples, evenly spaced, since folders are often sorted by class."""
+        count = min(count, len(self))
+        return self.only(self.names[index * len(self) // count] for index in range(count))
+
+    def split(self, every: int) -> tuple["Samples", "Samples"]:
+        """All but each `every`-th sample, and those."""
+        held_out = self.names[every - 1 :: every]
+        taken = set(held_out)
+        return self.only(name for name in self.names if name not in taken), self.only(held_out)
+
+    def batches(self, join: bool = True) -> Iterator[Tensors]:
+        """The samples in order, with neighbours of one shape joined along the batch axis if `join`."""
+        group: list[Tensors] = []
+        for sample in self:
+            full = len(group) * sum(math.prod(x.shape) for x in sample) >= BATCH_VALUES * 0.9 or len(group) >= 64
+            if group and (full or not join or shapes_of(sample) != shapes_of(group[0])):
+                yield stack(group)
+                group = []
+            group.append(sample)
+        if group:
+            yield stack(group)
+
+
+def stack(samples: Sequence[Tensors]) -> Tensors:
+    return samples[0] if len(samples) == 1 else tuple(torch.cat(parts) for parts in zip(*samples, strict=True))
+
+
+def probes(*groups: Samples, count: int = 4, shapes: int = 8) -> list[Tensors]:
+    """A few samples to verify with: `count` of the usual shape, then other shapes, the extremes first."""
+    usual = groups[0].distinct_shapes[0]
+    chosen = list(groups[0].only(n for n in groups[0].names if groups[0].shapes[n] == usual).spread(count))
+    if len(chosen) == 1:
+        chosen.append(vary(chosen[0]))
+    others = {group.shapes[name]: (group, name) for group in groups for name in group.names}
+    ordered = sorted(set(others) - {usual})
+    for shape in (ordered[:1] + ordered[:0:-1])[:shapes]:
+        group, name = others[shape]
+        chosen.append(group.read(name))
+    return chosen
+
+
+def varying_axes(inputs: Sequence[Tensors]) -> list[list[int]]:
+    """For each input of the model, the axes whose size differs between these samples."""
+    return [
+        [axis for axis, sizes in enumerate(zip(*shapes_of(column), strict=False)) if len(set(sizes)) > 1]
+        for column in zip(*inputs, strict=True)
+    ]

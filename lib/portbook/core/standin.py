@@ -1,0 +1,124 @@
+"""A stand-in for an accelerator: real numbers on the CPU, under a GPU's rules about devices.
+
+A tensor "on the stand-in" is a wrapper that reports another device and holds a CPU tensor.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from .source import Place, running_line
+
+DEVICE = torch.device("lazy", 0)  # Known to PyTorch, and unlike cuda it asks for no driver.
+CPU = torch.device("cpu")
+MIXED = "Expected all tensors to be on the same device, but found at least two devices, the stand-in and cpu"
+aten = torch.ops.aten
+# CUDA too accepts CPU tensors here: the source of a copy, indices, and sequence lengths.
+MAY_MIX = (aten.copy_, aten._pack_padded_sequence, aten._has_compatible_shallow_copy_type)
+INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+
+
+class OnDevice(Tensor):
+    values_: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, values: Tensor) -> "OnDevice":
+        layout = (values.shape, values.stride(), values.storage_offset())
+        tensor = Tensor._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)  # type: ignore
+        tensor.values_ = values.detach()
+        return tensor
+
+    def __repr__(self, **_: Any) -> str:  # type: ignore[override]
+        return f"OnDevice({self.values_})"
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore
+        return compute(func, args, kwargs or {})
+
+
+def to_host(value: Any) -> Any:
+    return tree_map(lambda x: x.values_ if isinstance(x, OnDevice) else x, value)
+
+
+def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run one operator on the CPU, and put the result on the device where a GPU would have it."""
+    asked = kwargs.get("device")
+    on_device = asked == DEVICE if asked else any(isinstance(x, OnDevice) for x in tree_leaves((args, kwargs)))
+    plain_args, plain_kwargs = to_host((args, kwargs | ({"device": CPU} if asked else {})))
+    result = func(*plain_args, **plain_kwargs)
+    if args and isinstance(args[0], Tensor) and result is plain_args[0] and result.shape == args[0].shape:
+        return args[0]  # An in-place operator.
+    wrapped = tree_map(lambda x: OnDevice(x) if isinstance(x, Tensor) and on_device else x, result)
+    return (wrapped[0], result[1]) if func.overloadpacket is aten._pack_padded_sequence else wrapped
+
+
+class Operators(TorchDispatchMode):
+    """Tells `on_mix` of every CPU tensor that meets a tensor on the device."""
+
+    def __init__(self, on_mix: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self.on_mix = on_mix
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        if func.overloadpacket in INDEXING and isinstance(args[0], OnDevice):
+            tensors = [x for x in (args[0], *args[2:]) if isinstance(x, Tensor)]
+        if any(isinstance(x, OnDevice) for x in tensors) and func.overloadpacket not in MAY_MIX:
+            for tensor in tensors:
+                if not isinstance(tensor, OnDevice) and tensor.dim() > 0:
+                    self.on_mix(tensor)
+        return compute(func, args, kwargs or {})
+
+
+def names_gpu(value: object) -> bool:
+    return isinstance(value, str | torch.device) and str(value).partition(":")[0] in ("cuda", "mlu")
+
+
+class Redirect(TorchFunctionMode):
+    """Sends whatever asks for CUDA by name to `device`, and remembers the lines that asked."""
+
+    def __init__(self, device: torch.device = CPU) -> None:
+        super().__init__()
+        self.device = device
+        self.lines: list[Place] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        moves = func in (Tensor.to, torch._C._nn._parse_to)
+        if func is Tensor.cuda or names_gpu(kwargs.get("device")) or (moves and any(map(names_gpu, args))):
+            self.lines.append(running_line())
+            if func is Tensor.cuda:
+                func, args, kwargs = Tensor.to, (args[0], self.device), {}
+            args = tuple(self.device if names_gpu(arg) else arg for arg in args)
+            kwargs |= {"device": self.device} if "device" in kwargs else {}
+        if func in (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor):
+            # These build their result below the reach of Operators.
+            like = args[0].device if isinstance(args[0], Tensor) else CPU
+            if torch.device(kwargs.get("device") or like) == DEVICE:
+                return OnDevice(func(*to_host(args), **kwargs | {"device": CPU}))
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
+            return func(*to_host(args), **kwargs)
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def stand_in(on_mix: Callable[[Tensor], None]) -> Iterator[Redirect]:
+    """Inside this block, `.to(DEVICE)` works."""
+    with torch.no_grad(), Redirect(DEVICE) as redirect, Operators(on_mix):
+        yield redirect
+
+
+def move_weights(model: nn.Module) -> None:
+    """What `.to(device)` does in libtorch: parameters and buffers move, and nothing else."""
+    for module in model.modules():
+        for held in (module._parameters, module._buffers):
+            for name, tensor in list(held.items()):
+                if tensor is not None:
+                    held[name] = OnDevice(tensor)  # type: ignore[assignment]

@@ -1,0 +1,60 @@
+"""Each target as data: its arithmetic, its operators and what is saved for it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    title: str
+    runtime: Literal["cambricon", "onnxruntime", "libtorch"]
+    # The usual width in bits, then the one for layers that need more. 32 means "stays float".
+    widths: tuple[int, int]
+    integer: bool = True  # False: values are rounded to half precision, and only to show the cost.
+    weight_levels: int = 127  # The largest 8-bit weight.
+    # True: the format has a zero point per input and a scale per output channel. False: one
+    # symmetric scale each, and anything finer must be built from float operators around the layer.
+    affine: bool = False
+    # True: integer layers hand integers to each other, so BatchNorm is folded and outputs are rounded.
+    integer_between_layers: bool = False
+    float_depthwise: bool = False
+    core_counts: tuple[int, ...] = ()
+    operators: dict[str, list[str]] = field(default_factory=dict, repr=False, hash=False)
+
+    def support(self, operator: str) -> str:
+        """'proven', 'likely', 'unsupported' or 'unproven'; a target with no table runs everything."""
+        if not self.operators:
+            return "proven"
+        return next((level for level, names in self.operators.items() if operator in names), "unproven")
+
+
+CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_text())
+
+
+def mlu(name: str, core_counts: tuple[int, ...]) -> Target:
+    title = f"Cambricon {name.upper()}"
+    return Target(name, title, "cambricon", (8, 16), float_depthwise=True, core_counts=core_counts, operators=CNML)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        mlu("mlu220", core_counts=(1, 4)),
+        mlu("mlu270", core_counts=(1, 4, 16)),
+        Target("cuda", "CUDA through libtorch", "libtorch", (16, 32), integer=False),
+        # Without VNNI, ONNX Runtime adds two products in 16 bits, and weights above 63 overflow silently.
+        Target(
+            "cpu",
+            "ONNX Runtime on a CPU",
+            "onnxruntime",
+            (8, 32),
+            weight_levels=63,
+            affine=True,
+            integer_between_layers=True,
+        ),
+    )
+}

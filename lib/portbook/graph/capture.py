@@ -1,0 +1,116 @@
+"""Capture a model as a graph for a target, and verify the graph against the model."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import nn
+
+from ..core.findings import Finding, ModelFault, first_line
+from ..core.samples import Samples, probes, stack, varying_axes
+from ..core.source import failing_line
+from ..core.targets import Target
+from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
+from .cut import cut as cut_tail
+from .eager import eager_graph
+from .graph import Graph
+from .points import mark_points
+from .rewrite import name_modules, rewrite
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's exporters log, warn and print whole graphs. What matters of it becomes a finding."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def capture(
+    model: nn.Module, *groups: Samples, target: Target, cut: Sequence[str] = (), task: str = "tensor"
+) -> Graph:
+    """The model in the target's operators, with its quantized layers marked. Raises ModelFault if there is none."""
+    if not target.integer:
+        return eager_graph(model, groups[0])
+    inputs = probes(*groups, count=3)
+    same = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
+    rows = separate_rows(model, same)
+    # Each attempt: the input to export with, the two to rewrite with, the axes left free, those to verify with.
+    fixed = rows or same
+    attempts = [(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
+    if rows:
+        two = stack(rows[:2])
+        attempts.insert(0, (two, [rows[0], two], [[0] for _ in two], [rows[-1], stack(rows[-1:] + rows[:2])]))
+    if not target.operators and len(same) < len(inputs):
+        axes = [sorted({0, *axes} if rows else axes) for axes in varying_axes(inputs)]
+        largest = max(inputs, key=lambda sample: sum(x.numel() for x in sample))
+        attempts.insert(0, (stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs))
+    for attempt in attempts:
+        try:
+            graph = capture_once(model, target, groups[0].input_names, *attempt)
+            break
+        except ModelFault:
+            if attempt is attempts[-1]:
+                raise
+    graph.separable = bool(rows)
+    graph.any_batch = bool(rows) and attempt is not attempts[-1]
+    if target.operators:
+        graph.findings += cut_tail(graph, target, cut, task)
+    mark_points(graph, target)
+    if others := [shapes for group in groups for shapes in group.shapes.values() if not graph.accepts(shapes)]:
+        message = f"The offline model takes one shape, {shape_text(shapes_of(graph.example))}. Samples of other"
+        message += f" shapes, such as {shape_text(others[0])}, are left out of calibration and evaluation."
+        graph.findings.append(Finding("one-shape", "warning", message, "Resize or pad every input to one shape."))
+    return graph
+
+
+def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
+    """A few inputs of batch 1, if the model treats each item of a batch alone; else none."""
+    try:
+        rows = [row for sample in samples for row in zip(*(x.split(1) for x in sample), strict=True)][:3]
+        alone = stack([run_model(fresh_copy(model), row) for row in rows[:2]])
+        return rows if relative_error(alone, run_model(fresh_copy(model), stack(rows[:2]))) < SAME else []
+    except Exception:  # The model may refuse another batch size in any way.
+        return []
+
+
+def capture_once(
+    model: nn.Module,
+    target: Target,
+    names: list[str],
+    exported: Tensors,
+    examples: list[Tensors],
+    free_axes: list[list[int]],
+    checks: list[Tensors],
+) -> Graph:
+    free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
+    try:
+        with torch.no_grad(), quietly():
+            copies = tuple(x.clone() for x in exported)
+            program = torch.export.export(Flat(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False)
+            recorder, rewrites = rewrite(program, target, names, examples)
+            outputs = output_names(call_model(fresh_copy(model), [x.clone() for x in examples[0]]))
+            modules = name_modules(recorder.graph)
+            used = {node.target for node in recorder.graph.find_nodes(op="get_attr")}
+            constants = {name: tensor.detach() for name, tensor in recorder.constants.items() if name in used}
+            graph = Graph(recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes)
+            error = max(relative_error(run_model(fresh_copy(model), sample), graph(sample)) for sample in checks)
+    except Exception as failure:
+        data = "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
+        cause = "this line needs a tensor's values to decide what to do" if data else first_line(failure)
+        fix = "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering out of it."
+        message = f"The model cannot be captured as a graph: {cause.rstrip('.')}."
+        raise ModelFault(Finding("capture-failed", "error", message, fix, *failing_line(failure))) from failure
+    if error > SAME:
+        message = f"The captured graph differs from the model by {error:.2g} of its largest output."
+        fix = "Look for state, randomness or Python values that change between calls of forward."
+        raise ModelFault(Finding("capture-failed", "error", message, fix))
+    graph.findings += rewrites
+    return graph

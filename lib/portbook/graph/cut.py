@@ -1,0 +1,87 @@
+"""Cut off the tail of a model that the chip cannot run, for the host to finish."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from torch import fx
+
+from ..core.findings import Finding, InputError, some
+from ..core.targets import Target
+from .graph import LAYER_KINDS, Graph, operator_name
+
+BOOKKEEPING = ("", "getitem", "point", "sym_size")
+
+
+def is_tensor(node: fx.Node) -> bool:
+    """A tensor, or a tuple of them; not a size."""
+    return "shape" in node.meta or any(operator_name(user) == "getitem" for user in node.users)
+
+
+def support(node: fx.Node, target: Target) -> str:
+    if node.meta.get("ragged"):
+        return "unsupported"
+    if operator_name(node) in BOOKKEEPING or not is_tensor(node):
+        return "proven"
+    level = target.support(operator_name(node))
+    # Real models show tensors of up to five axes.
+    return "unproven" if target.operators and level != "unsupported" and len(node.meta.get("shape", ())) > 5 else level
+
+
+def after(nodes: fx.Graph, starts: Iterable[fx.Node]) -> set[fx.Node]:
+    """These nodes, and all that depend on their values."""
+    reached = set(starts)
+    for node in nodes.nodes:
+        if node.op != "output" and is_tensor(node) and reached.intersection(node.all_input_nodes):
+            reached.add(node)
+    return reached
+
+
+def tail(graph: Graph) -> list[fx.Node]:
+    """The nodes that follow a conv or linear layer and lead to no other."""
+    layers = [n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)]
+    leading = set(layers)
+    for node in reversed(graph.nodes.nodes):
+        if node in leading:
+            leading.update(node.all_input_nodes)
+    following = after(graph.nodes, layers) - leading
+    return [node for node in graph.nodes.nodes if node in following]
+
+
+def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[Finding]:
+    """Mark the host's nodes: those after the named modules, and a tail that the chip should not run."""
+    starts = [user for name in names for user in first_outside(graph, name)]
+    ending = tail(graph)
+    doubtful = [n for n in ending if support(n, target) not in ("proven", "likely") or len(n.meta.get("shape", ())) > 4]
+    # Boxes are decoded on the host even where the chip could: half precision misplaces them.
+    host = after(graph.nodes, starts + (ending if task == "detection" else doubtful))
+    for node in host:
+        node.meta["host"] = True
+    ordered = [node for node in graph.nodes.nodes if node in host]
+    if not ordered:
+        return []
+    if not any(n.op == "call_module" and n not in host for n in graph.nodes.nodes):
+        raise InputError("cut leaves no layer on the chip.", "Name a later module.")
+    operators = list(dict.fromkeys(filter(None, map(operator_name, ordered))))
+    why = "as the recipe's cut asks" if starts else "which the chip is not known to run well"
+    message = f"The chip's part ends here. The host runs the last {len(ordered)} operators, {why}: {some(operators, 6)}."
+    return [Finding("host-tail", "note", message, "They are in offline/host.py. The recipe's cut moves this border.", *ordered[0].meta["place"])]
+
+
+def first_outside(graph: Graph, name: str) -> list[fx.Node]:
+    inside = [node for node in graph.nodes.nodes if name in node.meta["within"] and node.op != "output"]
+    if not name or not inside:
+        known = {path for node in graph.nodes.nodes for path in node.meta["within"]}
+        nearest = difflib.get_close_matches(name, known, cutoff=0)
+        raise InputError(f"cut names {name!r}, which is no module that the model runs.", f"The nearest: {some(nearest)}.")
+    computed = [node for node in inside if is_tensor(node) and node.op != "get_attr"]
+    return [user for node in computed for user in node.users if user not in inside and user.op != "output"]
+
+
+def crossing(graph: Graph) -> list[fx.Node]:
+    """What the chip returns: the tensors that the host, or the model's caller, needs from it."""
+    takers = [node for node in graph.nodes.nodes if node.meta["host"]]
+    if not takers:
+        return list(graph.nodes.output_node().args[0])  # type: ignore[arg-type]
+    needed = {used for node in [*takers, graph.nodes.output_node()] for used in node.all_input_nodes}
+    computed = (node for node in graph.nodes.nodes if node.op.startswith("call") and is_tensor(node))
+    return [node for node in computed if node in needed and not node.meta["host"]]

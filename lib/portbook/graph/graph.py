@@ -1,0 +1,122 @@
+"""The captured model, and an interpreter that lets its caller step in at every layer."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from ..core.findings import Findings
+from ..core.samples import Samples, Shapes, stack
+from ..core.tensors import Tensors, shape_text
+
+Hook = Callable[[str, Tensor], Tensor]
+LAYER_KINDS = (nn.Conv2d, nn.Linear)
+
+
+def point(x: Tensor, name: str) -> Tensor:
+    """Marks a place where the target rounds a tensor."""
+    return x
+
+
+def operator_name(node: fx.Node) -> str:
+    """'add' for aten.add.Tensor; '' for a node that calls no function."""
+    return getattr(node.target, "__name__", "").split(".")[0] if node.op == "call_function" else ""
+
+
+def is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels == layer.out_channels
+
+
+@dataclass(repr=False)
+class Graph:
+    """Each node's `meta` has its `place` in the user's code, its `shape`, and whether the `host` runs it."""
+
+    nodes: fx.Graph
+    modules: dict[str, Any]  # Convs, linears, norms and the like, under the user's names.
+    constants: dict[str, Tensor]
+    output_names: list[str]
+    example: Tensors  # An input of the declared shape.
+    separable: bool  # The items of a batch do not affect one another.
+    any_batch: bool  # The nodes themselves work at any batch size.
+    free_axes: list[list[int]] = field(default_factory=list)  # Per input, the axes that may vary.
+    layers: list[str] = field(default_factory=list)  # The modules that the target quantizes, in order.
+    points: dict[str, str] = field(default_factory=dict)  # Each point, and the layer that answers for it.
+    point_of: dict[str, str] = field(default_factory=dict)  # Each conv and linear, and its input's point.
+    places: dict[str, Any] = field(default_factory=dict)  # Each module's line.
+    findings: Findings = field(default_factory=Findings)
+
+    def __repr__(self) -> str:
+        return f"A graph with {len(self.layers)} layers to quantize, for inputs of shape {shape_text([x.shape for x in self.example])}"
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
+        with torch.no_grad():
+            return self.run(inputs)
+
+    def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
+        """`at_point(name, x)` may replace x at each point; `at_layer(name, x)` computes each layer."""
+        if self.separable and not self.any_batch and len(inputs[0]) > 1:
+            rows = zip(*(x.split(1) for x in inputs), strict=True)
+            return stack([self.run(row, at_point, at_layer) for row in rows])
+        return tuple(self.values(inputs, list(self.nodes.output_node().args[0]), at_point, at_layer))  # type: ignore[arg-type]
+
+    def values(
+        self, inputs: Sequence[Tensor], wanted: list[Any], at_point: Hook | None = None, at_layer: Hook | None = None
+    ) -> list[Any]:
+        """The values of the `wanted` nodes. Every other value is freed after its last use."""
+        known: dict[fx.Node, Any] = {}
+        last_user = {used: node for node in self.nodes.nodes for used in node.all_input_nodes}
+        remaining, layers = iter(inputs), set(self.layers)
+        for node in self.nodes.nodes:
+            args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)
+            if node.op == "placeholder":
+                known[node] = next(remaining)
+            elif node.op == "get_attr":
+                known[node] = self.constants[node.target]
+            elif node.target is point and at_point:
+                known[node] = at_point(args[1], args[0])
+            elif node.op == "call_module":
+                hooked = at_layer and node.target in layers
+                known[node] = at_layer(node.target, *args) if at_layer and hooked else self.modules[node.target](*args)
+            elif node.op == "call_function":
+                known[node] = node.target(*args, **kwargs)
+            for used in node.all_input_nodes:
+                if last_user[used] is node and used not in wanted:
+                    del known[used]
+        return [known[node] for node in wanted]
+
+    def calls(self, name: str) -> list[fx.Node]:
+        return [node for node in self.nodes.nodes if node.op == "call_module" and node.target == name]
+
+    def accepts(self, shapes: Shapes) -> bool:
+        free = self.free_axes or [[] for _ in shapes]
+        return all(
+            len(shape) == x.dim()
+            and all(a == b or axis in axes or (axis == 0 and self.separable) for axis, (a, b) in enumerate(zip(shape, x.shape, strict=True)))
+            for shape, x, axes in zip(shapes, self.example, free, strict=True)
+        )
+
+    def fitting(self, samples: Samples) -> Samples:
+        """The samples whose shape this graph serves."""
+        return samples.only(name for name in samples.names if self.accepts(samples.shapes[name]))
+
+    def copy(self, device: str = "cpu") -> "Graph":
+        nodes = copy.deepcopy(self.nodes)
+        for node in nodes.nodes:
+            if "device" in node.kwargs:
+                node.update_kwarg("device", torch.device(device))
+        modules = {name: copy.deepcopy(module).to(device) for name, module in self.modules.items()}
+        constants = {name: constant.to(device) for name, constant in self.constants.items()}
+        return replace(self, nodes=nodes, modules=modules, constants=constants)
+
+
+def make_layer(kind: Callable[..., nn.Module], *args: Any, tensors: dict[str, Tensor | None], **kwargs: Any) -> nn.Module:
+    """A frozen module that holds copies of these tensors, made without drawing random weights."""
+    with torch.device("meta"):
+        module = kind(*args, **kwargs)
+    for name, tensor in tensors.items():
+        held = None if tensor is None else tensor.detach().clone(memory_format=torch.contiguous_format)
+        setattr(module, name, nn.Parameter(held, False) if held is not None and name in module._parameters else held)
+    return module.eval()

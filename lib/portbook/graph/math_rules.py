@@ -1,0 +1,326 @@
+"""Rules for the MLU that compute: today's operators in terms that torch 1.3 and the chip both have."""
+
+import math
+from operator import getitem
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from .graph import make_layer, operator_name
+from .layer_rules import learned_product, linear, pair, rule
+from .recorder import Recorder, Rule, Value, aten, example, is_constant
+from .shape_rules import along, sizes
+
+MATH_RULES: dict[str, Rule] = {}
+MASKED = -1e4  # Stands for minus infinity: softmax gives it no weight, and half precision can hold it.
+
+
+def formula(name: str, text: str, function: Rule) -> None:
+    function.__doc__ = text
+    MATH_RULES[name] = function
+
+
+formula("silu", "x * sigmoid(x)", lambda g, x: x * x.sigmoid())
+formula("hardsigmoid", "relu6(x + 3) / 6", lambda g, x: (x + 3).hardtanh(0.0, 6.0) / 6)
+formula("hardswish", "x * relu6(x + 3) / 6", lambda g, x: x * x.hardsigmoid())
+formula("mish", "x * tanh(softplus(x))", lambda g, x: x * x.softplus().tanh())
+formula("log_sigmoid", "-softplus(-x)", lambda g, x: x.neg().softplus().neg())
+formula("selu", "a scaled elu", lambda g, x: x.elu(1.6732632423543772) * 1.0507009873554805)
+formula("celu", "a scaled elu", lambda g, x, alpha=1.0: (x / alpha).elu() * alpha)
+formula("glu", "a * sigmoid(b)", lambda g, x, dim=-1: x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid())
+formula("maximum", "max(a, b)", lambda g, a, b: g.max(*promoted(g, a, b)))
+formula("minimum", "min(a, b)", lambda g, a, b: g.min(*promoted(g, a, b)))
+formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mode="floor"))
+formula("baddbmm", "bmm and add", lambda g, x, a, b, beta=1, alpha=1: g.bmm(a, b) * alpha + x * beta)
+formula("log1p", "log(x + 1)", lambda g, x: (x + 1).log())
+formula("ceil", "-floor(-x)", lambda g, x: x.neg().floor().neg())
+MATH_RULES |= {
+    "relu6": lambda g, x: x.hardtanh(0.0, 6.0),
+    "neg": lambda g, x: x * -1,
+    "square": lambda g, x: x * x,
+    "rsub": lambda g, x, other, alpha=1: g.mul(x, -alpha) + other,
+    "clamp_min": lambda g, x, low: x.clamp(low),
+    "clamp_max": lambda g, x, high: x.clamp(None, high),
+    "type_as": lambda g, x, other: g._to_copy(x, dtype=other.dtype),
+    "_to_copy": lambda g, x, dtype=None, **_: x if dtype in (None, x.dtype) else g.record(aten.to.dtype, x, dtype),
+    "_softmax": lambda g, x, dim, half: x.softmax(dim),
+    "_log_softmax": lambda g, x, dim, half: x.log_softmax(dim),
+    "logical_not": lambda g, x: x.eq(0) if x.dtype != torch.bool else number(g, x).lt(0.5),
+    "bitwise_not": lambda g, x: x.logical_not() if x.dtype == torch.bool else None,
+    "logical_and": lambda g, a, b: (number(g, a.ne(0)) * number(g, b.ne(0))).gt(0.5),
+    "logical_or": lambda g, a, b: (number(g, a.ne(0)) + number(g, b.ne(0))).gt(0.5),
+    "bitwise_and": lambda g, a, b: g.record(aten.__and__, a, b),
+    "bitwise_or": lambda g, a, b: g.record(aten.__or__, a, b),
+    "ge": lambda g, a, b: g.le(b, a) if isinstance(b, Value | torch.Tensor) else g.le(a.neg(), -b),
+}
+
+
+def number(g: Recorder, x: Any) -> Any:
+    return g._to_copy(x, dtype=torch.float32)
+
+
+def promoted(g: Recorder, *operands: Any, dtype: torch.dtype | None = None) -> list[Any]:
+    """Both operands in one type. Left alone, torch 1.3 refuses some mixes and rounds others."""
+    dtype = dtype or torch.result_type(*example(operands))
+    return [g._to_copy(x, dtype=dtype) if hasattr(x, "dtype") else x for x in operands]
+
+
+def binary(name: str) -> Rule:
+    def same_types(g: Recorder, a: Any, b: Any, alpha: float = 1) -> Any:
+        a, b = promoted(g, a, b)
+        if name == "mul" and isinstance(b, int | float) and b == 1:
+            return a
+        return g.record(getattr(aten, name), a, b if alpha == 1 else b * alpha)
+
+    return same_types
+
+
+MATH_RULES |= {name: binary(name) for name in ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt")}
+
+
+@rule(MATH_RULES, "div true_divide")
+def div(g: Recorder, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    result = g.record(aten.div, *promoted(g, a, b, dtype=torch.float32))  # 1.3 divides integers to integers.
+    if rounding_mode is None:
+        return result
+    whole = result.floor() if rounding_mode == "floor" else result.abs().floor() * result.sign()
+    return g._to_copy(whole, dtype=torch.result_type(*example((a, b))))
+
+
+@rule(MATH_RULES, "clamp")
+def clamp(g: Recorder, x: Any, min: Any = None, max: Any = None) -> Any:
+    if not hasattr(min, "dtype") and not hasattr(max, "dtype"):
+        return None
+    x = x if min is None else g.maximum(x, min)
+    return x if max is None else g.minimum(x, max)
+
+
+@rule(MATH_RULES, "gelu")
+def gelu(g: Recorder, x: Any, approximate: str = "none") -> Any:
+    """its formula, with erf or tanh"""
+    if approximate == "tanh":
+        return x * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).tanh() + 1) * 0.5
+    return x * ((x * math.sqrt(0.5)).erf() + 1) * 0.5
+
+
+@rule(MATH_RULES, "softplus")
+def softplus(g: Recorder, x: Any, beta: float = 1, threshold: float = 20) -> Any:
+    return g.record(aten.softplus, x) if beta == 1 else (x * beta).softplus() / beta
+
+
+def may_overflow(node: fx.Node, depth: int = 6) -> bool:
+    """Whether the last few operators before this value could give infinity or NaN on some input."""
+    name = operator_name(node)
+    if name in ("log", "exp", "sqrt", "rsqrt", "reciprocal", "pow") or (name == "div" and node.all_input_nodes[1:]):
+        return True
+    return bool(name and depth) and any(may_overflow(used, depth - 1) for used in node.all_input_nodes)
+
+
+@rule(MATH_RULES, "where")
+def where(g: Recorder, condition: Any, a: Any, b: Any) -> Any:
+    """multiplying by a mask"""
+
+    def finite(x: Any) -> Any:
+        return x if isinstance(x, Value) else torch.as_tensor(x).float().masked_fill(torch.as_tensor(x) < -1e30, MASKED)
+
+    if any(may_overflow(x.node) for x in (a, b) if isinstance(x, Value)):
+        return None  # Infinity times zero is NaN, and `where` is often there to hide just such a value.
+    mask = number(g, condition)
+    return mask * finite(a) + g.rsub(mask, 1) * finite(b)
+
+
+formula("masked_fill", "multiplying by a mask", lambda g, x, mask, value: where(g, mask, value, x))
+
+
+def axes(x: Any, dims: Any) -> list[int]:
+    dims = [dims] if isinstance(dims, int) else dims or range(x.dim())
+    return sorted((dim % x.dim() for dim in dims), reverse=True)
+
+
+def reduction(name: str) -> Rule:
+    def one_axis_at_a_time(g: Recorder, x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+        x = g._to_copy(x, dtype=dtype)
+        for axis in axes(x, dim):  # The chip's kernels reduce one axis per call.
+            if name in ("max", "min"):
+                x = g.record(getitem, g.record(getattr(aten, name).dim, x, axis, keepdim), 0)
+            else:
+                x = g.record(getattr(aten, name), x, [axis], keepdim)
+        return x
+
+    return one_axis_at_a_time
+
+
+MATH_RULES |= {name: reduction(name.removeprefix("a")) for name in ("mean", "sum", "amax", "amin")}
+
+
+@rule(MATH_RULES, "var")
+def var(g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None) -> Any:
+    """the mean of squared differences"""
+    count = math.prod(x.shape[axis] for axis in axes(x, dim))
+    correction = int(unbiased) if correction is None else correction
+    return (x - x.mean(dim, True)).square().mean(dim, keepdim) * (count / (count - correction))
+
+
+formula("std", "the root of the variance", lambda g, *args, **kwargs: var(g, *args, **kwargs).sqrt())
+formula("var_mean", "two means", lambda g, x, dim=None, unbiased=True, keepdim=False, correction=None: (var(g, x, dim, unbiased, keepdim, correction), x.mean(dim, keepdim)))
+
+
+@rule(MATH_RULES, "linalg_vector_norm norm")
+def norm(g: Recorder, x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    """a sum of powers"""
+    return x.square().sum(dim, keepdim).sqrt() if ord == 2 else x.abs().pow(ord).sum(dim, keepdim).pow(1 / ord)
+
+
+def scaled(x: Any, weight: Any, bias: Any, shape: list[int]) -> Any:
+    x = x if weight is None else x * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
+
+
+@rule(MATH_RULES, "layer_norm")
+def layer_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True) -> Any:
+    if not is_constant(weight, bias):
+        return scaled(layer_norm(g, x, shape, eps=eps), weight, bias, shape)
+    tensors = {"weight": torch.ones(shape) if weight is None else weight, "bias": torch.zeros(shape) if bias is None else bias}
+    return g.module(make_layer(nn.LayerNorm, tuple(shape), eps, tensors=tensors), x)
+
+
+@rule(MATH_RULES, "rms_norm")
+def rms_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    """its formula"""
+    power = x.square().mean(list(range(-len(shape), 0)), True)
+    return scaled(x * (power + (torch.finfo().eps if eps is None else eps)).rsqrt(), weight, None, shape)
+
+
+@rule(MATH_RULES, "group_norm")
+def group_norm(g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True) -> Any:
+    """its formula"""
+    rows = x.reshape([-1, groups, math.prod(x.shape[1:]) // groups])
+    rows = rows - rows.mean([2], True)
+    rows = rows * (rows.square().mean([2], True) + eps).rsqrt()
+    return scaled(rows.reshape(x.shape), weight, bias, [1, -1] + [1] * (x.dim() - 2))
+
+
+@rule(MATH_RULES, "instance_norm")
+def instance_norm(g: Recorder, x: Any, weight: Any, bias: Any, mean: Any, var: Any, own: bool, momentum: float, eps: float, cudnn: bool) -> Any:
+    """its formula"""
+    if own:
+        return group_norm(g, x, x.shape[1], weight, bias, eps)
+    return g._native_batch_norm_legit_no_training(x, weight, bias, mean, var, momentum, eps)[0]
+
+
+@rule(MATH_RULES, "prelu")
+def prelu(g: Recorder, x: Any, weight: Any) -> Any:
+    return g.module(make_layer(nn.PReLU, weight.numel(), tensors={"weight": weight}), x)
+
+
+@rule(MATH_RULES, "embedding")
+def embedding(g: Recorder, weight: Any, ids: Any, *training_options: Any) -> Any:
+    return g.module(make_layer(nn.Embedding, *weight.shape, tensors={"weight": weight}), g._to_copy(ids, dtype=torch.long))
+
+
+@rule(MATH_RULES, "linear")
+def linear_on_rows(g: Recorder, x: Any, weight: Any, bias: Any = None) -> Any:
+    rows = linear(g, x.reshape([-1, x.shape[-1]]), weight, bias)  # Real offline models show only 2-D inputs.
+    return rows.reshape([*x.shape[:-1], weight.shape[0]])
+
+
+@rule(MATH_RULES, "matmul mm")
+def matmul(g: Recorder, a: Any, b: Any) -> Any:
+    """a linear layer, mm or bmm"""
+    if a.dim() == 1 or b.dim() == 1:
+        return g.matmul(a.unsqueeze(0), b).squeeze(-2) if a.dim() == 1 else g.matmul(a, b.unsqueeze(1)).squeeze(-1)
+    if (layer := learned_product(g, a, b)) is not None:
+        return layer
+    if a.dim() == b.dim() == 2:
+        return g.record(aten.mm, a, b)
+    both = [[1] * (max(a.dim(), b.dim()) - x.dim()) + sizes(g, x)[:-2] for x in (a, b)]
+    batch = [m if n == 1 else n for n, m in zip(*both, strict=True)]
+    shape = [-1 if isinstance(n, Value) else n for n in batch]
+    a, b = (x if list(x.shape[:-2]) == shape else g.expand(x, [*batch, *x.shape[-2:]]) for x in (a, b))
+    product = g.bmm(a.reshape([-1, *a.shape[-2:]]), b.reshape([-1, *b.shape[-2:]]))
+    return product.reshape([*shape, a.shape[-2], b.shape[-1]])
+
+
+@rule(MATH_RULES, "scaled_dot_product_attention")
+def attention(g: Recorder, query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False) -> Any:
+    """softmax(q k / sqrt(d)) v, with bmm"""
+    g.weight_name = ""
+    scores = g.matmul(query * (scale or query.shape[-1] ** -0.5), key.transpose(-2, -1))
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        scores = scores + g.rsub(number(g, attn_mask), 1) * MASKED
+    elif attn_mask is not None:
+        scores = scores + attn_mask.clamp(MASKED)
+    return g.matmul(scores.softmax(-1), value)
+
+
+@rule(MATH_RULES, "conv_transpose2d")
+def conv_transpose2d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1) -> Any:
+    """nearest upsampling, a fixed mask and an ordinary conv"""
+    full = aten.conv_transpose2d(example(x), weight, bias, *map(pair, (stride, padding, output_padding)), groups, pair(dilation)).shape[2:]
+    stride, dilation = pair(stride), pair(dilation)
+    if stride != [1, 1]:  # Spread the pixels out, with zeros between them.
+        mask = torch.zeros(1, 1, x.shape[2] * stride[0], x.shape[3] * stride[1])
+        mask[..., :: stride[0], :: stride[1]] = 1
+        x = g.record(aten.upsample_nearest2d.vec, x, list(mask.shape[2:]), None) * mask
+    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
+    before = [d * (k - 1) - p for d, k, p in zip(dilation, weight.shape[2:], pair(padding), strict=True)]
+    margin = [max(0, b, b + extra + 1 - s) for b, extra, s in zip(before, pair(output_padding), stride, strict=True)]
+    x = g.conv2d(x, weight, bias, [1, 1], margin, dilation, groups)
+    for axis in (0, 1):
+        start = margin[axis] - before[axis]
+        x = x.slice(2 + axis, start, start + full[axis])
+    return x
+
+
+@rule(MATH_RULES, "conv_transpose1d")
+def conv_transpose1d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1) -> Any:
+    """nearest upsampling, a fixed mask and an ordinary conv"""
+    stride, padding, extra, dilation = ([first, pair(value)[0]] for first, value in ((1, stride), (0, padding), (0, output_padding), (1, dilation)))
+    return conv_transpose2d(g, x.unsqueeze(2), weight.unsqueeze(2), bias, stride, padding, extra, groups, dilation).squeeze(2)
+
+
+def resampling(name: str) -> Rule:
+    def resample(g: Recorder, x: Any, *args: Any) -> Any:
+        """one fixed matrix per axis"""
+        operator, first = getattr(aten, name), example(x)
+        result = operator(first, *args)
+        new, old = list(result.shape[2:]), x.shape[2:]
+        if name == "upsample_nearest2d" and all(n % o == 0 for n, o in zip(new, old, strict=True)):
+            return g.record(operator.vec, x, new, None)
+        if name == "upsample_bilinear2d" and torch.allclose(operator.vec(first, new, args[1], None), result, atol=1e-6):
+            return g.record(operator.vec, x, new, args[1], None)
+        if name == "adaptive_avg_pool2d" and all(o % n == 0 for n, o in zip(new, old, strict=True)):
+            return g.record(operator, x, new)
+        for axis in range(2, x.dim()):  # The operator is linear, so resizing each basis vector gives its matrix.
+            length = old[axis - 2]
+            basis = torch.eye(length).reshape([1, length] + [length if a == axis else 1 for a in range(2, x.dim())])
+            matrix = operator(basis.expand(1, length, *old).contiguous(), *args)[0].movedim(axis - 1, 1)
+            x = along(g, x, axis, matrix.reshape(length, new[axis - 2], -1)[..., 0])
+        return x
+
+    return resample
+
+
+RESIZES = "upsample_nearest1d upsample_nearest2d upsample_linear1d upsample_bilinear2d upsample_bicubic2d"
+RESIZES += " _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa"
+MATH_RULES |= {name: resampling(name) for name in [*RESIZES.split(), "adaptive_avg_pool1d", "adaptive_avg_pool2d"]}
+
+
+@rule(MATH_RULES, "adaptive_max_pool2d")
+def adaptive_max_pool2d(g: Recorder, x: Any, size: Any) -> Any:
+    """an ordinary max pool"""
+    stride = [old // new for old, new in zip(x.shape[2:], size, strict=True)]
+    kernel = [old - (new - 1) * step for old, new, step in zip(x.shape[2:], size, stride, strict=True)]
+    return x.max_pool2d(kernel, stride), None
+
+
+formula("adaptive_max_pool1d", "an ordinary max pool", lambda g, x, size: (adaptive_max_pool2d(g, x.unsqueeze(2), [1, *size])[0].squeeze(2), None))
+
+
+@rule(MATH_RULES, "cumsum")
+def cumsum(g: Recorder, x: Any, dim: int, dtype: Any = None) -> Any:
+    """a product with a triangular matrix"""
+    return along(g, x, dim, torch.ones(x.shape[dim], x.shape[dim]).triu()) if x.shape[dim] <= 1024 else None

@@ -1,0 +1,92 @@
+"""Mark where a target rounds tensors, and fold BatchNorm for a target that needs it folded."""
+
+from torch import fx, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from ..core.targets import Target
+from .graph import LAYER_KINDS, Graph, is_depthwise, operator_name, point
+from .recorder import free_name
+
+
+def only_user(node: fx.Node) -> fx.Node | None:
+    users = [user for user in node.users if operator_name(user) != "sym_size"]
+    return users[0] if len(users) == 1 else None
+
+
+def norm_after(graph: Graph, name: str) -> nn.Module | None:
+    """The BatchNorm that alone reads this layer's output, and reads nothing else."""
+    calls = graph.calls(name)
+    users = [only_user(call) for call in calls]
+    norms = {user.target if user and user.op == "call_module" and not user.meta["host"] else None for user in users}
+    norm = norms.pop()
+    if norms or norm is None or len(graph.calls(str(norm))) != len(calls):
+        return None
+    module = graph.modules[str(norm)]
+    same_axis = isinstance(graph.modules[name], nn.Conv2d) or len(calls[0].meta["shape"]) == 2
+    return module if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and same_axis else None
+
+
+def fold_batchnorms(graph: Graph) -> None:
+    for name, layer in list(graph.modules.items()):
+        if isinstance(layer, nn.Conv2d) and (norm := norm_after(graph, name)):
+            statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
+            layer.weight, layer.bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)  # type: ignore[arg-type]
+            for call in graph.calls(name):
+                user = only_user(call)
+                assert user
+                user.replace_all_uses_with(call)
+                graph.nodes.erase_node(user)
+                graph.modules.pop(str(user.target), None)
+
+
+def add_point(graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]) -> None:
+    with graph.nodes.inserting_after(source) if len(readers) > 1 else graph.nodes.inserting_before(readers[0]):
+        marker = graph.nodes.call_function(point, (source, name))
+    marker.meta |= source.meta
+    for reader in readers:
+        reader.replace_input_with(source, marker)
+    graph.points.setdefault(name, layer)
+
+
+def mark_points(graph: Graph, target: Target) -> None:
+    if target.integer_between_layers:
+        fold_batchnorms(graph)
+    calls = [n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)]
+    calls = [call for call in calls if not call.meta["host"]]
+    graph.places = {call.target: call.meta["place"] for call in reversed(calls)}
+    names = dict.fromkeys(call.target for call in calls)
+    graph.layers = [name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))]
+    if target.integer_between_layers:
+        mark_outputs(graph, calls)
+    for call in calls:
+        source = call.args[0]
+        if source.target is not point:
+            name = free_name(call.target, graph.points) if target.integer_between_layers else call.target
+            add_point(graph, source, name, call.target, [call])
+        graph.point_of.setdefault(call.target, call.args[0].args[1])
+
+
+def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
+    """Integer kernels write integers: round after each conv, sum and pool that leads to another layer.
+
+    The last layers therefore return floats, and boxes never share a scale with scores.
+    """
+    leading = {call.args[0] for call in calls}
+    for node in reversed(graph.nodes.nodes):
+        if node in leading:
+            leading.update(node.all_input_nodes)  # type: ignore[union-attr]
+    for node in [node for node in graph.nodes.nodes if node in leading]:
+        rounded = [used.args[1] for used in node.args if isinstance(used, fx.Node) and used.target is point]
+        if node in calls and isinstance(graph.modules[node.target], nn.Conv2d):
+            layer, name = node.target, free_name(f"{node.target} output", graph.points)
+        elif operator_name(node) == "add" and len(rounded) == 2:
+            layer = max(map(graph.points.__getitem__, rounded), key=graph.layers.index)
+            name = free_name(f"{layer} sum", graph.points)
+        elif operator_name(node) == "max_pool2d" and rounded:
+            layer, name = graph.points[rounded[0]], rounded[0]  # A maximum stays on its input's grid.
+        else:
+            continue
+        user = only_user(node)
+        if user and (operator_name(user) in ("relu", "relu6") or (operator_name(user) == "hardtanh" and user.args[1:2] == (0,))):
+            node = user  # The kernel's own clamp does this for free.
+        add_point(graph, node, name, layer, list(node.users))

@@ -1,0 +1,140 @@
+"""Record operators into a new graph while computing them on two real inputs.
+
+Because values are at hand, an operator with constant arguments is simply computed (constant folding),
+every shape is known, and each rewrite is compared with what it replaces on the spot.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.utils._pytree import tree_leaves, tree_map
+
+from ..core.source import Place
+from ..core.tensors import relative_error
+
+Rule = Callable[..., Any]  # (recorder, *the operator's arguments) -> its result, or None to leave it alone.
+aten = torch.ops.aten
+
+
+class Value:
+    """Something that depends on the input. In a rule it reads like a tensor: `x * x.sigmoid()`."""
+
+    def __init__(self, recorder: "Recorder", node: fx.Node, examples: list[Any]) -> None:
+        self.recorder, self.node, self.examples = recorder, node, examples
+        if isinstance(examples[0], Tensor):
+            sizes = zip(*(example.shape for example in examples), strict=False)
+            self.shape = [a if a == b else -1 for a, b in sizes]  # -1 marks the batch.
+            self.dtype = examples[0].dtype
+            node.meta |= {"shape": self.shape, "example_shape": list(examples[0].shape), "dtype": self.dtype}
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__") or name in ("shape", "dtype"):
+            raise AttributeError(name)
+        return partial(getattr(self.recorder, name), self)
+
+    def __add__(self, other: Any) -> Any:
+        return self.recorder.add(self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self.recorder.sub(self, other)
+
+    def __mul__(self, other: Any) -> Any:
+        return self.recorder.mul(self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self.recorder.div(self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def example(value: Any, index: int = 0) -> Any:
+    return tree_map(lambda x: x.examples[index] if isinstance(x, Value) else x, value)
+
+
+def is_constant(*values: Any) -> bool:
+    return not any(isinstance(leaf, Value) for leaf in tree_leaves(values))
+
+
+class Recorder:
+    """`recorder.relu(x)` records aten.relu, or what the rule for relu makes of it."""
+
+    def __init__(self, rules: dict[str, Rule]) -> None:
+        self.graph, self.rules = fx.Graph(), rules
+        self.constants: dict[str, Tensor] = {}
+        self.batch: Value | None = None
+        self.meta: dict[str, Any] = {"place": Place(), "within": ()}  # Of the operator being recorded.
+        self.weight_name = ""  # The parameter that this operator's constants come from.
+        self.constant_names: dict[int, tuple[str, Tensor]] = {}  # Holding the tensor keeps its id taken.
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(self.call, getattr(aten, name))
+
+    def input(self, name: str, examples: list[Tensor]) -> Value:
+        return Value(self, self.add_node("placeholder", name), examples)
+
+    def add_node(self, kind: str, target: Any, args: Any = (), kwargs: Any = None) -> fx.Node:
+        args, kwargs = tree_map(self.as_node, (args, kwargs or {}))
+        node = self.graph.create_node(kind, target, tuple(args), kwargs, name="node")
+        node.meta |= self.meta | {"host": False}
+        return node
+
+    def as_node(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            name = next((name for name, known in self.constants.items() if known is value), None)
+            if name is None:
+                base = self.constant_names.get(id(value), ("constant",))[0].replace(".", "_")
+                name = free_name(base if base.isidentifier() and base.isascii() else "constant", self.constants)
+                self.constants[name] = value
+            node = self.add_node("get_attr", name)
+            return Value(self, node, [value, value]).node
+        return value.node if isinstance(value, Value) else value
+
+    def record(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Record the call as it is; with constant arguments, just make it."""
+        if is_constant(args, kwargs):
+            return function(*args, **kwargs)
+        examples = [function(*example(args, i), **example(kwargs, i)) for i in (0, 1)]
+        return Value(self, self.add_node("call_function", function, args, kwargs), examples)
+
+    def call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        result = self.by_rule(function, args, kwargs)
+        return self.record(function, *args, **kwargs) if result is None else result
+
+    def by_rule(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function is operator.getitem and isinstance(args[0], tuple | list):
+            return args[0][args[1]]
+        rule = self.rules.get(function.__name__.split(".")[0]) if "torch._ops" in type(function).__module__ else None
+        return rule(self, *args, **kwargs) if rule and not is_constant(args, kwargs) else None
+
+    def rewrite(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """The rule's result, or None if there is no rule or its result is not the operator's."""
+        try:
+            result = self.by_rule(function, args, kwargs)
+        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):
+            return None  # A form of the operator that the rule was not written for.
+        for index in (0, 1) if result is not None else ():
+            expected = tree_leaves(function(*example(args, index), **example(kwargs, index)))
+            pairs = [(a, b) for a, b in zip(expected, tree_leaves(example(result, index)), strict=True) if b is not None]
+            wanted, got = ([torch.as_tensor(pair[side]) for pair in pairs] for side in (0, 1))
+            # A rule may put a large finite number where a mask has minus infinity.
+            wanted = [torch.where(a < -1e30, b, a) if a.shape == b.shape and a.is_floating_point() else a for a, b in zip(wanted, got, strict=True)]
+            if [a.dtype for a in wanted] != [b.dtype for b in got] or relative_error(wanted, got) > 1e-4:
+                return None
+        return result
+
+    def module(self, module: nn.Module, x: Value) -> Value:
+        """Record a call of a module. `name_modules` gives it its name."""
+        node = self.add_node("call_module", "unnamed", (x,))
+        node.meta |= {"module": module, "weight_name": self.weight_name}
+        return Value(self, node, [module(value) for value in x.examples])
+
+
+def free_name(name: str, taken: Any) -> str:
+    return next(n for n in (f"{name}_{i}" if i else name for i in range(len(taken) + 1)) if n not in taken)

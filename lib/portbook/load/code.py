@@ -1,0 +1,93 @@
+"""Import and call the user's Python: `FILE.py:callable` or `package.module:callable`."""
+
+import importlib
+import importlib.util
+import random
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.findings import InputError, first_line, some
+from ..core.source import failing_line
+
+PARENT = "portbook_user"  # A package for the user's file to live in, so that `from .blocks import` works.
+_imported: list[str] = []  # The user's modules that the last import brought in.
+
+
+@contextmanager
+def user_code(doing: str) -> Iterator[None]:
+    """Run the user's code with fixed seeds, so that every notebook gets the same model and samples."""
+    before = random.getstate(), np.random.get_state(), sys.dont_write_bytecode, sys.argv
+    random.seed(0)
+    np.random.seed(0)
+    sys.dont_write_bytecode, sys.argv = True, sys.argv[:1]  # Leave no __pycache__; show argparse no options.
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        file, line, _ = failing_line(error)
+        fix = "Correct that line, or the recipe's model_args."
+        if isinstance(error, ImportError):
+            fix = "Install that package beside portbook, or add its folder to the recipe's import_paths."
+        raise InputError(f"{doing} raised {first_line(error)}" + (f" ({file}:{line})" if file else ""), fix) from None
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        sys.dont_write_bytecode, sys.argv = before[2:]
+
+
+def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
+    source, _, name = spec.rpartition(":")
+    if not source or spec.lower().endswith(".py"):
+        raise InputError(f"{spec!r} names no callable.", "Write FILE.py:callable, such as model.py:build.")
+    is_file = source.lower().endswith(".py")
+    folders = [str(Path(source).parent), *import_paths] if is_file else list(import_paths)
+    for stale in _imported:  # The files may have been edited, or be another model's with the same names.
+        sys.modules.pop(stale, None)
+    sys.path[:] = list(dict.fromkeys(folders + sys.path))
+    importlib.invalidate_caches()
+    known = set(sys.modules)
+    try:
+        with user_code(f"Importing {source}"):
+            found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
+    finally:
+        _imported[:] = [name for name in set(sys.modules) - known if lies_in(sys.modules[name], folders)]
+    for part in name.split("."):
+        if not hasattr(found, part):
+            own = [k for k, v in vars(found).items() if callable(v) and getattr(v, "__module__", "") == found.__name__]
+            raise InputError(f"{source} defines no {name!r}.", f"It defines: {some(own, 8) or 'no callable'}.")
+        found = getattr(found, part)
+    return found
+
+
+def import_file(path: Path) -> types.ModuleType:
+    sys.modules[PARENT] = types.ModuleType(PARENT)
+    sys.modules[PARENT].__path__ = [str(path.parent)]
+    name = f"{PARENT}.{path.stem.replace('.', '_')}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def lies_in(module: types.ModuleType, folders: Sequence[str]) -> bool:
+    file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", [])), "")
+    ours = "-packages" in file or vars(module).get("__name__", "").startswith("portbook.")
+    return not ours and any(Path(file).is_relative_to(folder) for folder in folders)
+
+
+def source_files() -> list[Path]:
+    """The user's files that the last import read."""
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in _imported)
+    return sorted(Path(file) for file in files if file)

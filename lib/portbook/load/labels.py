@@ -1,0 +1,141 @@
+"""Labels: a table of classes, a folder of YOLO text files, or a folder of masks."""
+
+import csv
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..core.files import read_text
+from ..core.findings import InputError
+from ..core.metrics import IGNORED
+from ..core.recipe import Recipe
+from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
+
+CLASS = re.compile(r"\+?\d+([.,]0*)?")
+FILE_COLUMN = re.compile(r"file|image|img|path|photo|文件|图", re.IGNORECASE)
+LABEL_COLUMN = re.compile(r"label|class|target|category|标签|类", re.IGNORECASE)
+
+
+def key_of(name: str) -> tuple[str, ...]:
+    """A file's path in parts, without its suffix, letter case or the accents' encoding."""
+    name = unicodedata.normalize("NFC", name).strip().casefold().replace("\\", "/")
+    if name.endswith((*SUFFIXES, ".txt")):
+        name = name.rpartition(".")[0]
+    return tuple(part for part in name.split("/") if part not in ("", "."))
+
+
+def pair_up(samples: list[str], entries: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Give each sample the entry whose path ends most like its own."""
+    by_stem = defaultdict(list)
+    for name, value in entries:
+        by_stem[key_of(name)[-1:]].append((key_of(name), value))
+    paired = {}
+    for sample in samples:
+        key = key_of(sample)
+        fits = [(min(len(k), len(key)), v) for k, v in by_stem[key[-1:]] if k[-len(key) :] == key[-len(k) :]]
+        fits = fits or [(0, value) for _, value in by_stem[key[-1:]] if len(by_stem[key[-1:]]) == 1 and len(key) == 1]
+        best = {value for length, value in fits if length == max(length for length, _ in fits)}
+        if len(best) > 1:
+            raise InputError(f"The labels give {sample} several values: {sorted(map(str, best))}.", "Keep one.")
+        paired |= {sample: best.pop()} if best else {}
+    return paired
+
+
+def read_table(path: Path) -> list[tuple[str, int]]:
+    """(file, class) rows. The separator is the one that gives the most rows with a class number."""
+    lines = read_text(path).replace("，", ",").replace("\u00a0", " ").split("\n")
+    try:
+        tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t|"]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table: {error}.", "Save it as CSV.") from None
+    tables.append([line.rsplit(None, 1) for line in lines])
+    tables = [[[cell.strip().strip("'") for cell in row] for row in table] for table in tables]
+    rows = max(tables, key=lambda table: sum(len(r) > 1 and any(map(CLASS.fullmatch, r)) for r in table))
+    start = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1 and any(map(CLASS.fullmatch, row))), None)
+    fix = "Write file,label rows, where a label is the index of the model's output, from 0."
+    if start is None:
+        raise InputError(f"{path} has no row with a file and a class number.", fix)
+    header = next((row for row in rows[:start][::-1] if sum(map(bool, row)) > 1), [])
+    numeric = [i for i, cell in enumerate(rows[start]) if CLASS.fullmatch(cell)]
+    label = next((i for i in numeric if i < len(header) and LABEL_COLUMN.search(header[i])), numeric[-1])
+    others = [i for i, cell in enumerate(rows[start]) if cell and i != label]
+    named = [i for i in others if i < len(header) and FILE_COLUMN.search(header[i])]
+    file = (named or [i for i in others if i not in numeric] or others)[0]
+    entries = []
+    for number, row in enumerate(rows, start=1):
+        name, value = (row[i] if i < len(row) else "" for i in (file, label))
+        if name and CLASS.fullmatch(value) and not name.startswith("#"):
+            entries.append((name, int(re.split("[.,]", value)[0])))
+        elif value and name.lower().endswith(SUFFIXES):
+            raise InputError(f"{path}, line {number}: the label {value!r} is not a class number.", fix)
+    return entries
+
+
+def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tensor:
+    """YOLO rows as x1, y1, x2, y2, 1, class on the model's input. No file means no objects."""
+    rows = []
+    for number, line in enumerate(read_text(path).split("\n") if path else [], start=1):
+        spaced = re.sub(r"(?<=\d),(?=\d)", ".", line) if len(re.split(r"[\s;]+", line.strip())) >= 5 else line
+        if not (cells := re.findall(r"[^\s,;]+", spaced.partition("#")[0])):
+            continue
+        try:
+            label, *values = map(float, cells)
+            if len(values) > 5:  # An outline, from a segmentation label.
+                xs, ys = values[::2], values[1::2]
+                corners = [min(xs), min(ys), max(xs), max(ys)]
+            else:
+                x, y, width, height = values[:4]
+                corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+            if not all(-0.5 < corner < 1.5 for corner in corners):
+                raise ValueError
+        except ValueError:
+            fix = "Write `class x y width height`, with the centre and the size as shares of the image, 0 to 1."
+            raise InputError(f"{path}, line {number}: {line[:60]!r} is not a YOLO label.", fix) from None
+        rows.append([*corners, 1, label])
+    boxes, spot = torch.tensor(rows).view(-1, 6), place(size, recipe)
+    height, width = input_shape(recipe)[2:]
+    boxes[:, 0:4:2] = (boxes[:, 0:4:2] * spot.width + spot.left).clamp(0, width)
+    boxes[:, 1:4:2] = (boxes[:, 1:4:2] * spot.height + spot.top).clamp(0, height)
+    return boxes[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])]
+
+
+def read_mask(path: Path, recipe: Recipe) -> Tensor:
+    """Class numbers per pixel. Black and white means 0 and 1; beside other classes, 255 means 'ignore'."""
+    image = open_image(path)
+    indexed = image.mode in ("P", "L") or image.mode.startswith("I")
+    mask = np.asarray(image if indexed else image.convert("L")).astype(np.int32)
+    if path.suffix.lower() in (".jpg", ".jpeg") or set(np.unique(mask)) <= {0, 255}:
+        mask = (mask > 127).astype(np.int32)
+    mask[mask == 255] = IGNORED
+    if recipe.input_shape:
+        mask = np.array(fit(Image.fromarray(mask), recipe, IGNORED, Image.Resampling.NEAREST))
+    return torch.from_numpy(mask).long()
+
+
+def load_labels(recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> tuple[list[str], Callable[[str], Any]]:
+    """The samples that have a label, and a function from a sample's name to its label."""
+    path = Path(recipe.labels or "")
+    if path.is_dir() == (recipe.task == "classification"):
+        wanted = "a file,label table" if path.is_dir() else "a folder with one file per image"
+        raise InputError(f"For {recipe.task}, labels must be {wanted}; {path} is not.", "Change labels or task.")
+    if recipe.task == "classification":
+        entries: list[tuple[str, Any]] = list(read_table(path))
+    else:
+        entries = list(find_files(path, (".txt",) if recipe.task == "detection" else SUFFIXES).items())
+    paired = pair_up(names, entries)
+    if not paired or (recipe.task == "detection" and not images):
+        fix = "Name labels after the evaluation images; samples from an .npz or a callable are named 0, 1, 2..."
+        raise InputError(f"{path} has no label for any evaluation sample, such as {names[0]}.", fix)
+    if recipe.task == "detection":
+        return names, lambda name: read_boxes(paired.get(name), open_image(images[name]).size, recipe)
+    if recipe.task == "segmentation":
+        return list(paired), lambda name: read_mask(paired[name], recipe)
+    return list(paired), paired.__getitem__

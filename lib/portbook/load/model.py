@@ -1,0 +1,114 @@
+"""Build the model that a recipe names."""
+
+import copy
+import difflib
+import inspect
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..core.findings import Finding, Findings, InputError, first_line, some
+from ..core.recipe import Recipe
+from ..core.source import Place, return_line
+from ..core.standin import Redirect
+from ..models import demo, yolov5
+from .checkpoint import fill, load_weights
+from .code import find_callable, user_code
+from .pickles import Inert, read_checkpoint
+from .weights import Match, tensors_in
+
+
+def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
+    """The model in eval mode, on the CPU, in float32 and with its weights; and what was done to get it."""
+    if recipe.model == "yolov5":
+        return load_yolov5(recipe)
+    checkpoint = recipe.checkpoint or recipe.vendor_checkpoint
+    hub, _, name = recipe.model.partition(":")
+    findings = Findings()
+    if hub in ("timm", "torchvision"):
+        model = hub_model(hub, name, recipe.model_args, pretrained=not checkpoint)
+    elif hub == "demo":
+        if name != "shapes":
+            raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
+        model = demo.shapes()
+    else:
+        model, findings = own_model(recipe)
+    model.float()
+    model.eval()
+    if checkpoint:
+        findings += load_weights(model, checkpoint, recipe.weights_key, vendor=bool(recipe.vendor_checkpoint))
+    return model, findings
+
+
+def own_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
+    arguments = recipe.model_args
+    with Redirect() as cuda:
+        build = find_callable(recipe.model, recipe.import_paths)
+        with user_code(f"Calling {recipe.model.rpartition(':')[2]}()"):
+            if isinstance(build, nn.Module):
+                model = copy.deepcopy(build)
+            else:
+                model = build(**arguments) if isinstance(arguments, dict) else build(*arguments)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{recipe.model} returned {type(model).__name__}, not a model.", "Return an nn.Module.")
+    findings = Findings(training_mode(model, Place() if inspect.isclass(build) else return_line(build)))
+    if cuda.lines:
+        message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
+        fix = "Leave the device out here, and move the finished model with .to(device)."
+        findings.append(Finding("hard-coded-device", "warning", message, fix, *cuda.lines[0]))
+    return (model.module if isinstance(model, nn.DataParallel) else model), findings
+
+
+def training_mode(model: nn.Module, place: Place) -> list[Finding]:
+    """Asked before the model first runs: in training mode, every run overwrites BatchNorm's statistics."""
+    kinds = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
+    for name, module in model.named_modules():
+        if module.training and isinstance(module, kinds):
+            message = f"The model is in training mode and holds a {type(module).__name__} layer, which a trace"
+            message += " would keep in that mode for good. portbook called .eval() on its own copy."
+            fix = "Call .eval() before you trace or run the model."
+            severity: Any = "warning" if place.file else "note"  # A class cannot help starting that way.
+            return [Finding("training-mode", severity, message, fix, place.file, place.line, name)]
+    return []
+
+
+def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Module:
+    import torchvision  # These two take seconds to import, and most recipes need neither.
+
+    if hub == "timm":
+        import timm
+
+    names = timm.list_models() if hub == "timm" else torchvision.models.list_models()
+    if name.partition(".")[0] not in names and ":" not in name:
+        raise InputError(f"{hub} has no model {name!r}.", f"The nearest: {some(difflib.get_close_matches(name, names, cutoff=0))}.")
+    try:
+        with user_code(f"Building {hub}:{name}"):
+            if hub == "timm":
+                return timm.create_model(name, **{"pretrained": pretrained} | arguments)
+            defaults = {"weights": "DEFAULT" if pretrained else None}
+            if "weights_backbone" in inspect.signature(torchvision.models.get_model_builder(name)).parameters:
+                defaults["weights_backbone"] = None
+            return torchvision.models.get_model(name, **defaults | arguments)
+    except InputError as error:
+        fix = "Check model_args. If the weights cannot be downloaded from here, name a local file as checkpoint."
+        raise InputError(error.finding.message, fix) from None
+
+
+def load_yolov5(recipe: Recipe) -> tuple[nn.Module, Findings]:
+    if not recipe.checkpoint:
+        raise InputError("model: yolov5 is built from its checkpoint.", "Add checkpoint: best.pt.")
+    saved = read_checkpoint(Path(recipe.checkpoint))
+    holder = saved if isinstance(saved, dict) else {"model": saved}
+    keys = [key for key in ([recipe.weights_key] if recipe.weights_key else ["ema", "model"]) if key in holder]
+    keys = [key for key in keys if isinstance(holder[key], Inert)]
+    fix = "Name the best.pt or last.pt that YOLOv5's training wrote; a bare state dict has no architecture."
+    if not keys:
+        raise InputError(f"{recipe.checkpoint} holds no pickled YOLOv5 model.", fix, "bad-checkpoint")
+    try:
+        pickled = holder[keys[0]]._modules.get("module", holder[keys[0]])  # DataParallel's wrapper
+        model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).", fix, "bad-checkpoint") from None
+    findings = fill(model, Match(f"{keys[0]}.", weights, [f"{key}." for key in keys[1:]], []))
+    return model, Findings(findings + yolov5.anchor_findings(model))

@@ -1,0 +1,170 @@
+"""YOLOv5, releases 3 to 7, rebuilt from the module tree in a checkpoint.
+
+The checkpoint holds every layer with its settings, so nothing here describes a particular network:
+each block only says how its children are wired.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core.findings import Finding, ModelFault
+
+
+class Block(nn.Module):
+    def __init__(self, **parts: Any) -> None:
+        super().__init__()
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def __getattr__(self, name: str) -> Any:  # The parts are known only at run time.
+        return super().__getattr__(name)
+
+
+class Conv(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        return self.act(self.bn(x) if hasattr(self, "bn") else x)  # A fused checkpoint has no BatchNorm.
+
+
+class Focus(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        quarters = [x[:, :, row::2, column::2] for column in (0, 1) for row in (0, 1)]
+        return self.conv(torch.cat(quarters, dim=1))
+
+
+class Bottleneck(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.cv2(self.cv1(x))
+        return x + change if self.add else change
+
+
+class BottleneckCSP(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        deep = self.cv3(self.m(self.cv1(x)))
+        both = torch.cat([deep, self.cv2(x)], dim=1)
+        return self.cv4(self.act(self.bn(both)))
+
+
+class C3(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        deep = self.m(self.cv1(x))
+        return self.cv3(torch.cat([deep, self.cv2(x)], dim=1))
+
+
+class SPP(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        narrow = self.cv1(x)
+        return self.cv2(torch.cat([narrow, *(pool(narrow) for pool in self.m)], dim=1))
+
+
+class SPPF(Block):
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = [self.cv1(x)]
+        for _ in range(3):
+            pooled.append(self.m(pooled[-1]))
+        return self.cv2(torch.cat(pooled, dim=1))
+
+
+class Concat(Block):
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        return torch.cat(maps, dim=self.d)
+
+
+class Detect(Block):
+    """Rows of centre x, centre y, width, height (in input pixels), objectness and class scores."""
+
+    anchors: Tensor  # (levels, anchors, 2), in cells.
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        rows = []
+        for head, features, anchors, stride in zip(self.m, maps, self.anchors.unbind(), self.strides, strict=True):
+            raw = head(features)
+            batch, _, height, width = raw.shape
+            cells = raw.view(batch, self.na, self.no, height, width).permute(0, 1, 3, 4, 2).sigmoid()
+            columns, lines = (torch.arange(count).type_as(raw) for count in (width, height))
+            corner = torch.stack([columns.expand(height, -1), lines[:, None].expand(-1, width)], dim=2)
+            centre = (corner + cells[..., :2] * 2 - 0.5) * stride
+            size = (cells[..., 2:4] * 2) ** 2 * (anchors * stride).view(1, -1, 1, 1, 2)
+            rows.append(torch.cat([centre, size, cells[..., 4:]], dim=4).flatten(1, 3))
+        return torch.cat(rows, dim=1)
+
+
+class Model(Block):
+    pretrained_cfg = {"mean": (0.0,), "std": (1.0,)}  # Pixels in 0..1, in the form that timm uses.
+
+    def forward(self, image: Tensor) -> Tensor:
+        outputs: list[Tensor] = []
+        for block in self.model:  # `f` lists the earlier blocks that feed this one.
+            earlier = outputs or [image]
+            outputs.append(block(earlier[block.f] if isinstance(block.f, int) else [earlier[i] for i in block.f]))
+        return outputs[-1]
+
+    def decoding(self) -> dict[str, Any]:
+        """What a host needs to turn the raw maps into boxes."""
+        head = self.model[-1]
+        pixels = head.anchors * torch.tensor(head.strides).view(-1, 1, 1)
+        return {"kind": "yolov5", "names": self.names, "strides": head.strides, "anchors": pixels.tolist()}
+
+
+BLOCKS: dict[str, type[Block]] = {
+    block.__name__: block for block in (Conv, Focus, Bottleneck, BottleneckCSP, C3, SPP, SPPF, Concat, Detect)
+} | {"DWConv": Conv}
+TORCH_LAYERS = "Conv2d BatchNorm2d MaxPool2d Upsample ZeroPad2d Identity Dropout SiLU Hardswish LeakyReLU"
+TORCH_LAYERS += " ReLU ReLU6 Mish GELU ELU PReLU Sigmoid Tanh ConvTranspose2d"
+
+
+def rebuild(saved: Any, name: str) -> nn.Module:
+    """A working module from the inert copy of a pickled one. The weights are loaded afterwards."""
+    kind, settings = type(saved).__name__, vars(saved)
+    kind = {"SyncBatchNorm": "BatchNorm2d", "Swish": "SiLU"}.get(kind, kind)
+    parts = {key: rebuild(part, f"{name}.{key}") for key, part in settings["_modules"].items() if part is not None}
+    module: nn.Module
+    if kind in ("Sequential", "ModuleList"):
+        module = nn.Sequential(*parts.values())
+    elif kind in BLOCKS:
+        module = BLOCKS[kind](**parts, **{key: settings[key] for key in ("add", "d", "na", "no") if key in settings})
+    elif kind in TORCH_LAYERS.split():
+        layer = getattr(nn, kind)
+        arguments = {key: settings[key] for key in inspect.signature(layer).parameters if key in settings}
+        if kind.startswith("Conv"):
+            arguments["bias"] = settings["_parameters"].get("bias") is not None
+        module = layer(**arguments)
+    else:
+        message = f"The checkpoint uses the block {kind}, which is not part of YOLOv5's detection models 3 to 7."
+        fix = "Build the model with your own code (`model: FILE.py:callable`), and keep the checkpoint."
+        raise ModelFault(Finding("unknown-block", "error", message, fix, module=name))
+    vars(module)["f"] = settings.get("f", -1)
+    return module
+
+
+def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> tuple[Model, dict[str, Tensor]]:
+    """The model for an inert copy of a pickled one, and the weights that belong in it."""
+    blocks = rebuild(saved._modules["model"], "model")
+    head_name, head = list(blocks.named_children())[-1]
+    if not isinstance(head, Detect):
+        message = f"The checkpoint ends in {type(head).__name__}, not in YOLOv5's Detect."
+        raise ModelFault(Finding("unknown-block", "error", message, "Use `model: FILE.py:callable` for it."))
+    weights, prefix = dict(weights), f"model.{head_name}."
+    strides = saved.stride.float()
+    vars(head)["strides"] = strides.tolist()
+    if prefix + "anchor_grid" in weights:  # Up to release 5 this copy, in pixels, is the one that decodes.
+        pixels = weights.pop(prefix + "anchor_grid").float().view(len(strides), -1, 2)
+        weights[prefix + "anchors"] = pixels / strides.view(-1, 1, 1)
+    head.register_buffer("anchors", torch.zeros(weights[prefix + "anchors"].shape))
+    names = getattr(saved, "names", None) or range(head.no - 5)
+    names = [str(name) for name in (names.values() if isinstance(names, dict) else names)]
+    return Model(model=blocks, names=names, yaml=getattr(saved, "yaml", {})).eval(), weights
+
+
+def anchor_findings(model: Model) -> list[Finding]:
+    """Training replaces the YAML's anchors when they fit the data badly, and says so only in its log."""
+    listed, trained = model.yaml.get("anchors"), torch.tensor(model.decoding()["anchors"]).flatten()
+    if isinstance(listed, list):
+        stock = torch.tensor(listed).flatten().float()
+        if stock.shape == trained.shape and torch.allclose(stock, trained, rtol=0.01):
+            return []
+    message = "Training chose other anchors than the model's YAML lists. portbook uses the trained ones."
+    return [Finding("trained-anchors", "note", message, "On the board, take the anchors from manifest.json.")]

@@ -1,0 +1,114 @@
+"""Calibration: watch the float model's tensors, keeping summaries whose size is fixed."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..core.tensors import Tensors
+from ..graph import Graph
+from .plan import Plan
+
+BLOCK = 1152  # Inputs are correlated in blocks of at most this many, which bounds time and memory.
+ROWS = 8192  # How many of a layer's input patches estimate those correlations.
+BINS = 1024
+
+
+@dataclass
+class Ranges:
+    """Per channel: the smallest and the largest value, and the sum of squares over `count` values."""
+
+    low: Tensor
+    high: Tensor
+    squares: Tensor
+    count: int
+
+    @property
+    def largest(self) -> Tensor:
+        return torch.maximum(-self.low, self.high)
+
+    def __add__(self, other: "Ranges") -> "Ranges":
+        low, high = self.low.minimum(other.low), self.high.maximum(other.high)
+        return Ranges(low, high, self.squares + other.squares, self.count + other.count)
+
+
+@dataclass
+class Seen:
+    points: dict[str, Ranges] = field(default_factory=dict)
+    correlations: dict[str, Tensor] = field(default_factory=dict)  # By layer: (blocks, inputs, inputs).
+
+
+def ranges_of(x: Tensor, layer: nn.Module) -> Ranges:
+    if isinstance(layer, nn.Conv2d) and x.dim() == 4:
+        rows = x.flatten(2)
+        return Ranges(rows.amin(2).amin(0), rows.amax(2).amax(0), rows.norm(dim=2).square().sum(0), rows[:, 0].numel())
+    rows = x.reshape(-1, x.shape[-1])
+    return Ranges(rows.amin(0), rows.amax(0), rows.square().sum(0), len(rows))
+
+
+def patches(layer: Any, x: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Up to `count` of the input vectors that the layer multiplies by its weights."""
+    if isinstance(layer, nn.Conv2d):
+        x = functional.pad(x, [layer.padding[1]] * 2 + [layer.padding[0]] * 2) if any(layer.padding) else x  # type: ignore[list-item]
+        for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+            x = x.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
+        x = x.permute(0, 2, 3, 1, 4, 5)
+    else:
+        x = x.reshape(-1, 1, 1, x.shape[-1])
+    chosen = torch.randperm(math.prod(x.shape[:3]), generator=generator)[:count].to(x.device)
+    return x[chosen // (x.shape[1] * x.shape[2]), chosen // x.shape[2] % x.shape[1], chosen % x.shape[2]].flatten(1)
+
+
+def in_blocks(rows: Tensor) -> Tensor:
+    """(groups, rows, inputs) as (groups x blocks, rows, at most BLOCK), padded with zeros."""
+    blocks = math.ceil(rows.shape[2] / BLOCK)
+    rows = functional.pad(rows, [0, -rows.shape[2] % blocks])
+    return rows.unflatten(2, (blocks, -1)).transpose(1, 2).flatten(0, 1)
+
+
+def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> Seen:
+    """Ranges at every point. `correlate` is the number of samples to come, if correlations are wanted too."""
+    seen, generator = Seen(), torch.Generator().manual_seed(0)
+
+    def at_point(name: str, x: Tensor) -> Tensor:
+        ranges = ranges_of(x, graph.modules[graph.points[name]])
+        seen.points[name] = seen.points[name] + ranges if name in seen.points else ranges
+        return x
+
+    def at_layer(name: str, x: Tensor) -> Tensor:
+        layer = graph.modules[name]
+        rows = patches(layer, x, math.ceil(ROWS * len(batch[0]) / correlate), generator)
+        rows = in_blocks(rows.unflatten(1, (getattr(layer, "groups", 1), -1)).transpose(0, 1))
+        if name in seen.correlations:
+            seen.correlations[name].baddbmm_(rows.mT, rows)
+        else:
+            seen.correlations[name] = rows.mT @ rows
+        return layer(x)
+
+    with torch.no_grad():
+        for batch in batches:  # noqa: B007 (at_layer reads it)
+            graph.run(batch, at_point, at_layer if correlate else None)
+    return seen
+
+
+def histograms(graph: Graph, plan: Plan, batches: Iterable[Tensors], reach: float = 1.0) -> dict[str, Tensor]:
+    """How the values at each point spread over its grid, stretched by `reach` to show what lies outside."""
+    counts: dict[str, Tensor] = {}
+
+    def at_point(name: str, x: Tensor) -> Tensor:
+        grid = plan.grids.get(name)
+        if grid and grid.scale is not None:
+            steps = x * (grid.scale if grid.gain is None else grid.scale * grid.gain)
+            low, high = grid.low * reach, grid.high * reach
+            counted = torch.histc(steps.clamp_(low, high), BINS, low, high)
+            counts[name] = counts.get(name, 0) + counted.double()
+        return x
+
+    with torch.no_grad():
+        for batch in batches:
+            graph.run(batch, at_point)
+    return counts

@@ -1,0 +1,109 @@
+"""A plan says how every tensor is rounded. Running a graph under a plan simulates the target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..core.tensors import Tensors
+from ..graph import Graph
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a tensor can take: round(x * scale), from `low` to `high`, divided by scale again."""
+
+    scale: Tensor | None  # None stands for half precision.
+    low: int = -128
+    high: int = 127
+    gain: Tensor | None = None  # Per channel: multiplies the tensor first, and divides the weights.
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.scale is None:
+            return x.half().to(x.dtype)
+        scale = self.scale if self.gain is None else self.scale * self.gain
+        return (x * scale).round_().clamp_(self.low, self.high).div_(scale)
+
+
+def symmetric_grid(largest: Tensor, bits: int, gain: Tensor | None = None) -> Grid:
+    """The vendor's grid: the largest magnitude lands on the largest integer."""
+    high = 2 ** (bits - 1) - 1
+    return Grid(scale_for(largest, high), -high - 1, high, gain)
+
+
+def shifted_grid(low: Tensor, high: Tensor, gain: Tensor | None = None) -> Grid:
+    """256 values from `low` to `high`, with zero among them. After a ReLU, that is one more bit."""
+    low, high = low.clamp(max=0), high.clamp(min=0)
+    scale = scale_for(high - low, 255)
+    first = int((low * scale).round())
+    return Grid(scale, first, first + 255, gain)
+
+
+def scale_for(largest: Tensor, levels: int) -> Tensor:
+    return torch.where(largest > 1e-30, levels / largest.double(), 1).float()
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A layer's weights after rounding, still in float and in the layer's own units."""
+
+    bits: int
+    values: Tensor
+    bias: Tensor | None
+    scale: Tensor  # One value, or one per output channel.
+
+
+@dataclass
+class Plan:
+    grids: dict[str, Grid] = field(default_factory=dict)  # By point. A point with no grid stays float.
+    weights: dict[str, Weights] = field(default_factory=dict)  # By layer.
+
+    def round(self, point: str, x: Tensor) -> Tensor:
+        return self.grids[point](x) if point in self.grids else x
+
+    def compute(self, graph: Graph, name: str, x: Tensor) -> Tensor:
+        weights = self.weights[name]
+        y = apply_layer(graph.modules[name], x, weights.values, weights.bias)
+        return y.half().float() if weights.values.dtype == torch.half else y
+
+
+def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    weight = weight.to(x.dtype)
+    if isinstance(layer, nn.Linear):
+        return functional.linear(x, weight, bias)
+    if isinstance(layer, nn.Conv2d):
+        return layer._conv_forward(x, weight, bias)
+    return torch.func.functional_call(layer, {"weight": weight} | ({} if bias is None else {"bias": bias}), x)
+
+
+def simulate(graph: Graph, plan: Plan, inputs: Sequence[Tensor]) -> Tensors:
+    """Sums of rounded products, in float. The chip sums integers, which gives the same up to float error."""
+    with torch.no_grad():
+        return graph.run(inputs, plan.round, lambda name, x: plan.compute(graph, name, x))
+
+
+def per_channel(layer: nn.Module, values: Tensor) -> Tensor:
+    """One value per channel, shaped to multiply the layer's input or output."""
+    return values.view(1, -1, 1, 1) if isinstance(layer, nn.Conv2d) else values.flatten()
+
+
+def per_column(layer: Any, values: Tensor) -> Tensor:
+    """One value per input channel, shaped to multiply the layer's weight."""
+    groups = getattr(layer, "groups", 1)
+    columns = values.view(groups, -1).repeat_interleave(len(layer.weight) // groups if groups > 1 else 1, dim=0)
+    return columns.view(*columns.shape, *[1] * (layer.weight.dim() - 2))
+
+
+def per_row(weight: Tensor, values: Tensor) -> Tensor:
+    """One value, or one per output channel, shaped to multiply a weight."""
+    return values.view(-1, *[1] * (weight.dim() - 1))
+
+
+def on_device(plan: Plan, device: str) -> Plan:
+    def moved(item: Any) -> Any:
+        return type(item)(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in vars(item).items()})
+
+    return Plan({k: moved(grid) for k, grid in plan.grids.items()}, {k: moved(w) for k, w in plan.weights.items()})

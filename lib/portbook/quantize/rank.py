@@ -1,0 +1,85 @@
+"""Rank the layers by their harm to the output, from a few backward passes.
+
+A small error e in a layer moves the output by J e. For a vector r of random signs, the mean of
+(r . J e)^2 is |J e|^2; and r J, for every layer at once, is what one backward pass computes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core.boxes import candidates
+from ..core.tensors import Tensors
+from ..graph import Graph
+from .plan import Plan, apply_layer
+
+PROBES = 2
+
+
+@dataclass(frozen=True)
+class Harm:
+    """The output's noise power, as a share of its signal, if this layer alone is quantized."""
+
+    total: float
+    weights: float
+    inputs: float
+
+
+def what_counts(task: str, outputs: Sequence[Tensor], reference: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs, weighted so that their squared error follows the task's metric.
+
+    Of a detector's thousands of rows, only the few with a score matter, and each box by its own size.
+    """
+    if task != "detection":
+        floats = [output for output in outputs if output.is_floating_point()] or [o.float() for o in outputs]
+        return [x.nan_to_num(0, 0, 0) for x in (floats if task == "tensor" else floats[:1])]
+    (corners, scores), (true_corners, true_scores) = candidates(outputs), candidates([x.detach() for x in reference])
+    size = (true_corners[..., 2:] - true_corners[..., :2]).clamp(min=1e-6).repeat(1, 1, 2)
+    weight = true_scores.amax(2, keepdim=True)
+    return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
+
+
+def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str) -> dict[str, Harm]:
+    generator = torch.Generator().manual_seed(0)
+    sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.double))
+    weight_errors = {name: plan.weights[name].values - graph.modules[name].weight for name in graph.layers}
+    signal = 0.0
+    moves: dict[str, Tensor] = {}  # By layer: how far its weights and its input move the probe, per item.
+
+    def watch(x: Tensor, error: Tensor, layer: str, row: int) -> Tensor:
+        def project(gradient: Tensor) -> None:
+            parts = items if len(error) % items == 0 else 1
+            pairs = zip(gradient.reshape(parts, -1), error.reshape(parts, -1), strict=True)
+            moves.setdefault(layer, torch.zeros(2, items))[row, :parts] += torch.stack([g @ e for g, e in pairs]).cpu()
+
+        x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+        x.register_hook(project)
+        return x
+
+    def at_point(name: str, x: Tensor) -> Tensor:
+        if name not in plan.grids or not x.is_floating_point():
+            return x
+        return watch(x, plan.grids[name](x.detach()).sub_(x.detach()), graph.points[name], 1)
+
+    def at_layer(name: str, x: Tensor) -> Tensor:
+        layer = graph.modules[name]
+        return watch(layer(x), apply_layer(layer, x.detach(), weight_errors[name], None), name, 0)
+
+    for batch in batches:
+        items = len(batch[0]) if graph.separable else 1
+        with torch.enable_grad():
+            outputs = graph.run(batch, at_point, at_layer)
+            counted = [x for x in what_counts(task, outputs, outputs) if x.requires_grad]
+        # Several outputs count equally, whatever their sizes.
+        sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
+        signal += sum(float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True))
+        for probe in range(PROBES if counted else 0):
+            moves.clear()
+            signs = [(torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n for x, n in zip(counted, sizes, strict=True)]
+            torch.autograd.backward(counted, signs, retain_graph=probe < PROBES - 1)
+            for name, move in moves.items():
+                sums[name] += torch.cat([move.sum(0, keepdim=True), move]).double().square().sum(1)
+    return {name: Harm(*(sums[name] / max(signal * PROBES, 1e-30)).nan_to_num(1e15, 1e15).tolist()) for name in graph.layers}
