@@ -1,0 +1,9 @@
+"""Step 2: what this host can do, and what in the model will break on the device."""
+
+from .explain import explain
+from .host import probe_host
+from .operators import check_operators, unreached_layers
+from .rehearsal import rehearse
+from .state import check_state
+
+__all__ = ["check_operators", "check_state", "explain", "probe_host", "rehearse", "unreached_layers"]

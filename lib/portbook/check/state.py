@@ -1,0 +1,119 @@
+"""Find what makes two calls of a model differ: state that forward keeps, and randomness."""
+
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..core.findings import Finding, Findings, Severity
+from ..core.samples import Samples, probes
+from ..core.source import Place, is_model_code
+from ..core.standin import Redirect
+from ..core.tensors import Tensors, flatten, fresh_copy, relative_error, run_model, shape_text, shapes_of
+
+NOISE = 1e-5  # Two runs of one computation differ by less than this.
+
+
+class Held:
+    """A tensor as it is now. Equal to another only if it is the same tensor, and nothing wrote into it."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.version = tensor, tensor._version
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Held) and self.tensor is other.tensor and self.version == other.version
+
+
+def state_of(module: nn.Module) -> dict[str, Any]:
+    state = {key: value for key, value in vars(module).items() if key not in ("_parameters", "_buffers")}
+    return {
+        key: value if isinstance(value, int | float) else [Held(tensor) for tensor in flatten(value)]
+        for key, value in (state | module._buffers).items()
+    }
+
+
+def run_and_compare(model: nn.Module, inputs: Tensors, seed: int = 0) -> tuple[Tensors, list[tuple[str, str]]]:
+    """The outputs, and the (module, attribute) pairs that this call changed."""
+    before = {name: state_of(module) for name, module in model.named_modules()}
+    saved = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        with torch.random.fork_rng(devices=[]), Redirect():
+            torch.manual_seed(seed)
+            outputs = run_model(model, inputs)
+    finally:
+        random.setstate(saved[0])
+        np.random.set_state(saved[1])
+    after = {name: state_of(module) for name, module in model.named_modules() if name in before}
+    return outputs, [(n, key) for n in after for key, value in after[n].items() if value != before[n].get(key, [])]
+
+
+def line_that_changes(watched: Callable[[], Any], model: nn.Module, inputs: Tensors) -> Place:
+    """Step through the model's code as a debugger would, and return the line after which `watched()` differs."""
+    start, found = watched(), []
+
+    def enter(frame: Any, event: str, argument: Any) -> Any:
+        line = frame.f_lineno
+
+        def step(frame: Any, event: str, argument: Any) -> Any:
+            nonlocal line
+            if not found and watched() != start:
+                found.append(Place(frame.f_code.co_filename, line))
+            line = frame.f_lineno
+            return step
+
+        return step if not found and is_model_code(frame.f_code.co_filename) else None
+
+    debugger = sys.gettrace()
+    sys.settrace(enter)
+    try:
+        with torch.random.fork_rng(devices=[]), Redirect():
+            run_model(model, inputs)
+    finally:
+        sys.settrace(debugger)
+    return found[0] if found else Place()
+
+
+def random_state() -> Any:
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), np.random.get_state()[2:]  # type: ignore[index]
+
+
+def check_state(model: nn.Module, *groups: Samples) -> Findings:
+    """An offline model is a pure function. Report where this one is not."""
+    first, second, *others = probes(*groups, count=2, shapes=1)
+    copy = fresh_copy(model)
+    fresh, stored = run_and_compare(copy, first)
+    if relative_error(fresh, run_and_compare(fresh_copy(model), first, seed=1)[0]) > NOISE:
+        message = "This line draws random numbers in eval mode, so two runs on one input differ."
+        fix = "Draw them only if self.training; functional.dropout needs training=self.training."
+        place = line_that_changes(random_state, fresh_copy(model), first)
+        return Findings([Finding("random-output", "error", message, fix, *place)])
+    if not stored:
+        return Findings()
+    rewritten = run_and_compare(copy, second)[1]
+    drifts = relative_error(fresh, run_and_compare(copy, first)[0]) > NOISE
+    findings = Findings()
+    for name, key in stored:
+        cached = (name, key) not in rewritten and flatten(getattr(copy.get_submodule(name), key))
+        if not drifts and not cached:  # Written on every call and never read, such as a saved attention map.
+            continue
+        watched = fresh_copy(model)
+        module = watched.get_submodule(name)
+        file, line, _ = line_that_changes(lambda m=module, k=key: state_of(m).get(k, []), watched, first)  # type: ignore[misc]
+        severity: Severity = "error" if drifts or others else "warning"
+        message = f"forward stores {key!r}, so results depend on earlier calls"
+        if drifts:
+            message += ": the same input gave another output the second time."
+            fix = "Pass the state in as an input and return it as an output."
+        else:
+            message += f". After one call, a trace is tied to the shape {shape_text(shapes_of(first))},"
+            message += " and .to(device) leaves the stored tensor behind."
+            fix = "Build it on every call, or make it a buffer for one declared size."
+        if not any((finding.file, finding.line) == (file, line) for finding in findings):
+            findings.append(Finding("cached-state", severity, message, fix, file, line, name or None))
+    return findings

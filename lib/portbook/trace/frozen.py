@@ -1,0 +1,153 @@
+"""Find the devices and tensors that are frozen into a TorchScript graph, and make them follow the input."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from ..core.findings import Finding, Findings, InputError, Severity
+from ..core.source import FRAME_IN_TEXT, Place, innermost
+from ..core.tensors import shape_text
+
+TRACED_FRAME = re.compile(r"(?m)^(?P<file>.+?)\((?P<line>\d+)\): (?P<name>\S+)$")
+STAYS_ON_CPU = ("aten::_pack_padded_sequence", "aten::_pad_packed_sequence")  # Their lengths must.
+
+
+class Frozen(NamedTuple):
+    """Input `index` of `node` is a device or a tensor that `.to(device)` will not change."""
+
+    node: Any
+    index: int
+    value: Any
+
+
+@contextmanager
+def deprecated() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s).*torch\.jit\.")
+        yield
+
+
+def walk(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from walk(inner)
+
+
+def device_argument(node: Any) -> int | None:
+    if not node.kind().startswith("aten::") or node.schema() == "(no schema)":
+        return None
+    names = [argument.name for argument in torch._C.parse_schema(node.schema()).arguments]
+    return names.index("device") if "device" in names else None
+
+
+def is_moved(node: Any, index: int) -> bool:
+    """Whether this use of a tensor only moves it, or needs it on the CPU."""
+    if node.kind() in STAYS_ON_CPU:
+        return index == 1
+    if node.kind() == "aten::to" and index == 0 and device_argument(node) is not None:
+        return True
+    if node.kind() in ("aten::detach", "aten::to") and index == 0:
+        return only_moved(node.output())
+    return index == 0 and node.kind() in ("aten::type_as", "aten::size")
+
+
+def only_moved(value: Any) -> bool:
+    return all(is_moved(use.user, use.offset) for use in value.uses())
+
+
+def find_frozen(graph: Any) -> list[Frozen]:
+    found = []
+    for node in walk(graph):
+        inputs, at = list(node.inputs()), device_argument(node)
+        for index, value in enumerate(inputs):
+            if value.node().kind() != "prim::Constant":
+                continue
+            constant = value.toIValue()
+            if isinstance(constant, torch.Tensor):
+                if constant.dim() and not is_moved(node, index):  # A GPU accepts a CPU tensor with no axes.
+                    found.append(Frozen(node, index, constant))
+            elif index == at:
+                # In scripted code, a factory with no device and no tensor to copy makes its result on the CPU.
+                default = constant is None and not any("Tensor" in x.type().kind() for x in inputs)
+                uses = node.output().uses()
+                lengths = uses and all(use.user.kind() in STAYS_ON_CPU for use in uses)
+                followed = str(constant or "cpu") == "cpu" and all(u.user.kind() == "aten::type_as" and not u.offset for u in uses)
+                if (constant is not None or default) and not lengths and not followed:
+                    found.append(Frozen(node, index, constant or torch.device("cpu")))
+    return found
+
+
+def place_of(node: Any) -> Place:
+    """The original line, which an archive keeps in its debug files."""
+    text = node.sourceRange()
+    frames = [*TRACED_FRAME.finditer(text), *FRAME_IN_TEXT.finditer(text)]
+    file, line, _ = innermost((m["file"], int(m["line"]), m["name"]) for m in frames if "__torch__" not in m["file"])
+    module = ".".join(re.findall(r"\.([^.()]+)\(", "." + node.getModuleHierarchy().lstrip(".")))
+    return Place(file, line, module or None)
+
+
+def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix: str = "") -> Findings:
+    """One finding for each line and kind. `prefix` is dropped from module names."""
+    findings: dict[Any, Finding] = {}
+    for node, _, value in frozen:
+        file, line, module = place_of(node)
+        module = f"{module or ''}.".removeprefix(prefix).rstrip(".") or None
+        if isinstance(value, torch.Tensor):
+            code = "tensor-constant"
+            message = f"This line uses a tensor ({shape_text([value.shape])}) that the trace holds as a constant,"
+            message += " which .to(device) does not move."
+            fix = "In the source, make it a buffer with self.register_buffer."
+        else:
+            code = "baked-device"
+            message = f'This line ({node.kind()}) records device "{value}" in the trace, so the file fails on any other.'
+            fix = "In the source, use a registered buffer or .type_as(x); or trace on the device that will run it."
+        finding = Finding(code, severity, f"{message} {cure}".strip(), fix, file, line, module)
+        findings.setdefault((code, file, line) if file else (code, module, node.kind()), finding)
+    return Findings(findings.values())
+
+
+def first_tensor(graph: Any, value: Any) -> Any:
+    """The first tensor inside an argument, which may be a tuple, a list or a dict; or None."""
+    kind = value.type().kind()
+    if kind == "TensorType":
+        return value
+    if kind == "TupleType":
+        unpack = graph.insertNode(graph.create("prim::TupleUnpack", [value], len(value.type().elements())))
+        parts = [part.setType(type_) for part, type_ in zip(unpack.outputs(), value.type().elements(), strict=True)]
+        return next(filter(None, (first_tensor(graph, part) for part in parts)), None)
+    if kind == "DictType":
+        return first_tensor(graph, graph.insert("aten::values", [value]))
+    if kind == "ListType" and "Tensor" in str(value.type()):
+        return first_tensor(graph, graph.insert("aten::__getitem__", [value, graph.insertConstant(0)]))
+    return None
+
+
+def follow_input(graph: Any) -> None:
+    """Replace each frozen device by the device of the first input, and move each constant there."""
+    torch._C._jit_pass_inline(graph)  # Submodules have no way to ask for the first input's device.
+    if not (frozen := find_frozen(graph)):
+        return
+    with graph.insert_point_guard(next(iter(graph.nodes()))):
+        anchor = next(filter(None, (first_tensor(graph, value) for value in list(graph.inputs())[1:])), None)
+        if anchor is None:
+            raise InputError("The model takes no tensor whose device it could follow.", "Correct the source instead.")
+        device = graph.insert("prim::device", [anchor])
+    for node, index, value in frozen:
+        if isinstance(value, torch.Tensor):
+            with graph.insert_point_guard(node):
+                node.replaceInput(index, graph.insert("aten::to", [node.inputsAt(index), device]))
+        else:
+            node.replaceInput(index, device)
+    torch._C._jit_pass_dce(graph)
+
+
+def reloaded(module: Any) -> Any:
+    """A module that has run keeps its old plan, so changes count only after saving and loading."""
+    with deprecated():
+        return torch.jit.load(io.BytesIO(module.save_to_buffer()), map_location="cpu")

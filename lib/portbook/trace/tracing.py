@@ -1,0 +1,177 @@
+"""Trace the user's float model, verify the trace on other samples, and blame the line when it is wrong."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core.findings import Finding, Findings, ModelFault, first_line, some, where
+from ..core.samples import Samples, probes, stack
+from ..core.source import failing_line, return_line
+from ..core.standin import MIXED, OnDevice, move_weights, stand_in, to_host
+from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
+from .conversions import Conversion, Conversions
+from .frozen import deprecated, describe_frozen, find_frozen, follow_input, reloaded
+
+
+@dataclass(repr=False)
+class Trace:
+    module: Any  # TorchScript that follows its input's device, and returns a tensor or a flat tuple.
+    input_names: list[str]
+    output_names: list[str]
+    samples: list[Tensors]  # What it was verified on. The first is the one that was traced.
+    errors: list[float]  # For each, the largest difference from the model, as a share of the largest output.
+    findings: Findings
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.input_names), some(self.output_names)
+        return f"A trace from ({inputs}) to ({outputs}), compared with the model on {len(self.samples)} samples"
+
+
+class Watched(Flat):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        self.conversions = Conversions()
+
+    def forward(self, *inputs: Tensor) -> Tensor | Tensors:
+        self.conversions.carries_values.update(dict.fromkeys(inputs, True))
+        with self.conversions:
+            return super().forward(*inputs)
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # Its fused operators exist only in some builds.
+    try:
+        with torch.no_grad(), deprecated():
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `Conversions` sees the same lines.
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast)
+
+
+def record(wrapper: nn.Module, inputs: Tensors) -> Any:
+    with tracing():
+        return torch.jit.trace(wrapper, tuple(x.clone() for x in inputs), check_trace=False)
+
+
+def conversions(model: nn.Module, inputs: Tensors) -> list[Conversion]:
+    watched = Watched(fresh_copy(model))
+    with suppress(Exception):  # What was seen before a failure still counts.
+        record(watched, inputs)
+    return [seen for seen in watched.conversions.seen if seen.place.file]
+
+
+def difference(model: nn.Module, traced: Any, inputs: Tensors) -> float:
+    expected = run_model(fresh_copy(model), inputs)
+    try:
+        with torch.jit.optimized_execution(False):
+            return relative_error(expected, run_model(traced, inputs))
+    except (RuntimeError, torch.jit.Error):
+        return math.inf
+
+
+def trace_model(model: nn.Module, *groups: Samples) -> Trace:
+    """A verified trace that runs on any device. Its findings hold an error if it cannot be trusted."""
+    samples = probes(*groups, shapes=32)
+    try:
+        traced = record(Flat(fresh_copy(model)), samples[0])
+        inlined = traced.inlined_graph
+        frozen = describe_frozen(find_frozen(inlined), "warning", "portbook repaired its own trace.", "model.")
+        follow_input(traced.graph)
+        traced = reloaded(traced)
+    except Exception as error:
+        message = f"The model cannot be traced and saved: {first_line(error)}"
+        fix = "Keep forward to PyTorch's own operators; a Python autograd.Function cannot be saved."
+        raise ModelFault(Finding("trace-failed", "error", message, fix, *failing_line(error))) from error
+    with torch.no_grad():
+        result = call_model(fresh_copy(model), [x.clone() for x in samples[0]])
+    seen = conversions(model, samples[0])
+    errors = [difference(model, traced, sample) for sample in samples]
+    if max(errors) <= SAME and any(conversion.of_values for conversion in seen):
+        for sample in chain(*(group.spread(32) for group in groups)):  # Look harder for the other side.
+            if (error_share := difference(model, traced, sample)) > SAME:
+                samples, errors = [*samples, sample], [*errors, error_share]
+                break
+    findings = Findings()
+    if max(errors) > SAME:
+        wrong = next(index for index, error_share in enumerate(errors) if error_share > SAME)
+        findings.append(blame(model, seen, samples[0], samples[wrong], errors[wrong]))
+    else:
+        findings += frozen_batch(model, traced, seen, samples[0])
+    findings += remarks(seen, findings) + flattened(model, result) + frozen
+    return Trace(traced, groups[0].input_names, output_names(result), samples, errors, findings)
+
+
+def blame(model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: Tensors, error: float) -> Finding:
+    """The first Python value that differs between the traced sample and the failing one is the cause."""
+    other_shape = shapes_of(sample) != shapes_of(traced_on)
+    evidence = f"On a sample of shape {shape_text(shapes_of(sample))}" if other_shape else "On another sample"
+    evidence += ", the trace " + ("fails, or gives another shape." if math.isinf(error) else f"is wrong by {error:.0%}.")
+    pairs = zip_longest(seen, conversions(model, sample))
+    if culprit := next((ours or theirs for ours, theirs in pairs if ours != theirs), None):
+        finding = culprit.finding("error", evidence)
+    else:
+        fix = "Look for values that forward takes from outside its inputs, or keeps between calls."
+        finding = Finding("trace-differs", "error", f"The trace is not the model. {evidence}", fix)
+    only_batch = other_shape and all(a.shape[1:] == b.shape[1:] for a, b in zip(sample, traced_on, strict=True))
+    return replace(finding, code="frozen-batch") if only_batch and finding.code == "frozen-shape" else finding
+
+
+def frozen_batch(model: nn.Module, traced: Any, seen: list[Conversion], inputs: Tensors) -> list[Finding]:
+    """No sample has another batch size, so this is no fault; but it is good to know."""
+    try:
+        error = difference(model, traced, doubled := stack([inputs, inputs]))
+    except Exception:  # The model itself takes no other batch.
+        return []
+    return [replace(blame(model, seen, inputs, doubled, error), severity="note")] if error > SAME else []
+
+
+def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
+    """What the tracer warns about, on the lines that no sample has shown to be wrong."""
+    findings, harmless, done = [], [], {(finding.file, finding.line) for finding in blamed}
+    for conversion in sorted(seen, key=lambda conversion: not conversion.of_values):
+        if conversion.place[:2] in done or (conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop):
+            continue
+        done.add(conversion.place[:2])
+        if conversion.of_values and not conversion.source.startswith("assert"):
+            findings.append(conversion.finding("warning", "No sample has shown a wrong result yet."))
+        elif conversion.is_loop:
+            findings.append(conversion.finding("note", "That holds for all your samples."))
+        else:
+            harmless.append(where(conversion.finding("note", "")))
+    if harmless:
+        message = f"The tracer's warnings about {some(harmless)} are harmless for your samples' shapes:"
+        message += " those lines read only sizes or constants, or assert."
+        findings.append(Finding("tracer-warnings", "note", message))
+    return findings
+
+
+def flattened(model: nn.Module, result: Any) -> list[Finding]:
+    if isinstance(result, Tensor) or (isinstance(result, tuple | list) and all(isinstance(x, Tensor) for x in result)):
+        return []
+    kind = "a dict" if isinstance(result, Mapping) else "nested"
+    message = f"The output is {kind}, which torch.jit.trace refuses or C++ reads badly. portbook's trace returns"
+    message += f" its tensors flat, in this order: {some([repr(name) for name in output_names(result)], 12)}."
+    fix = "Return a tuple, or take the names in that order from manifest.json."
+    severity: Any = "warning" if isinstance(result, Mapping) else "note"
+    return [Finding("dict-output", severity, message, fix, *return_line(model.forward))]
+
+
+def rehearse_trace(module: Any, inputs: Tensors) -> Tensors:
+    """Move a copy of a TorchScript module to the stand-in device and run it. Raises as a GPU would."""
+    module, clashes = reloaded(module), []
+    move_weights(module)
+    # The interpreter drops the text of exceptions from Python, so note the clash and raise afterwards.
+    with stand_in(clashes.append), torch.jit.optimized_execution(False):
+        outputs = run_model(module, [OnDevice(x) for x in inputs])
+    if clashes:
+        raise RuntimeError(MIXED)
+    return to_host(outputs)
