@@ -14,24 +14,29 @@ from .tensors import shape_text, shapes_of
 CONFIDENT = 0.25  # The score from which a box counts as a detection.
 
 
-def candidates(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Corners (batch, N, 4) and class scores (batch, N, classes), from the layouts in docs/recipe.md."""
+def layout_of(outputs: Sequence[Tensor]) -> str:
+    """Which of the layouts in docs/recipe.md a detector's outputs have."""
     first = outputs[0]
-    if len(outputs) > 1 and first.dim() == 3 and outputs[1].shape[:2] == first.shape[:2]:
-        corners, scores = (first, outputs[1]) if first.shape[2] == 4 else (outputs[1], first)
-        if corners.shape[2:] == (4,):
-            return corners, scores.reshape(*scores.shape[:2], -1)
+    if len(outputs) > 1 and first.shape[:2] == outputs[1].shape[:2]:
+        if first.shape[2:] == (4,) or outputs[1].shape[2:] == (4,):
+            return "corners, scores" if first.shape[2:] == (4,) else "scores, corners"
     if first.dim() != 3 or min(first.shape[1:]) < 5:
         raise InputError(
             f"task is detection, but outputs of shape {shape_text(shapes_of(outputs))} are not decoded boxes.",
             "Return (batch, N, 5 + classes) as YOLOv5 does, or corners and scores; or set task: tensor.",
         )
-    if first.shape[1] < first.shape[2] and first[:, 4:].max() <= 1.5 < first[..., 4:].max():
-        rows = first.transpose(1, 2)  # YOLOv8: no objectness, and boxes along the last axis.
-        scores = rows[..., 4:]
-    else:
-        rows = first
-        scores = rows[..., 4:5] * rows[..., 5:] if rows.shape[2] > 5 else rows[..., 4:]
+    columns = first.shape[1] < first.shape[2] and first[:, 4:].max() <= 1.5 < first[..., 4:].max()
+    return "columns" if columns else "rows"
+
+
+def candidates(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Corners (batch, N, 4) and class scores (batch, N, classes)."""
+    layout = layout_of(outputs)
+    if "corners" in layout:
+        corners, scores = outputs[:2] if layout == "corners, scores" else outputs[1::-1]
+        return corners, scores.reshape(*scores.shape[:2], -1)
+    rows = outputs[0].transpose(1, 2) if layout == "columns" else outputs[0]  # YOLOv8's have no objectness.
+    scores = rows[..., 4:5] * rows[..., 5:] if layout == "rows" and rows.shape[2] > 5 else rows[..., 4:]
     centre, size = rows[..., :2], rows[..., 2:4]
     return torch.cat([centre - size / 2, centre + size / 2], dim=2), scores
 

@@ -8,6 +8,7 @@ from torch import fx
 from ..core.findings import Finding, InputError, some
 from ..core.targets import Target
 from .graph import LAYER_KINDS, Graph, operator_name
+from .spelling import can_spell
 
 BOOKKEEPING = ("", "getitem", "point", "sym_size")
 
@@ -23,6 +24,8 @@ def support(node: fx.Node, target: Target) -> str:
     if operator_name(node) in BOOKKEEPING or not is_tensor(node):
         return "proven"
     level = target.support(operator_name(node))
+    if target.operators and not can_spell(node):
+        return "unsupported"
     # Real models show tensors of up to five axes.
     return "unproven" if target.operators and level != "unsupported" and len(node.meta.get("shape", ())) > 5 else level
 

@@ -11,7 +11,7 @@ from ..core.targets import Target
 from ..graph import Graph
 from ..graph.points import norm_after
 from .observe import BINS, Ranges, Seen
-from .plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
+from ..graph.plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
 from .rounding import round_with_feedback
 
 MOST_STRETCH = 128  # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ..core.tensors import Tensors
 from ..graph import Graph
-from .plan import Plan
+from ..graph.plan import Plan
 
 BLOCK = 1152  # Inputs are correlated in blocks of at most this many, which bounds time and memory.
 ROWS = 8192  # How many of a layer's input patches estimate those correlations.

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core.boxes import candidates
 from ..core.tensors import Tensors
 from ..graph import Graph
-from .plan import Plan, apply_layer
+from ..graph.plan import Plan, apply_layer
 
 PROBES = 2
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -16,22 +16,9 @@ from ..core.samples import Samples, probes, stack
 from ..core.source import failing_line, return_line
 from ..core.standin import MIXED, OnDevice, move_weights, stand_in, to_host
 from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
+from ..core.traced import Trace
 from .conversions import Conversion, Conversions
 from .frozen import deprecated, describe_frozen, find_frozen, follow_input, reloaded
-
-
-@dataclass(repr=False)
-class Trace:
-    module: Any  # TorchScript that follows its input's device, and returns a tensor or a flat tuple.
-    input_names: list[str]
-    output_names: list[str]
-    samples: list[Tensors]  # What it was verified on. The first is the one that was traced.
-    errors: list[float]  # For each, the largest difference from the model, as a share of the largest output.
-    findings: Findings
-
-    def __repr__(self) -> str:
-        inputs, outputs = ", ".join(self.input_names), some(self.output_names)
-        return f"A trace from ({inputs}) to ({outputs}), compared with the model on {len(self.samples)} samples"
 
 
 class Watched(Flat):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..core.tensors import Tensors
-from ..graph import Graph
+from .graph import Graph
 
 
 @dataclass(frozen=True)

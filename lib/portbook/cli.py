@@ -1,0 +1,140 @@
+"""The `portbook` command. Exit status: 0 passed, 1 the model has a fault, 2 the input is unusable.
+
+Each command imports what it needs, so that help and a mistyped recipe do not wait for torch.
+"""
+
+import json
+import signal
+import sys
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .core.files import decode, read_text
+from .core.findings import Findings, InputError, describe
+from .core.recipe import DEMO, Recipe, key_name, make_recipe, read_keys
+
+LOG_LIMIT_MB = 256
+app = typer.Typer(
+    help="Port a PyTorch model to a Cambricon MLU, to CUDA from C++, or to int8 on a CPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def take_parameters(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """Split off each `-p NAME VALUE`, since typer has no option that takes pairs and repeats."""
+    rest, changes = list(arguments), {}
+    while at := next((i for i, word in enumerate(rest) if word in ("-p", "--parameter")), 0):
+        if len(rest) < at + 3:
+            raise InputError("-p takes a name and a value.", "Write it as in: -p target cuda")
+        _, name, text = (rest.pop(at) for _ in range(3))
+        changes[key_name(name)] = None if text in ("None", "null") else text
+    return rest, changes
+
+
+def open_recipe(path: Path | None, changes: dict[str, Any]) -> Recipe:
+    keys = read_keys(path) if path else {"import_paths": ["."]} if "model" in changes else DEMO
+    return make_recipe(keys | changes)
+
+
+def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
+    for finding in findings:
+        if notes or finding.severity != "note" or finding.code in ("baseline", "reused"):
+            print(describe(finding, full_path=True))
+    print(f"{summary}Verdict: {findings.verdict}")
+    raise typer.Exit(1 if findings.errors else 0)
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    recipe: Annotated[Path | None, typer.Argument(help="A YAML recipe. Without one, the built-in demo.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The run folder; runs/NAME by default.")] = None,
+    baseline: Annotated[Path | None, typer.Option(help="An earlier report.json. Fail if this run is worse.")] = None,
+    timeout: Annotated[int, typer.Option(min=1, help="The seconds that one notebook cell may take.")] = 3600,
+) -> None:
+    """Run the five notebooks. Change any recipe key with -p NAME VALUE."""
+    keys = open_recipe(recipe, context.obj)
+    from .workbook import run_workbook
+    from .workbook.report import metric_text, next_command
+
+    name = recipe.stem if recipe else Path(keys.model.replace(".py:", "-").replace(":", "-")).name
+    out = out or Path("runs", "demo" if name == "demo-shapes" else name)
+    report = run_workbook(keys, out, baseline, timeout)
+    lines = [metric_text(report.metrics), f"Report: {out / 'report.html'}", f"Next: {next_command(keys, report)}"]
+    finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A recipe, or a TorchScript archive.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the shape of report.json.")] = False,
+) -> None:
+    """Find what will break on the device, without quantizing. Change any recipe key with -p NAME VALUE."""
+    from contextlib import redirect_stdout
+
+    from .trace import check_archive
+    from .workbook import check_recipe
+    from .workbook.report import Report
+
+    try:
+        with redirect_stdout(sys.stderr):  # The user's model may print.
+            if zipfile.is_zipfile(file) or file.suffix.lower() in (".pt", ".pth", ".ts", ".torchscript"):
+                report = Report({4: check_archive(file)})
+            else:
+                report = check_recipe(open_recipe(file, context.obj))
+    except InputError as error:
+        if as_json:
+            print(json.dumps(Report({1: Findings([error.finding])}).as_json(), indent=2))
+        raise
+    if not as_json:
+        finish(report.all)
+    print(json.dumps(report.as_json(), indent=2))
+    raise typer.Exit(1 if report.all.errors else 0)
+
+
+@app.command()
+def repair(archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help="The copy to write.")]) -> None:
+    """Free a TorchScript file from the device that it was traced on."""
+    from .trace import repair_archive
+
+    finish(repair_archive(archive, out), summary=f"Wrote {out}\n")
+
+
+@app.command()
+def explain(log: Annotated[str, typer.Argument(help="A text file, or - for standard input.")]) -> None:
+    """Name the first cause in an error log."""
+    text = decode(sys.stdin.buffer.read(LOG_LIMIT_MB * 2**20)) if log == "-" else read_text(Path(log), LOG_LIMIT_MB)
+    from .check import explain as explain_log
+
+    findings = explain_log(text)
+    print("\n".join(describe(finding, full_path=True) for finding in findings) or NOTHING)
+
+
+NOTHING = "Nothing in this log is recognised. Read its first error, not its last, and try `portbook check`."
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Copy the notebooks, the cases and the recipes into a folder of your own."""
+    from .workbook.driver import copy_notebooks
+
+    print(f"Copied {len(copy_notebooks(folder))} files. Open {folder / '01_load_model.ipynb'} in JupyterLab.")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a stopped run cleans up too.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        arguments, changes = take_parameters(sys.argv)
+        app(arguments[1:], prog_name="portbook", obj=changes)
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

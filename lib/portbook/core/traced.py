@@ -1,0 +1,21 @@
+"""What step 4 hands to step 5."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .findings import Findings, some
+from .tensors import Tensors
+
+
+@dataclass(repr=False)
+class Trace:
+    module: Any  # TorchScript that follows its input's device, and returns a tensor or a flat tuple.
+    input_names: list[str]
+    output_names: list[str]
+    samples: list[Tensors]  # What it was verified on. The first is the one that was traced.
+    errors: list[float]  # For each, the largest difference from the model, as a share of the largest output.
+    findings: Findings
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.input_names), some(self.output_names)
+        return f"A trace from ({inputs}) to ({outputs}), compared with the model on {len(self.samples)} samples"

@@ -1,0 +1,72 @@
+"""Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from ..core.findings import Finding, Findings
+from ..core.metrics import Score, compare
+from ..core.samples import Samples, stack, varying_axes
+from ..core.table import Table
+from ..core.tensors import Tensors, fresh_copy, run_model
+from ..core.traced import Trace
+from .onnx_file import Session, write_float
+
+
+@dataclass
+class Measured:
+    score: Score
+    milliseconds: tuple[float, float]  # Float, int8; on one thread.
+    megabytes: tuple[float, float]
+    findings: Findings
+
+    def table(self) -> Table:
+        rows = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
+        return Table(["Measured here", "Latency, one thread", "File"], [(n, f"{t:.2f} ms", f"{mb:.2f} MB") for n, t, mb in rows])
+
+
+def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
+    """Median milliseconds. The calls take turns, so that a busy moment slows them all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    end = time.perf_counter() + seconds
+    while len(times[0]) < 5 or (time.perf_counter() < end and len(times[0]) < 500):
+        for call, own in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            own.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(own[1:]) for own in times]
+
+
+def measure_onnx(folder: Path, model: nn.Module, trace: Trace, samples: Samples, task: str, simulated: Score) -> Measured:
+    """Run `folder/model.onnx` over the samples, beside the float model."""
+    path = Path(folder, "model.onnx")
+    session = Session(path)
+    one_at_a_time = session.session.get_inputs()[0].shape[:1] == [1]
+
+    def int8(inputs: Tensors) -> Tensors:
+        split = one_at_a_time and len(inputs[0]) > 1
+        return stack([session(row) for row in zip(*(x.split(1) for x in inputs), strict=True)]) if split else session(inputs)
+
+    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
+    score.basis = "measured"
+    with tempfile.TemporaryDirectory() as scratch:
+        write_float(model, trace, varying_axes(trace.samples), plain := Path(scratch, "float.onnx"))
+        example = tuple(x[:1] for x in samples[0]) if one_at_a_time else samples[0]
+        slow, fast = latencies([partial(Session(file, threads=1), example) for file in (plain, path)])
+        sizes = (plain.stat().st_size / 1e6, path.stat().st_size / 1e6)
+    findings = Findings()
+    if fast > slow / 1.1:
+        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
+        fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
+        findings.append(Finding("no-speedup", "note", message, fix))
+    # Two roundings of one model disagree on close calls, so their errors are about independent.
+    if abs(score.ported - simulated.ported) > 3 * (score.uncertainty + simulated.uncertainty) + (1 if task == "tensor" else 0.005):
+        message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
+        findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
+    return Measured(score, (slow, fast), sizes, findings)

@@ -1,0 +1,92 @@
+"""From the chip's raw outputs to boxes on the original photo. For Python 3.5 and torch 1.3, or later.
+
+    pixels = detect.prepare(photo)          # a Pillow image, as the chip's NHWC input
+    outputs = ...                           # what CNRT returns for it, in order
+    detect.boxes_on_photo(outputs, *photo.size)
+"""
+
+import json
+import os
+
+import numpy as np
+import torch
+
+with open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "manifest.json"), encoding="utf-8") as file:
+    MANIFEST = json.load(file)
+
+
+def to_board(x):
+    """The offline model pads every tensor to four axes, and puts the second one last."""
+    return x.reshape(list(x.shape) + [1] * (4 - x.dim())).permute(0, 2, 3, 1).contiguous()
+
+
+def from_board(values, shape):
+    n, c, h, w = list(shape) + [1] * (4 - len(shape))
+    return torch.as_tensor(values).float().reshape(-1, h, w, c).permute(0, 3, 1, 2).reshape([-1] + shape[1:])
+
+
+def placement(width, height):
+    """Left, top, width and height of the resized photo on the model's input."""
+    rows, columns = MANIFEST["inputs"][0]["shape"][-2:]
+    resize = (MANIFEST["preprocessing"] or {}).get("resize", "stretch")
+    if resize == "stretch":
+        return 0, 0, columns, rows
+    scale = (max if resize == "crop" else min)(columns / width, rows / height)
+    width, height = max(1, round(width * scale)), max(1, round(height * scale))
+    return (columns - width) // 2, (rows - height) // 2, width, height
+
+
+def prepare(photo):
+    steps, (channels, rows, columns) = MANIFEST["preprocessing"], MANIFEST["inputs"][0]["shape"][1:]
+    left, top, width, height = placement(*photo.size)
+    photo = photo.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+    canvas = photo.resize((columns, rows))
+    canvas.paste((steps["padding_value"],) * channels, (0, 0, columns, rows))
+    canvas.paste(photo.resize((width, height), 2), (left, top))  # 2 is bilinear.
+    pixels = np.atleast_3d(np.array(canvas)) / 255
+    if steps["channel_order"] == "bgr" and channels > 1:
+        pixels = pixels[..., [2, 1, 0, 3][:channels]]
+    return ((pixels - steps["mean"]) / steps["std"])[None].astype(np.float32)
+
+
+def nms(boxes, scores, overlap):
+    """The indices of the boxes that no better box overlaps by more than `overlap`, best first."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    waiting, kept = scores.argsort(descending=True), []
+    while len(waiting):
+        best, waiting = waiting[0], waiting[1:]
+        kept.append(int(best))
+        sides = torch.min(boxes[best, 2:], boxes[waiting, 2:]) - torch.max(boxes[best, :2], boxes[waiting, :2])
+        shared = sides.clamp(min=0)[:, 0] * sides.clamp(min=0)[:, 1]
+        waiting = waiting[shared <= overlap * (areas[best] + areas[waiting] - shared)]
+    return torch.tensor(kept, dtype=torch.long)
+
+
+def corners_and_scores(outputs):
+    layout = MANIFEST["decoding"]["layout"]
+    if layout in ("corners, scores", "scores, corners"):
+        corners, scores = outputs[:2] if layout == "corners, scores" else outputs[1::-1]
+        return corners, scores.reshape(len(corners), -1)
+    rows = outputs[0].t() if layout == "columns" else outputs[0]
+    scores = rows[:, 4:5] * rows[:, 5:] if layout == "rows" and rows.size(1) > 5 else rows[:, 4:]
+    return torch.cat([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2], 1), scores
+
+
+def boxes_on_photo(outputs, width, height, confidence=0.25, overlap=0.45, item=0):
+    """Rows of x1, y1, x2, y2, score and class, in the photo's pixels, for one item of the batch."""
+    outputs = [from_board(values, spec["shape"]) for values, spec in zip(outputs, MANIFEST["chip_outputs"])]
+    if MANIFEST["host_code"]:
+        import host
+
+        with torch.no_grad():
+            outputs = host.build()(*outputs)
+    corners, scores = corners_and_scores([x[item] for x in ([outputs] if torch.is_tensor(outputs) else outputs)])
+    score, label = scores.max(1)
+    rows = torch.cat([corners, score[:, None], label[:, None].float()], 1)[score > confidence]
+    if len(rows):
+        apart = rows[:, 5:] * (2 * rows[:, :4].abs().max() + 1)  # So that classes never suppress each other.
+        rows = rows[nms(rows[:, :4] + apart, rows[:, 4], overlap)]
+        left, top, shown_width, shown_height = placement(width, height)
+        rows[:, 0:4:2] = ((rows[:, 0:4:2] - left) * width / shown_width).clamp(0, width)
+        rows[:, 1:4:2] = ((rows[:, 1:4:2] - top) * height / shown_height).clamp(0, height)
+    return rows

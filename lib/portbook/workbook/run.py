@@ -1,0 +1,166 @@
+"""One notebook's view of the run folder: the recipe, the model, and a place to record results."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from IPython import get_ipython
+from torch import nn
+
+from ..core.files import replacing, write_text
+from ..core.findings import Finding, Findings, InputError, ModelFault
+from ..core.metrics import Score
+from ..core.recipe import DEMO, Recipe, make_recipe, read_keys, recipe_text, refuse_unknown
+from ..core.samples import Samples
+from ..graph import capture
+from ..graph.plan import Port
+from ..load import load_model, load_samples, read_vendor_scales
+from ..quantize import Quantization, check_samples, evaluate, judge, make_port, quantize
+from ..views.picture import Picture
+from .cache import cached, fingerprint
+from .folder import HEADER, finish_move, locked, refuse_foreign
+from .report import STEPS, Report, read_report, write_report
+
+T = TypeVar("T")
+STAGING = "PORTBOOK_STAGING"  # Set by the driver: where the notebooks write until the whole run is done.
+FIRST_USED_IN = dict.fromkeys(("optimize", "int16_share", "layer_bits", "tolerance", "min_sqnr_db"), 3)
+FIRST_USED_IN |= dict.fromkeys(("core_number", "batch_size", "half_input", "build_cpp"), 5)
+
+
+def digest_for(recipe: Recipe, step: int) -> str:
+    later = {key for key, first in FIRST_USED_IN.items() if first > step}
+    return hashlib.sha256(repr(recipe.model_dump(exclude=later)).encode(errors="replace")).hexdigest()[:16]
+
+
+@dataclass(repr=False)
+class Run:
+    folder: Path
+    recipe: Recipe
+    step: int
+    findings: Findings = field(default_factory=Findings)
+    results: dict[str, Any] = field(default_factory=dict)
+    started: float = field(default_factory=time.perf_counter)
+    fingerprint: str = ""
+
+    def __repr__(self) -> str:
+        return f"Step {self.step}: {self.recipe.model.rpartition('/')[2]} for {self.recipe.chip.title}"
+
+    @property
+    def offline(self) -> Path:
+        return self.folder / "offline"
+
+    def load(self) -> tuple[nn.Module, Samples, Samples]:
+        """The model, the calibration samples and the evaluation samples, as notebook 1 loaded them."""
+        model = load_model(self.recipe)[0]
+        calibration, evaluation, _ = load_samples(self.recipe, model)
+        if self.step in (3, 5):
+            self.fingerprint = fingerprint(digest_for(self.recipe, 3), self.recipe, model, calibration, evaluation)
+        return model, calibration, evaluation
+
+    def vendor_scales(self, model: nn.Module) -> dict[str, Any] | None:
+        """What the recipe's `vendor_checkpoint` holds beside the weights, if it names one."""
+        return read_vendor_scales(model, self.recipe.vendor_checkpoint) if self.recipe.vendor_checkpoint else None
+
+    def add(self, findings: Iterable[Finding], stop: bool = True) -> Findings:
+        """Keep these findings for the report, and return them to be shown. An error stops the notebook."""
+        findings = Findings(findings)
+        self.findings = Findings(self.findings + findings)
+        if stop and findings.errors:
+            raise ModelFault(*findings)
+        return findings
+
+    def keep(self, picture: Picture) -> Picture:
+        """Put a figure into the report too."""
+        with replacing(self.folder / "figures" / f"{self.step}-{picture.name}.png") as new:
+            new.write_bytes(picture.png)
+        return picture
+
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
+        """`compute()`, or its result from an earlier run with the same recipe, code, weights and samples."""
+        result, reused = cached(self.folder / ".cache" / f"{name}.pt", self.fingerprint, compute)
+        if reused and self.step == 3 and isinstance(result, Quantization):
+            self.add([Finding("reused", "note", "Nothing has changed since the last run, so its quantization is reused.")])
+            return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))  # type: ignore[return-value]
+        return result
+
+    def quantized(self, model: nn.Module, calibration: Samples, evaluation: Samples) -> tuple[Port | None, Score | None]:
+        """Notebook 3's model and its simulated score, made now if that notebook has not run. None for cuda."""
+        recipe = self.recipe
+        if not recipe.chip.integer:
+            return None, None
+        graph = capture(model, calibration, evaluation, target=recipe.chip, cut=recipe.cut, task=recipe.task)
+        result = self.cached("quantization", lambda: quantize(graph, calibration, recipe, self.vendor_scales(model)))
+        port = make_port(graph, result)
+        score = self.cached("score", lambda: evaluate(graph, port, evaluation, recipe.task))
+        if 3 not in self.report().findings:
+            third = Run(self.folder, recipe, 3)
+            third.add(check_samples(model, calibration, evaluation, recipe) + result.findings + judge(score, result, recipe), stop=False)
+            third.record(score, result)
+        return port, score
+
+    def report(self) -> Report:
+        """The report so far, without the steps that ran under another recipe."""
+        try:
+            report = read_report(self.folder / "report.json")
+        except InputError:
+            return Report()
+        for step, digest in list(report.made_with.items()):
+            if digest != digest_for(self.recipe, step):
+                del report.findings[step]
+        if 3 not in report.findings:
+            report.metrics, report.layers, report.ladder = None, [], []
+        return report
+
+    def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
+        """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
+        report = self.report()
+        report.findings[self.step], report.made_with[self.step] = self.findings, digest_for(self.recipe, self.step)
+        report.seconds[STEPS[self.step]] = round(time.perf_counter() - self.started, 2)
+        if score:
+            simulated = {"simulated": report.metrics.get("simulated", report.metrics["quantized"])} if report.metrics else {}
+            report.metrics = score.as_json() | (simulated if score.basis == "measured" else {})
+        if result:
+            report.layers, report.ladder = result.layers_as_json(), [vars(rung) for rung in result.rungs]
+            report.seconds |= {name: round(seconds, 2) for name, seconds in result.seconds.items()}
+        write_report(self.folder, self.recipe, report)
+        return self.findings.verdict
+
+    def after_cell(self, outcome: Any) -> None:
+        if isinstance(outcome.error_in_exec, ModelFault):
+            self.add(outcome.error_in_exec.findings, stop=False)
+            self.record()
+
+
+def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **keys: Any) -> Run:
+    """Start a step in the folder `out`. Keys that are not None change the recipe, for the later steps too.
+
+    The recipe is the file `recipe`; or the keys alone, if they name a model; or the folder's; or the demo's.
+    """
+    folder = Path(os.environ.get(STAGING) or out).expanduser().absolute()
+    shell, stored = get_ipython(), folder / "recipe.yaml"
+    if shell:
+        refuse_unknown(name for name in injected_parameters(shell) if name not in ("out", "recipe"))
+    changes = {key: value for key, value in keys.items() if value is not None}
+    if (folder / ".next").exists():
+        with locked(folder):
+            finish_move(folder)
+    source = Path(recipe) if recipe else stored if stored.exists() and "model" not in changes else None
+    run = Run(folder, make_recipe((read_keys(source) if source else {} if "model" in changes else DEMO) | changes), step)
+    if source != stored or changes:
+        refuse_foreign(folder) if source != stored else None
+        write_text(stored, HEADER + recipe_text(run.recipe))
+    if shell:  # A fault that stops the notebook belongs in the report too.
+        for hook in [h for h in shell.events.callbacks["post_run_cell"] if isinstance(getattr(h, "__self__", None), Run)]:
+            shell.events.unregister("post_run_cell", hook)
+        shell.events.register("post_run_cell", run.after_cell)
+    return run
+
+
+def injected_parameters(shell: Any) -> list[str]:
+    """papermill only warns about a parameter that the notebook does not have, and then ignores it."""
+    cells = [cell for cell in shell.user_ns.get("In", []) if cell.startswith("# Parameters\n")]
+    return [line.partition(" = ")[0] for cell in cells for line in cell.splitlines() if line.partition(" = ")[0].isidentifier()]
