@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from html import escape
 from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
+COLOURS = {"error": "#cf222e", "warning": "#d4870b", "note": "#9aa5b1"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,22 @@ class Findings(list[Finding]):
             return "fail"
         return "warn" if any(finding.severity == "warning" for finding in self) else "pass"
 
+    def or_stop(self) -> "Findings":
+        """Raise ModelFault if there is an error among these."""
+        if self.errors:
+            raise ModelFault(*self)
+        return self
+
     def __repr__(self) -> str:
         return "\n".join(describe(finding) for finding in self) or "No findings."
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        box = '<div style="border-left:4px solid {};padding:0 .6em;margin:.4em 0"><b>{}</b><br>{}</div>'
+        parts = ((COLOURS[f.severity], *escape(describe(f), quote=False).split("\n  ", 1)) for f in self)
+        return "".join(box.format(*part).replace("\n  ", "<br>") for part in parts) or "No findings."
 
 
 def where(finding: Finding, full_path: bool = False) -> str:

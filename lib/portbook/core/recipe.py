@@ -94,6 +94,12 @@ class Recipe(BaseModel):
     def chip(self) -> Target:
         return TARGETS[self.target]
 
+    @property
+    def board_batch(self) -> int:
+        """The batch that an MLU's offline model takes: batch_size, or else the first number of input_shape."""
+        shape = self.input_shape or []
+        return shape[0] if "batch_size" not in self.model_fields_set and len(shape) == 4 else self.batch_size
+
     @model_validator(mode="after")
     def keys_agree(self) -> Self:
         if self.target not in TARGETS:

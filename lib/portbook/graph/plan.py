@@ -1,8 +1,8 @@
 """A plan says how every tensor is rounded. Running a graph under a plan simulates the target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,12 @@ class Grid:
             return x.half().to(x.dtype)
         scale = self.scale if self.gain is None else self.scale * self.gain
         return (x * scale).round_().clamp_(self.low, self.high).div_(scale)
+
+    def ends(self, largest: Tensor) -> tuple[float, float]:
+        """The lowest and the highest value. Half precision has no such range, and spans the `largest` seen."""
+        if self.scale is None:
+            return -float(largest.nan_to_num(1, 1)) or -1.0, float(largest.nan_to_num(1, 1)) or 1.0
+        return self.low / float(self.scale), self.high / float(self.scale)
 
 
 def symmetric_grid(largest: Tensor, bits: int, gain: Tensor | None = None) -> Grid:
@@ -107,3 +113,35 @@ def on_device(plan: Plan, device: str) -> Plan:
         return type(item)(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in vars(item).items()})
 
     return Plan({k: moved(grid) for k, grid in plan.grids.items()}, {k: moved(w) for k, w in plan.weights.items()})
+
+
+class Scales(NamedTuple):
+    """All that the vendor's checkpoint says about a layer."""
+
+    bits: int
+    of_input: Tensor
+    of_weight: Tensor
+
+
+def vendor_plan(graph: Graph, scales: Mapping[str, Scales]) -> Plan:
+    """What the chip does with these scales: it rounds each layer's input and weight to the nearest integer."""
+    plan = Plan()
+    for name in graph.layers:
+        layer, (bits, of_input, of_weight) = graph.modules[name], scales[name]
+        low, high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+        plan.grids[graph.point_of[name]] = Grid(of_input, low, high)
+        values = Grid(per_row(layer.weight, of_weight), low, high)(layer.weight.detach())
+        plan.weights[name] = Weights(bits, values, layer.bias, of_weight)
+    return plan
+
+
+@dataclass(repr=False)
+class Port:
+    """The quantized model, exactly as it will be saved. Calling it simulates the target."""
+
+    graph: Graph
+    plan: Plan
+    scales: dict[str, Scales] = field(default_factory=dict)  # For an MLU only.
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
+        return simulate(self.graph, self.plan, inputs)

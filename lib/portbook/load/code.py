@@ -18,6 +18,7 @@ from ..core.source import failing_line
 
 PARENT = "portbook_user"  # A package for the user's file to live in, so that `from .blocks import` works.
 _imported: list[str] = []  # The user's modules that the last import brought in.
+SOURCE_FILES: set[Path] = set()  # Every file of the user's that has been imported.
 
 
 @contextmanager
@@ -61,6 +62,8 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
             found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
     finally:
         _imported[:] = [name for name in set(sys.modules) - known if lies_in(sys.modules[name], folders)]
+        files = (vars(sys.modules[name]).get("__file__") for name in _imported)
+        SOURCE_FILES.update(Path(file) for file in files if file)
     for part in name.split("."):
         if not hasattr(found, part):
             own = [k for k, v in vars(found).items() if callable(v) and getattr(v, "__module__", "") == found.__name__]
@@ -85,9 +88,3 @@ def lies_in(module: types.ModuleType, folders: Sequence[str]) -> bool:
     file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", [])), "")
     ours = "-packages" in file or vars(module).get("__name__", "").startswith("portbook.")
     return not ours and any(Path(file).is_relative_to(folder) for folder in folders)
-
-
-def source_files() -> list[Path]:
-    """The user's files that the last import read."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in _imported)
-    return sorted(Path(file) for file in files if file)

@@ -16,7 +16,6 @@ from .rounding import round_with_feedback
 
 MOST_STRETCH = 128  # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.
 SAFE_IN_HALF = 16384  # A quarter of the largest half-precision number.
-MOST_GAIN = 32
 
 
 @dataclass(frozen=True)
@@ -26,54 +25,49 @@ class Choices:
     centred: frozenset[str] = frozenset()  # Points whose grid is shifted onto their values.
     clips: Mapping[str, float] = field(default_factory=dict)  # By point: the share of the range to keep.
     feedback: bool = False  # Error-aware rounding.
-    bits: Mapping[str, int] = field(default_factory=dict)  # The layers that have another width.
 
 
-def make_plan(graph: Graph, target: Target, seen: Seen, choices: Choices) -> Plan:
-    plan = Plan({name: grid for name in graph.points if (grid := make_grid(graph, target, seen, choices, name))})
-    plan.weights = {name: make_weights(graph, target, seen, choices, name) for name in graph.layers}
-    return plan
-
-
-def make_grid(graph: Graph, target: Target, seen: Seen, choices: Choices, name: str) -> Grid | None:
-    owner = graph.points[name]
-    bits = choices.bits.get(owner, target.widths[0])
-    if bits == 32 or owner not in graph.layers:
-        return None
-    if not target.integer:
-        return Grid(None)
-    ranges, gain = seen.points[name], choices.gains.get(name)
-    if bits == 16:  # So fine a grid needs no help.
-        return symmetric_grid(ranges.largest.max(), bits)
-    factor = choices.clips.get(name, 1.0) * (1 if gain is None else gain)
-    low, high = (ranges.low * factor).min(), (ranges.high * factor).max()
-    gain = None if gain is None else per_channel(graph.modules[owner], gain)
-    if target.affine or name in choices.centred:
-        return shifted_grid(low, high, gain)
-    return symmetric_grid(torch.maximum(-low, high), bits, gain)
+def make_grids(graph: Graph, target: Target, seen: Seen, choices: Choices) -> dict[str, Grid]:
+    grids = {}
+    for name, owner in graph.points.items():
+        if owner not in graph.layers:
+            continue
+        ranges, gain = seen.points[name], choices.gains.get(name)
+        factor = choices.clips.get(name, 1.0) * (1 if gain is None else gain)
+        low, high = (ranges.low * factor).min(), (ranges.high * factor).max()
+        gain = None if gain is None else per_channel(graph.modules[owner], gain)
+        if not target.integer:
+            grids[name] = Grid(None)
+        elif target.affine or name in choices.centred:
+            grids[name] = shifted_grid(low, high, gain)
+        else:
+            grids[name] = symmetric_grid(torch.maximum(-low, high), 8, gain)
+    return grids
 
 
 def make_weights(graph: Graph, target: Target, seen: Seen, choices: Choices, name: str) -> Weights:
-    layer, bits = graph.modules[name], choices.bits.get(name, target.widths[0])
+    layer, levels = graph.modules[name], target.weight_levels
     bias = None if layer.bias is None else layer.bias.detach()
-    if bits == 32 or not target.integer:
-        return Weights(bits, layer.weight.detach().to(torch.half if bits == 16 else torch.float), bias, torch.ones(()))
-    levels = target.weight_levels if bits == 8 else 2**15 - 1
-    gain = choices.gains.get(graph.point_of[name]) if bits == 8 else None
+    if not target.integer:
+        return Weights(16, layer.weight.detach().half(), bias, torch.ones(()))
+    gain = choices.gains.get(graph.point_of[name])
     columns = torch.ones((), device=layer.weight.device) if gain is None else per_column(layer, gain)
     weight = layer.weight.detach() / columns
     largest = weight.abs().flatten(1).amax(1)
     if target.affine:
         largest = largest.clamp(min=largest.max() / 2**12)  # A smaller one could overflow the 32-bit bias.
-    elif choices.stretch and bits == 8:
+    elif choices.stretch:
         largest = stretched(graph, name, largest, seen.points[graph.point_of[name]])
     else:
         largest = largest.max()
     scale = scale_for(largest, levels)
-    steps = weight * per_row(weight, scale)
-    if choices.feedback and bits == 8:
-        steps = round_with_feedback(steps, seen.correlations[name], columns, getattr(layer, "groups", 1), levels)
-    return Weights(bits, steps.round() / per_row(weight, scale) * columns, bias, scale)
+    exact = weight * per_row(weight, scale)
+    steps = exact.round()
+    if choices.feedback:
+        steps = round_with_feedback(exact, seen.correlations[name], columns, getattr(layer, "groups", 1), levels)
+        top = weight.abs().argmax()  # The vendor's scale is 127 / the largest weight, so that one stays.
+        steps.view(-1)[top] = exact.flatten()[top].round()
+    return Weights(8, steps / per_row(weight, scale) * columns, bias, scale)
 
 
 def stretched(graph: Graph, name: str, largest: Tensor, inputs: Ranges) -> Tensor:
@@ -87,48 +81,31 @@ def stretched(graph: Graph, name: str, largest: Tensor, inputs: Ranges) -> Tenso
     return own if worth_it else largest.max()
 
 
-def smoothing_gain(graph: Graph, name: str, inputs: Ranges, stretch: bool) -> Tensor | None:
-    """Per input channel, the gain with the least expected noise at the layer's output; None if it is 1.
-
-    Raising a small channel gives it more of the input's grid, and its weights less of theirs.
-    """
-    layer: Any = graph.modules[name]
-    norm: Any = norm_after(graph, name)
-    matters = norm.weight.square() / (norm.running_var + norm.eps) if norm else torch.ones_like(layer.weight.flatten(1)[:, 0])
-    power = inputs.squares / inputs.count
-    squares, peaks = (layer.weight.square().unsqueeze(-1).flatten(2).sum(2), layer.weight.abs().unsqueeze(-1).flatten(2).amax(2))
-    taps = layer.weight[0, 0].numel()
-
-    def noise(gain: Tensor) -> float:
-        columns = per_column(layer, gain).flatten(1)
-        from_input = (squares / columns**2).sum(1) * (inputs.largest * gain).max() ** 2
-        rows = (peaks / columns).amax(1)
-        from_weight = (rows if stretch else rows.max()) ** 2 * taps * per_column(layer, power * gain**2).flatten(1).sum(1)
-        return float((matters * (from_input + from_weight)).sum())
-
-    if inputs.largest.max() <= 0:
-        return None
-    room = (inputs.largest.max() / inputs.largest).clamp(max=MOST_GAIN)
-    best = min((room**strength for strength in (0.25, 0.5, 0.75)), key=noise)
-    return best if noise(best) < 0.8 * noise(torch.ones_like(room)) else None
-
-
 def best_clip(counts: Tensor, grid: Grid) -> float:
     """The share of the range to keep, for the least squared error on this histogram."""
-    edges = torch.linspace(grid.low, grid.high, BINS + 1, dtype=counts.dtype, device=counts.device)
+    edges = torch.linspace(grid.low, grid.high, BINS + 1, dtype=counts.dtype)
     values = (edges[1:] + edges[:-1]) / 2
-    shares = torch.linspace(1, 0.3, 29, dtype=counts.dtype, device=counts.device)[:, None]
+    shares = torch.linspace(1, 0.3, 29, dtype=counts.dtype)[:, None]
     clipped = values - values.clamp(grid.low * shares, grid.high * shares)
-    # Zero is on every grid. Rare large values carry more than their squares say, so their loss counts more.
+    # Zero is on every grid. Rare large values carry more than their squares say, so their loss counts twice.
     rounded = (values.abs() > 0.5) * shares**2 / 12
-    return float(shares[((rounded + CLIP * clipped**2) * counts).sum(1).argmin()])
+    return float(shares[((rounded + 2 * clipped**2) * counts).sum(1).argmin()])
 
 
-CLIP = 4
-
-
-def with_bits(graph: Graph, target: Target, seen: Seen, choices: Choices, plan: Plan, bits: Mapping[str, int]) -> Plan:
-    """The same plan, with these layers at other widths."""
-    choices = replace(choices, bits={**choices.bits, **bits})
-    grids = {name: grid for name in graph.points if (grid := make_grid(graph, target, seen, choices, name))}
-    return Plan(grids, plan.weights | {name: make_weights(graph, target, seen, choices, name) for name in bits})
+def widen(
+    graph: Graph, target: Target, ranges: Mapping[str, Ranges], narrow: Plan, bits: Mapping[str, int], optimized: bool
+) -> Plan:
+    """The plan with these layers at the wider width. So fine a grid needs no help but room for larger inputs."""
+    wide = {name: width for name, width in bits.items() if width > narrow.weights[name].bits}
+    plan = Plan(dict(narrow.grids), dict(narrow.weights))
+    for point, owner in graph.points.items():
+        if wide.get(owner) == 32:
+            del plan.grids[point]
+        elif owner in wide:
+            plan.grids[point] = symmetric_grid(ranges[point].largest.max() * (2 if optimized else 1), 16)
+    for name, width in wide.items():
+        layer = graph.modules[name]
+        scale = scale_for(layer.weight.abs().max(), 2**15 - 1)
+        values = layer.weight.detach() if width == 32 else (layer.weight * scale).round() / scale
+        plan.weights[name] = Weights(width, values, layer.bias, scale)
+    return plan

@@ -1,7 +1,7 @@
 """Calibration: watch the float model's tensors, keeping summaries whose size is fixed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,8 +14,9 @@ from ..graph import Graph
 from ..graph.plan import Plan
 
 BLOCK = 1152  # Inputs are correlated in blocks of at most this many, which bounds time and memory.
-ROWS = 8192  # How many of a layer's input patches estimate those correlations.
+ROWS = 4096  # How many of a layer's input patches estimate those correlations.
 BINS = 1024
+REACH = 1.3  # The histograms that people look at show this much of the grid.
 
 
 @dataclass
@@ -40,13 +41,19 @@ class Ranges:
 class Seen:
     points: dict[str, Ranges] = field(default_factory=dict)
     correlations: dict[str, Tensor] = field(default_factory=dict)  # By layer: (blocks, inputs, inputs).
+    peaks: dict[str, float] = field(default_factory=dict)  # By layer: the largest value that goes in or out.
+
+    def with_ranges_of(self, other: "Seen") -> "Seen":
+        points = {name: own + other.points[name] if name in other.points else own for name, own in self.points.items()}
+        peaks = {name: max(own, other.peaks.get(name, 0.0)) for name, own in self.peaks.items()}
+        return Seen(other.points | points, self.correlations, other.peaks | peaks)
 
 
 def ranges_of(x: Tensor, layer: nn.Module) -> Ranges:
     if isinstance(layer, nn.Conv2d) and x.dim() == 4:
         rows = x.flatten(2)
         return Ranges(rows.amin(2).amin(0), rows.amax(2).amax(0), rows.norm(dim=2).square().sum(0), rows[:, 0].numel())
-    rows = x.reshape(-1, x.shape[-1])
+    rows = x.reshape(-1, x.shape[-1] if isinstance(layer, nn.Linear) else 1)
     return Ranges(rows.amin(0), rows.amax(0), rows.square().sum(0), len(rows))
 
 
@@ -81,31 +88,36 @@ def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> See
 
     def at_layer(name: str, x: Tensor) -> Tensor:
         layer = graph.modules[name]
-        rows = patches(layer, x, math.ceil(ROWS * len(batch[0]) / correlate), generator)
-        rows = in_blocks(rows.unflatten(1, (getattr(layer, "groups", 1), -1)).transpose(0, 1))
-        if name in seen.correlations:
-            seen.correlations[name].baddbmm_(rows.mT, rows)
-        else:
-            seen.correlations[name] = rows.mT @ rows
-        return layer(x)
+        if correlate:
+            rows = patches(layer, x, math.ceil(ROWS * len(batch[0]) / correlate), generator)
+            rows = in_blocks(rows.unflatten(1, (getattr(layer, "groups", 1), -1)).transpose(0, 1))
+            if name in seen.correlations:
+                seen.correlations[name].baddbmm_(rows.mT, rows)
+            else:
+                seen.correlations[name] = rows.mT @ rows
+        y = layer(x)
+        peak = torch.stack([*x.aminmax(), *y.aminmax()]).abs().max()
+        seen.peaks[name] = max(seen.peaks.get(name, 0.0), float(peak.nan_to_num(math.inf, math.inf)))
+        return y
 
     with torch.no_grad():
-        for batch in batches:  # noqa: B007 (at_layer reads it)
-            graph.run(batch, at_point, at_layer if correlate else None)
+        for batch in batches:
+            graph.run(batch, at_point, at_layer)
     return seen
 
 
-def histograms(graph: Graph, plan: Plan, batches: Iterable[Tensors], reach: float = 1.0) -> dict[str, Tensor]:
-    """How the values at each point spread over its grid, stretched by `reach` to show what lies outside."""
+def histograms(
+    graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors], reach: float = 1.0
+) -> dict[str, Tensor]:
+    """How the values at each point spread over its grid, widened by `reach` to show what lies outside."""
     counts: dict[str, Tensor] = {}
 
     def at_point(name: str, x: Tensor) -> Tensor:
-        grid = plan.grids.get(name)
-        if grid and grid.scale is not None:
-            steps = x * (grid.scale if grid.gain is None else grid.scale * grid.gain)
-            low, high = grid.low * reach, grid.high * reach
-            counted = torch.histc(steps.clamp_(low, high), BINS, low, high)
-            counts[name] = counts.get(name, 0) + counted.double()
+        if grid := plan.grids.get(name):
+            low, high = grid.ends(ranges[name].largest.max())
+            low, high = low - (high - low) * (reach - 1) / 2, high + (high - low) * (reach - 1) / 2
+            values = (x if grid.gain is None else x * grid.gain).nan_to_num().clamp_(low, high)
+            counts[name] = counts.get(name, 0) + torch.histc(values, BINS, low, high).double().cpu()
         return x
 
     with torch.no_grad():

@@ -36,4 +36,4 @@ def round_with_feedback(steps: Tensor, correlations: Tensor, gains: Tensor, grou
             aims.addcmul_(feedback[:, chunk, i, None], errors[:, None, i])
     rounded = torch.empty_like(work).scatter_(2, order, (exact - errors).round().mT)
     rows = rounded.unflatten(0, (groups, -1)).transpose(1, 2).flatten(2).flatten(0, 1)
-    return rows[:, : steps[0].numel()].reshape(steps.shape)
+    return rows[:, : steps[0].numel()].reshape(steps.shape).contiguous()

@@ -52,7 +52,8 @@ def board_shape(shape: Sequence[int], batch: int) -> list[int] | None:
 
 def write_bundle(folder: Path, recipe: Recipe, graph: Graph, scales: dict[str, Scales], samples: list[Tensors]) -> dict[str, Any]:
     """Write the files, and return what the manifest should say about them."""
-    if recipe.batch_size > 1 and not graph.any_batch:
+    batch = recipe.board_batch if graph.any_batch else recipe.batch_size
+    if batch > 1 and not graph.any_batch:
         message = f"batch_size is {recipe.batch_size}, but the model works only on inputs of shape"
         fix = "Set batch_size: 1, or let forward take its batch size from the input."
         raise InputError(f"{message} {shape_text(shapes_of(graph.example))}.", fix)
@@ -83,13 +84,13 @@ def write_bundle(folder: Path, recipe: Recipe, graph: Graph, scales: dict[str, S
         half = torch.half if recipe.half_input else torch.float
         return [
             {"name": name, "shape": list(x.shape), "dtype": str(half if x.is_floating_point() else x.dtype)[6:]}
-            | {"layout": "NHWC", "board_shape": board_shape(x.shape, recipe.batch_size)}
+            | {"layout": "NHWC", "board_shape": board_shape(x.shape, batch)}
             for name, x in zip(names, tensors, strict=True)
         ]
 
     inputs = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
     outputs = [node.meta["place"].module or "output" for node in border] if on_host else graph.output_names
-    chip = {"core_version": recipe.target.upper()} | recipe.model_dump(include={"core_number", "batch_size", "half_input"})
+    chip = {"core_version": recipe.target.upper(), "batch_size": batch} | recipe.model_dump(include={"core_number", "half_input"})
     return {
         "chip": chip | {"function": "subnet0", "firstconv": False},
         "chip_inputs": listed(inputs, saved[0]["inputs"]),

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -36,13 +37,16 @@ def format_version(path: Path) -> int:
 
 
 def open_archive(path: Path) -> Any:
+    """The module in a TorchScript file, on the CPU."""
     members(path)
-    importlib.import_module("torchvision")  # It registers nms and roi_align.
     try:
         with deprecated(), path.open("rb") as file:
             return torch.jit.load(file, map_location="cpu")
     except (RuntimeError, ValueError, torch.jit.Error) as error:
         if missing := re.search(r"Unknown (?:builtin op|type name):? '?([\w:.]+\w)", str(error)):
+            if missing[1].startswith("torchvision::") and "torchvision" not in sys.modules:
+                importlib.import_module("torchvision")  # It registers nms and roi_align, and is slow to import.
+                return open_archive(path)
             message = f"{path} needs the custom operator or class {missing[1]}, which is not installed here."
             fix = "Load its library with torch.ops.load_library and call portbook.trace.repair_archive from Python."
             raise InputError(message, fix, "missing-operator") from None

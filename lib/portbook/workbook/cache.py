@@ -19,7 +19,7 @@ from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.source import PACKAGE
 from ..core.tensors import flatten
-from ..load.code import source_files
+from ..load.code import SOURCE_FILES
 from ..quantize.result import PARTS
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -> str:
     digest = hashlib.sha256(keys.encode())
-    files = {*source_files(), *PACKAGE.rglob("*.py")}
+    files = {*SOURCE_FILES, *PACKAGE.rglob("*.py")}
     for kind in {type(module) for module in model.modules()}:
         with suppress(TypeError, OSError):
             files.add(Path(inspect.getfile(kind)))

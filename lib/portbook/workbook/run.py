@@ -69,9 +69,7 @@ class Run:
         """Keep these findings for the report, and return them to be shown. An error stops the notebook."""
         findings = Findings(findings)
         self.findings = Findings(self.findings + findings)
-        if stop and findings.errors:
-            raise ModelFault(*findings)
-        return findings
+        return findings.or_stop() if stop else findings
 
     def keep(self, picture: Picture) -> Picture:
         """Put a figure into the report too."""
@@ -143,7 +141,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     folder = Path(os.environ.get(STAGING) or out).expanduser().absolute()
     shell, stored = get_ipython(), folder / "recipe.yaml"
     if shell:
-        refuse_unknown(name for name in injected_parameters(shell) if name not in ("out", "recipe"))
+        refuse_unknown(name for name in injected_parameters(shell) if name not in ("out", "recipe_file"))
     changes = {key: value for key, value in keys.items() if value is not None}
     if (folder / ".next").exists():
         with locked(folder):

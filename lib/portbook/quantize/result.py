@@ -1,0 +1,68 @@
+"""What quantizing a model yields: plain data, which step 3 caches."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from ..core.findings import Findings
+from ..core.table import Table
+from ..graph.plan import Grid, Plan, Weights
+from .observe import Ranges
+
+
+@dataclass
+class Rung:
+    name: str
+    sqnr_db: float  # Of the output, on calibration samples that the rung was not fitted to.
+    kept: bool
+
+
+@dataclass
+class Layer:
+    """One layer at the target's usual width. Every figure is a simulated SQNR in dB: lower is worse."""
+
+    name: str
+    rank: int  # 1 hurts the model's output most.
+    alone_db: float  # At the model's output, with only this layer quantized.
+    weights_db: float  # The same, for its weights alone.
+    inputs_db: float  # The same, for its input alone.
+    own_db: float  # At its own output, given the float model's input.
+    accumulated_db: float  # At its own output, with all layers quantized.
+
+
+@dataclass(repr=False)
+class Quantization:
+    target: str
+    ranges: dict[str, Ranges]
+    narrow: Plan  # With every layer at the usual width.
+    bits: dict[str, int]  # Each layer's chosen width.
+    optimized: bool
+    rungs: list[Rung] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)  # In the order in which they run.
+    histograms: dict[str, Tensor] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        widths = list(self.bits.values())
+        return ", ".join(f"{widths.count(b)} layers at {b} bits" for b in sorted(set(widths))) or "No layers"
+
+    @property
+    def worst_first(self) -> list[Layer]:
+        return sorted(self.layers, key=lambda layer: layer.rank)
+
+    def table(self, count: int = 10) -> Table:
+        """The layers that hurt most."""
+        columns = ["Rank", "Layer", "Bits", "Alone, dB", "Its weights", "Its input", "Own output", "Accumulated"]
+        rows = [
+            (x.rank, x.name, self.bits[x.name], *(f"{value:.1f}" for key, value in vars(x).items() if "_db" in key))
+            for x in self.worst_first[:count]
+        ]
+        return Table(columns, rows)
+
+    def layers_as_json(self) -> list[dict[str, Any]]:
+        return [{"name": layer.name, "bits": self.bits[layer.name]} | vars(layer) for layer in self.layers]
+
+
+PARTS = [Quantization, Rung, Layer, Ranges, Plan, Grid, Weights]  # The classes that a cache may hold.

@@ -1,0 +1,20 @@
+"""Figures and widgets. Each widget only explores a result, and a figure here is its static twin."""
+
+from .figures import errors_by_layer, file_sizes, ladder, layer_histograms, operator_counts, trace_errors
+from .predictions import predictions, show_samples
+from .widgets import bits_switch, layer_picker, prediction_pager, recipe_form
+
+__all__ = [
+    "bits_switch",
+    "errors_by_layer",
+    "file_sizes",
+    "ladder",
+    "layer_histograms",
+    "layer_picker",
+    "operator_counts",
+    "prediction_pager",
+    "predictions",
+    "recipe_form",
+    "show_samples",
+    "trace_errors",
+]

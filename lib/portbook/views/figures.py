@@ -1,0 +1,100 @@
+"""One figure for each question that the notebooks ask about a model."""
+
+from pathlib import Path
+
+import torch
+
+from ..core.table import Table
+from ..core.tensors import SAME, shape_text, shapes_of
+from ..core.traced import Trace
+from ..graph import Graph
+from ..graph.plan import per_column, per_row
+from ..quantize import Quantization
+from ..quantize.observe import REACH
+from .picture import BLUE, GREY, ORANGE, RED, Picture, drawing, log_axis, short
+
+
+def operator_counts(table: Table) -> Picture:
+    colours = {"known": BLUE, "runs": BLUE, "inferred": "#90cdf4", "no": ORANGE, "cannot": RED}
+    rows = sorted(table.rows, key=lambda row: int(str(row[1])))[-20:]
+    with drawing(picture := Picture("operators"), 7, 1.2 + 0.22 * len(rows)) as ((axes,),):
+        for status in dict.fromkeys(str(row[2]) for row in rows):
+            at = [index for index, row in enumerate(rows) if row[2] == status]
+            colour = GREY if "host" in status else colours[status.split()[0].rstrip(":")]
+            axes.barh(at, [rows[index][1] for index in at], color=colour, label=status)
+        axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+        axes.set(title="Which operators does the model need?", xlabel="uses")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        if rows:
+            axes.legend(loc="lower right")
+    return picture
+
+
+def ladder(result: Quantization) -> Picture:
+    rungs = result.rungs
+    with drawing(picture := Picture("ladder"), 7, 1.2 + 0.3 * len(rungs)) as ((axes,),):
+        bars = axes.barh([r.name for r in rungs], [r.sqnr_db for r in rungs], color=[BLUE if r.kept else GREY for r in rungs])
+        axes.bar_label(bars, [f" {r.sqnr_db:.1f}" + ("" if r.kept else ", not kept") for r in rungs])
+        axes.set(title="What did each rung buy?", xlabel="output SQNR on calibration samples, dB (simulated)", xmargin=0.2)
+        axes.invert_yaxis()
+    return picture
+
+
+def errors_by_layer(result: Quantization) -> Picture:
+    layers = result.layers
+    with drawing(picture := Picture("errors_by_layer"), 8, 3.8) as ((axes,),):
+        for key, colour, label in (("own_db", BLUE, "its own error"), ("accumulated_db", ORANGE, "accumulated so far")):
+            axes.plot([min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label)
+        ticks = range(0, len(layers), len(layers) // 30 + 1)
+        axes.set_xticks(ticks, [short(layers[i].name, 22) for i in ticks], rotation=45, ha="right", fontsize=8)
+        axes.set(title="Where does the error arise? (lower is worse)", ylabel="SQNR at the layer, dB (simulated)")
+        axes.legend()
+    return picture
+
+
+def layer_histograms(graph: Graph, result: Quantization, name: str | None = None) -> Picture:
+    """A layer's input against its chosen range, and how much of the grid each filter uses. The worst by default."""
+    name = name or next((layer.name for layer in result.worst_first), "")
+    with drawing(picture := Picture("layer_histograms"), 8, 2.9, columns=2) as ((left, right),):
+        if not name:
+            return picture
+        point, layer = graph.point_of[name], graph.modules[name]
+        grid, counts, weights = result.narrow.grids[point], result.histograms[point], result.narrow.weights[name]
+        low, high = grid.ends(result.ranges[point].largest.max())
+        counts = counts.view(128, -1).sum(1)
+        margin = (high - low) * (REACH - 1) / 2
+        left.stairs(counts.numpy(), torch.linspace(low - margin, high + margin, 129).numpy(), fill=True, color=BLUE)
+        if grid.scale is not None:
+            left.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
+            left.legend(loc="upper right")
+        log_axis(left.yaxis)
+        left.set(title=f"Input of {short(name)}", xlabel="value" if grid.gain is None else "value, after smoothing", ylabel="count")
+        weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
+        largest = (weight * per_row(weight, weights.scale)).abs().flatten(1).amax(1).sort(descending=True).values
+        right.stairs(largest.detach().numpy(), fill=True, color=BLUE)
+        unit = "largest weight" if grid.scale is None else "largest integer used"
+        right.set(title="Its weights", xlabel="output channels, sorted", ylabel=unit)
+    return picture
+
+
+def trace_errors(trace: Trace) -> Picture:
+    names = [f"{i}: {shape_text(shapes_of(s)[:1])}" + ("" if i else " (traced)") for i, s in enumerate(trace.samples)]
+    with drawing(picture := Picture("trace_errors"), 7, 1.3 + 0.22 * len(names)) as ((axes,),):
+        errors = [min(max(error, 1e-9), 10) for error in trace.errors]
+        axes.scatter(errors, names, color=[BLUE if error <= SAME else RED for error in errors])
+        axes.axvline(SAME, color=ORANGE, linestyle="--", label="limit")
+        log_axis(axes.xaxis)
+        axes.set(title="Does the trace match the model?", xlim=(3e-10, 30), ylabel="sample", ymargin=0.2)
+        axes.set_xlabel("largest difference, as a share of the largest output (0 is drawn at 1e-09)")
+        axes.invert_yaxis()
+        axes.legend()
+    return picture
+
+
+def file_sizes(folder: Path) -> Picture:
+    sizes = {file.relative_to(folder).as_posix(): file.stat().st_size / 1000 for file in sorted(folder.rglob("*")) if file.is_file()}
+    with drawing(picture := Picture("file_sizes"), 7, 1.1 + 0.25 * len(sizes)) as ((axes,),):
+        axes.bar_label(axes.barh(list(sizes), list(sizes.values()), color=BLUE), fmt=" {:,.0f}")
+        axes.set(title="What was saved?", xlabel="kB", xmargin=0.12)
+        axes.invert_yaxis()
+    return picture
