@@ -16,7 +16,7 @@ from .choices import Choices, best_clip, make_grids, make_weights, widen
 from .observe import Ranges, Seen, histograms, observe
 from .rank import Harm, harm_by_layer, what_counts
 from .result import Rung
-from .smoothing import readers, smoothing_gain
+from .smoothing import smoothing_gain, streams
 
 WORTH_DB = 0.1
 AMPLIFY = 4
@@ -85,21 +85,25 @@ def climb(graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], refe
         if rungs[-1].kept:
             choices, plan, best = changed, tried, score
 
-    if not target.affine:  # An affine target has this rung and the next for free.
+    if not target.affine:  # An affine target has this rung and centring for free.
         attempt("channel stretching", replace(choices, stretch=True), graph.layers)
+    if fitted_rungs:  # Early, since the weights' error would hide what the later rungs do for the inputs.
+        attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
     # Centring and smoothing can put float operators on a chip, so they go only where the input's error matters.
     owners = worst_inputs(harm_by_layer(graph, plan, fitting, referee.task))
     needy = [point for point, owner in graph.points.items() if owner in owners]
     if not target.affine and (lopsided := [point for point in needy if is_lopsided(seen.points[point])]):
         attempt("input centring", replace(choices, centred=frozenset(lopsided)))
     if fitted_rungs:
-        early = observe(graph, fitting).points
-        found = {p: smoothing_gain(graph, target, p, seen.points[p], early[p], choices.stretch) for p in needy}
-        if gains := {point: gain for point, gain in found.items() if gain is not None}:
-            attempt("input smoothing", replace(choices, gains=gains), [r for p in gains for r in readers(graph, p)])
+        early, gains, changed = observe(graph, fitting).points, {}, []
+        for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(needy)):
+            if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices.stretch)) is not None:
+                gains |= dict.fromkeys(stream.points, gain)
+                changed += stream.readers
+        if gains:
+            attempt("input smoothing", replace(choices, gains=gains), changed)
         counts = histograms(graph, plan, seen.points, fitting)
         attempt("clipping", replace(choices, clips={name: best_clip(counts[name], plan.grids[name]) for name in counts}))
-        attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
     return choices, plan, rungs
 
 

@@ -19,7 +19,7 @@ from ..graph.points import norm_after, only_user
 from ..graph.recorder import aten, free_name
 from .choices import widen
 from .result import Quantization
-from .smoothing import readers
+from .smoothing import Stream, streams
 
 
 def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None = None) -> Port:
@@ -28,9 +28,9 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
     plan = widen(graph, target, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized)
     graph, scales = graph.copy(), {}
     if target.runtime != "cambricon":
-        for point, grid in result.narrow.grids.items():
-            if grid.gain is not None:
-                fold_gain(graph, plan, point, grid.gain.flatten())
+        for stream in streams(graph, target) if result.optimized else ():
+            if (gain := result.narrow.grids[stream.points[0]].gain) is not None:
+                fold_gain(graph, plan, stream, gain.flatten())
         return Port(graph, plan)
     for name, point in graph.point_of.items():
         if name in plan.weights:
@@ -41,16 +41,16 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
     return Port(graph, vendor_plan(graph, scales), scales)
 
 
-def fold_gain(graph: Graph, plan: Plan, point: str, gain: Tensor) -> None:
-    """With a scale per channel, the conv before a point takes its gain, and no integer changes."""
-    for name in (graph.points[point], *readers(graph, point)):
-        layer, old, before = graph.modules[name], plan.weights[name], name == graph.points[point]
+def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:
+    """With a scale per channel, the convs before a point take its gain, and no integer changes."""
+    for name, before in [(name, True) for name in stream.writers] + [(name, False) for name in stream.readers]:
+        layer, old = graph.modules[name], plan.weights[name]
         factor = per_row(layer.weight, gain) if before else 1 / per_column(layer, gain)
         layer.weight.data *= factor
         if before and layer.bias is not None:
             layer.bias.data *= gain
         plan.weights[name] = Weights(old.bits, old.values * factor, layer.bias, old.scale / gain if before else old.scale)
-    if point in plan.grids:
+    for point in plan.grids.keys() & stream.points:
         plan.grids[point] = replace(plan.grids[point], gain=None)
 
 

@@ -1,8 +1,10 @@
-"""Input smoothing: raise a quiet channel before it is rounded, and lower its weights to match.
+"""Input smoothing: raise a quiet channel before it is rounded, and lower the weights that read it to match.
 
 The channel then gets more of the input's grid, and its weights less of theirs.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,33 +14,57 @@ from ..core.targets import Target
 from ..graph import Graph
 from ..graph.graph import operator_name, point
 from ..graph.plan import per_column
-from ..graph.points import norm_after, only_user
+from ..graph.points import norm_after
 from .observe import Ranges
 
 MOST_GAIN = 32
 MOST_SURPRISE = 1.3
+FEWEST_VALUES = 5000  # Per channel. A channel's range cannot be told from fewer.
 
 
-def readers(graph: Graph, name: str) -> list[str]:
-    return [layer for layer in graph.layers if graph.point_of[layer] == name]
+@dataclass
+class Stream:
+    """Points that must share one gain, the convs that apply it (if any), and the layers that undo it."""
+
+    points: list[str]
+    writers: list[str]
+    readers: list[str]
 
 
-def can_smooth(graph: Graph, target: Target, name: str) -> bool:
-    """Between integer kernels there is no place for a multiply, so the conv before must take the gain."""
+def streams(graph: Graph, target: Target) -> list[Stream]:
+    """Between integer kernels there is no place for a multiply, so the convs before a point take its gain.
+
+    A positive gain passes through ReLU and max pooling, and through a sum if both sides have it.
+    """
     if not target.integer_between_layers:
-        return True
-    first, *_ = markers = [n for n in graph.nodes.nodes if n.target is point and n.args[1] == name]
-    source: Any = first.args[0]
-    source = source.args[0] if operator_name(source) == "relu" else source
+        return [Stream([graph.point_of[name]], [], [name]) for name in graph.layers]
+
+    def passes(node: fx.Node) -> bool:
+        same_shapes = [used.meta.get("shape") for used in node.all_input_nodes] == [node.meta.get("shape")] * 2
+        return operator_name(node) in ("point", "relu", "max_pool2d") or (operator_name(node) == "add" and same_shapes)
 
     def is_conv(node: fx.Node) -> bool:
         called_once = node.op == "call_module" and len(graph.calls(str(node.target))) == 1
         return called_once and isinstance(graph.modules[str(node.target)], nn.Conv2d)
 
-    def passes_on(node: fx.Node) -> bool:
-        return operator_name(node) == "sym_size" or (operator_name(node) == "max_pool2d" and only_user(node) in markers)
-
-    return is_conv(source) and all(is_conv(user) or passes_on(user) for marker in markers for user in marker.users)
+    found, done = [], set()
+    for start in (node for node in graph.nodes.nodes if node.target is point and node not in done):
+        inside, writers, readers = [start], list[fx.Node](), list[fx.Node]()
+        waiting = [start]
+        while waiting:
+            node = waiting.pop()
+            before = node.all_input_nodes if node in inside else []
+            after = [user for user in node.users if operator_name(user) != "sym_size"]
+            for other, ends in [(n, writers) for n in before] + [(n, readers) for n in after]:
+                side = inside if passes(other) else ends
+                if other not in side:
+                    side.append(other)
+                    waiting += [other] if side is not readers else []
+        done.update(inside)
+        if all(map(is_conv, writers + readers)):
+            names = dict.fromkeys(str(node.args[1]) for node in inside if node.target is point)
+            found.append(Stream(list(names), *([str(n.target) for n in side] for side in (writers, readers))))
+    return found
 
 
 def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_channel: bool, levels: int) -> float:
@@ -53,26 +79,28 @@ def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_ch
     return float((matters * (from_input + (largest / levels) ** 2 * power)).sum())
 
 
-def smoothing_gain(graph: Graph, target: Target, name: str, inputs: Ranges, early: Ranges, stretch: bool) -> Tensor | None:
-    """Per channel of a point, the gain with the least expected noise; None if that is no gain at all.
+def smoothing_gain(
+    graph: Graph, target: Target, stream: Stream, seen: Mapping[str, Ranges], early: Mapping[str, Ranges], stretch: bool
+) -> Tensor | None:
+    """Per channel, the gain with the least expected noise; None if that is no gain at all.
 
     `early` holds the ranges of the first few samples. Deep in a model, a channel can be quiet on many
     samples and loud on the next; if gains from those few would have clipped the others, we leave it be.
     """
 
-    def gain_for(ranges: Ranges, strength: float) -> Tensor:
-        floor = ranges.largest.median().clamp(min=ranges.largest.max() / MOST_GAIN)
-        return (ranges.largest.max() / ranges.largest.clamp(min=floor)) ** strength
+    def gain_for(ranges: Mapping[str, Ranges], strength: float) -> Tensor:
+        loudness = torch.stack([ranges[p].largest / ranges[p].largest.max() for p in stream.points]).amax(0)
+        return loudness.clamp(min=max(float(loudness.median()), 1 / MOST_GAIN)) ** -strength
 
-    def surprise(gain: Tensor) -> Tensor:
-        return (inputs.largest * gain).max() / (early.largest * gain).max()
+    def surprise(strength: float) -> float:
+        gain = gain_for(early, strength)
+        return max(float((seen[p].largest * gain).max() / (early[p].largest * gain).max()) for p in stream.points)
 
     def noise(strength: float) -> float:
-        gain, per_channel = gain_for(inputs, strength), stretch or target.affine
-        return sum(expected_noise(graph, r, inputs, gain, per_channel, target.weight_levels) for r in readers(graph, name))
+        settings = (gain_for(seen, strength), stretch or target.affine, target.weight_levels)
+        return sum(expected_noise(graph, name, seen[graph.point_of[name]], *settings) for name in stream.readers)
 
-    if early.largest.max() <= 0 or not can_smooth(graph, target, name):
+    if any(seen[p].count < FEWEST_VALUES or early[p].largest.max() <= 0 for p in stream.points):
         return None
-    usual = surprise(torch.ones_like(inputs.largest))
-    best = min((s for s in (0, 0.25, 0.5, 0.75, 1) if surprise(gain_for(early, s)) < MOST_SURPRISE * usual), key=noise)
-    return gain_for(inputs, best) if noise(best) < 0.8 * noise(0) else None
+    best = min((s for s in (0, 0.25, 0.5, 0.75, 1) if surprise(s) < MOST_SURPRISE * surprise(0)), key=noise)
+    return gain_for(seen, best) if noise(best) < 0.8 * noise(0) else None
