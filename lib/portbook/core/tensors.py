@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -60,6 +62,9 @@ class Flat(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
+        for name in chain(dict(model.named_modules()), dict(model.named_parameters()), dict(model.named_buffers())):
+            if re.search(r'["\\\n\r]', name):  # PyTorch's exporters paste names into code that they then run.
+                raise ValueError(f"the name {name!r} holds a quote, a backslash or a line break; rename it")
         self.model = model
         self.training = False
 

@@ -5,13 +5,15 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ..core.findings import Finding, ModelFault, first_line
 from ..core.samples import Samples, probes, stack, varying_axes
-from ..core.source import failing_line
+from ..core.source import failing_line, running_line
 from ..core.targets import Target
 from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
 from .cut import cut as cut_tail
@@ -31,6 +33,20 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+class Lines(TorchFunctionMode):
+    """Export remembers only lines inside a `forward`. This notes the exact one, in helpers too."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch.fx.traceback.annotate({"line": tuple(running_line()[:2])}):
+            return func(*args, **(kwargs or {}))
+
+
+class FlatWithLines(Flat):
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        with Lines():
+            return super().forward(*inputs)
 
 
 def capture(
@@ -94,7 +110,7 @@ def capture_once(
     try:
         with torch.no_grad(), quietly():
             copies = tuple(x.clone() for x in exported)
-            program = torch.export.export(Flat(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False)
+            program = torch.export.export(FlatWithLines(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False)
             recorder, rewrites = rewrite(program, target, names, examples)
             outputs = output_names(call_model(fresh_copy(model), [x.clone() for x in examples[0]]))
             modules = name_modules(recorder.graph)

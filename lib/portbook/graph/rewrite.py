@@ -29,7 +29,7 @@ def rules_for(target: Target) -> dict[str, Rule]:
 def origin(node: fx.Node) -> dict[str, Any]:
     """The user's line and module for an exported node, and the modules around that one."""
     paths = [path.partition(".")[2] for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    file, line, _ = recorded_line(node.meta.get("stack_trace") or "")
+    file, line = node.meta.get("custom", {}).get("line") or recorded_line(node.meta.get("stack_trace") or "")[:2]
     return {"place": Place(file, line, paths[-1] or None if paths else None), "within": tuple(paths)}
 
 

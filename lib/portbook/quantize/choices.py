@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.targets import Target
 from ..graph import Graph
 from ..graph.points import norm_after
-from .observe import BINS, Ranges, Seen
+from .observe import Ranges, Seen
 from ..graph.plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
 from .rounding import round_with_feedback
 
@@ -79,17 +79,6 @@ def stretched(graph: Graph, name: str, largest: Tensor, inputs: Ranges) -> Tenso
     # With no BatchNorm to undo it, a stretch costs a multiply on the chip, so it must be worth 1 dB.
     worth_it = norm_after(graph, name) or own.square().mean() < 0.8 * largest.max() ** 2
     return own if worth_it else largest.max()
-
-
-def best_clip(counts: Tensor, grid: Grid) -> float:
-    """The share of the range to keep, for the least squared error on this histogram."""
-    edges = torch.linspace(grid.low, grid.high, BINS + 1, dtype=counts.dtype)
-    values = (edges[1:] + edges[:-1]) / 2
-    shares = torch.linspace(1, 0.3, 29, dtype=counts.dtype)[:, None]
-    clipped = values - values.clamp(grid.low * shares, grid.high * shares)
-    # Zero is on every grid. Rare large values carry more than their squares say, so their loss counts twice.
-    rounded = (values.abs() > 0.5) * shares**2 / 12
-    return float(shares[((rounded + 2 * clipped**2) * counts).sum(1).argmin()])
 
 
 def widen(

@@ -12,8 +12,9 @@ from ..core.targets import Target
 from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.plan import Plan, simulate
-from .choices import Choices, best_clip, make_grids, make_weights, widen
-from .observe import Ranges, Seen, histograms, observe
+from .choices import Choices, make_grids, make_weights, widen
+from .clipping import best_clips
+from .observe import Ranges, Seen, observe
 from .rank import Harm, harm_by_layer, what_counts
 from .result import Rung
 from .smoothing import smoothing_gain, streams
@@ -90,20 +91,19 @@ def climb(graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], refe
     if fitted_rungs:  # Early, since the weights' error would hide what the later rungs do for the inputs.
         attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
     # Centring and smoothing can put float operators on a chip, so they go only where the input's error matters.
-    owners = worst_inputs(harm_by_layer(graph, plan, fitting, referee.task))
+    owners = worst_inputs(harm_by_layer(graph, plan, fitting[::2], referee.task, probes=1))
     needy = [point for point, owner in graph.points.items() if owner in owners]
     if not target.affine and (lopsided := [point for point in needy if is_lopsided(seen.points[point])]):
         attempt("input centring", replace(choices, centred=frozenset(lopsided)))
     if fitted_rungs:
-        early, gains, changed = observe(graph, fitting).points, {}, []
+        early, gains, changed = observe(graph, fitting[: len(fitting) // 2 or 1]).points, {}, []
         for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(needy)):
             if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices.stretch)) is not None:
                 gains |= dict.fromkeys(stream.points, gain)
                 changed += stream.readers
         if gains:
             attempt("input smoothing", replace(choices, gains=gains), changed)
-        counts = histograms(graph, plan, seen.points, fitting)
-        attempt("clipping", replace(choices, clips={name: best_clip(counts[name], plan.grids[name]) for name in counts}))
+        attempt("clipping", replace(choices, clips=best_clips(graph, plan, fitting, referee.task)))
     return choices, plan, rungs
 
 

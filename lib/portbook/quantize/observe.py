@@ -15,7 +15,7 @@ from ..graph.plan import Plan
 
 BLOCK = 1152  # Inputs are correlated in blocks of at most this many, which bounds time and memory.
 ROWS = 4096  # How many of a layer's input patches estimate those correlations.
-BINS = 1024
+BINS = 128
 REACH = 1.3  # The histograms that people look at show this much of the grid.
 
 
@@ -107,15 +107,15 @@ def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> See
 
 
 def histograms(
-    graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors], reach: float = 1.0
+    graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors]
 ) -> dict[str, Tensor]:
-    """How the values at each point spread over its grid, widened by `reach` to show what lies outside."""
+    """How the values at each point spread over its grid, widened by REACH to show what lies outside."""
     counts: dict[str, Tensor] = {}
 
     def at_point(name: str, x: Tensor) -> Tensor:
         if grid := plan.grids.get(name):
             low, high = grid.ends(ranges[name].largest.max())
-            low, high = low - (high - low) * (reach - 1) / 2, high + (high - low) * (reach - 1) / 2
+            low, high = low - (high - low) * (REACH - 1) / 2, high + (high - low) * (REACH - 1) / 2
             values = (x if grid.gain is None else x * grid.gain).nan_to_num().clamp_(low, high)
             counts[name] = counts.get(name, 0) + torch.histc(values, BINS, low, high).double().cpu()
         return x

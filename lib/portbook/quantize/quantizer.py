@@ -22,7 +22,7 @@ from .choices import Choices, make_grids, make_weights
 from .imported import imported_plan
 from .ladder import Referee, choose_wide_layers, climb, on_cpu
 from .layerwise import describe_layers
-from .observe import REACH, Ranges, histograms, observe
+from .observe import Ranges, histograms, observe
 from .rank import harm_by_layer
 from .result import Quantization, Rung
 from .sanity import check_ranges
@@ -85,7 +85,7 @@ def quantize(graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: 
         if optimize:
             with timed("ladder"):
                 referee = Referee(graph, list(batches(held_out)), recipe.task)
-                few = list(batches(as_many_as_fit(fitting, RANKING_VALUES, fewest=4)))
+                few = list(batches(as_many_as_fit(fitting, 2 * RANKING_VALUES, fewest=8)))
                 choices, plan, result.rungs = climb(graph, target, seen, few, referee, fitting is not samples)
                 # The choices are made, so the held-out samples may now widen the ranges too.
                 seen = seen.with_ranges_of(observe(graph, referee.batches))
@@ -103,7 +103,7 @@ def quantize(graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: 
             harm = harm_by_layer(graph, plan, few, recipe.task)
         with timed("layer_errors"):
             result.layers = describe_layers(graph, plan, harm, few[:1])
-            result.histograms = histograms(graph, plan, seen.points, few[:2], REACH)
+            result.histograms = histograms(graph, plan, seen.points, few[:2])
         result.bits = {name: max(plan.weights[name].bits, recipe.layer_bits.get(name, 0)) for name in graph.layers}
         if optimize and target.widths[1] == 16:
             with timed("int16_search"):

@@ -4,8 +4,10 @@ A small error e in a layer moves the output by J e. For a vector r of random sig
 (r . J e)^2 is |J e|^2; and r J, for every layer at once, is what one backward pass computes.
 """
 
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +16,8 @@ from torch import Tensor
 from ..core.boxes import candidates
 from ..core.tensors import Tensors
 from ..graph import Graph
+from ..graph.eager import EagerGraph
+from ..graph.graph import Hook
 from ..graph.plan import Plan, apply_layer
 
 PROBES = 2
@@ -42,12 +46,34 @@ def what_counts(task: str, outputs: Sequence[Tensor], reference: Sequence[Tensor
     return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
 
 
-def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str) -> dict[str, Harm]:
-    generator = torch.Generator().manual_seed(0)
+def on_gradient(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
+    x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+    x.register_hook(hook)
+    return x
+
+
+def backward_probes(
+    graph: Graph, batch: Tensors, task: str, at_point: Hook, at_layer: Hook | None, probes: int
+) -> Iterator[float]:
+    """Run the graph once, then send random signs back through it. Yields the output's power after each probe."""
+    generator = torch.Generator().manual_seed(zlib.crc32(batch[0].flatten()[:4096].cpu().numpy().tobytes()))
+    with torch.enable_grad():
+        outputs = graph.run(batch, at_point, at_layer)
+        counted = [x for x in what_counts(task, outputs, outputs) if x.requires_grad]
+    # Several outputs count equally, whatever their sizes.
+    sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
+    power = sum(float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True))
+    for probe in range(probes if counted else 0):
+        signs = [(torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n for x, n in zip(counted, sizes, strict=True)]
+        torch.autograd.backward(counted, signs, retain_graph=probe < probes - 1)
+        yield power
+
+
+def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str, probes: int = PROBES) -> dict[str, Harm]:
     sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.double))
     weight_errors = {name: plan.weights[name].values - graph.modules[name].weight for name in graph.layers}
-    signal = 0.0
     moves: dict[str, Tensor] = {}  # By layer: how far its weights and its input move the probe, per item.
+    signal = 0.0
 
     def watch(x: Tensor, error: Tensor, layer: str, row: int) -> Tensor:
         def project(gradient: Tensor) -> None:
@@ -55,9 +81,7 @@ def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: st
             pairs = zip(gradient.reshape(parts, -1), error.reshape(parts, -1), strict=True)
             moves.setdefault(layer, torch.zeros(2, items))[row, :parts] += torch.stack([g @ e for g, e in pairs]).cpu()
 
-        x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-        x.register_hook(project)
-        return x
+        return on_gradient(x, project)
 
     def at_point(name: str, x: Tensor) -> Tensor:
         if name not in plan.grids or not x.is_floating_point():
@@ -70,16 +94,10 @@ def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: st
 
     for batch in batches:
         items = len(batch[0]) if graph.separable else 1
-        with torch.enable_grad():
-            outputs = graph.run(batch, at_point, at_layer)
-            counted = [x for x in what_counts(task, outputs, outputs) if x.requires_grad]
-        # Several outputs count equally, whatever their sizes.
-        sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
-        signal += sum(float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True))
-        for probe in range(PROBES if counted else 0):
-            moves.clear()
-            signs = [(torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n for x, n in zip(counted, sizes, strict=True)]
-            torch.autograd.backward(counted, signs, retain_graph=probe < PROBES - 1)
-            for name, move in moves.items():
-                sums[name] += torch.cat([move.sum(0, keepdim=True), move]).double().square().sum(1)
-    return {name: Harm(*(sums[name] / max(signal * PROBES, 1e-30)).nan_to_num(1e15, 1e15).tolist()) for name in graph.layers}
+        with suppress(RuntimeError) if isinstance(graph, EagerGraph) else nullcontext():  # It may allow no gradients.
+            for power in backward_probes(graph, batch, task, at_point, at_layer, probes):
+                signal += power
+                for name, move in moves.items():
+                    sums[name] += torch.cat([move.sum(0, keepdim=True), move]).double().square().sum(1)
+                moves.clear()
+    return {name: Harm(*(sums[name] / max(signal, 1e-30)).nan_to_num(1e15, 1e15).tolist()) for name in graph.layers}

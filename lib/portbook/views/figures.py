@@ -61,9 +61,8 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
         point, layer = graph.point_of[name], graph.modules[name]
         grid, counts, weights = result.narrow.grids[point], result.histograms[point], result.narrow.weights[name]
         low, high = grid.ends(result.ranges[point].largest.max())
-        counts = counts.view(128, -1).sum(1)
         margin = (high - low) * (REACH - 1) / 2
-        left.stairs(counts.numpy(), torch.linspace(low - margin, high + margin, 129).numpy(), fill=True, color=BLUE)
+        left.stairs(counts.numpy(), torch.linspace(low - margin, high + margin, len(counts) + 1).numpy(), fill=True, color=BLUE)
         if grid.scale is not None:
             left.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
             left.legend(loc="upper right")

@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+from portbook.core.boxes import candidates, map50
+from portbook.core.findings import Finding, Findings
+from portbook.core.metrics import compare
+from portbook.core.samples import Samples
+from portbook.core.table import Table
+
+
+def test_top1_agreement_and_uncertainty():
+    samples = Samples.of((torch.eye(4)[None, i % 4],) for i in range(20))
+    labelled = Samples(**vars(samples) | {"labels": lambda name: int(name) % 4})
+    score = compare(lambda x: x, lambda x: (x[0] * torch.tensor([1, 1, 1, -1.0]),), labelled, "classification", join=True)
+    assert (score.original, score.ported, score.agreement) == (1, 0.75, 0.75)
+    assert score.uncertainty == pytest.approx((0.75 * 0.25 / 19) ** 0.5)
+    assert int(score.worst_first[0]) % 4 == 3 and not score.passes(0.2, 0) and score.passes(0.25, 0)
+
+
+def test_mask_iou_and_sqnr():
+    samples = Samples.of([(torch.tensor([[[[0.9, 0.9], [0.6, 0.1]]]]),)])
+    assert compare(lambda x: x, lambda x: (x[0] * 0.7,), samples, "segmentation").ported == pytest.approx(2 / 3)
+    assert compare(lambda x: x, lambda x: (x[0] * 0.9,), samples, "tensor").ported == pytest.approx(20, abs=1e-3)
+
+
+def test_map50_ranks_boxes_by_score():
+    truth = torch.tensor([[0, 0, 10, 10, 1, 0.0]])
+    found = torch.tensor([[50, 50, 60, 60, 0.9, 0], [1, 0, 10, 10, 0.8, 0]])
+    assert map50([found], [truth], [[0]]) == [pytest.approx(0.5)]
+
+
+def test_detection_layouts_give_the_same_boxes():
+    rows = torch.tensor([[[20, 30, 10, 4, 0.5, 0.8, 0.2]]]).repeat(1, 9, 1)
+    corners, scores = candidates([rows])
+    assert corners[0, 0].tolist() == [15, 28, 25, 32] and scores[0, 0].tolist() == pytest.approx([0.4, 0.1])
+    for outputs in ([corners, scores], [scores, corners], [torch.cat([rows[..., :4], scores], 2).mT]):
+        assert all(map(torch.equal, candidates(outputs), (corners, scores)))
+
+
+def test_users_text_stays_text_in_html():
+    finding = Finding("code", "error", "<b>{0}</b>", "<i>", module="<script>")
+    for html in (Findings([finding])._repr_html_(), Table(["<i>"], [["<script>"]])._repr_html_()):
+        assert "&lt;script&gt;" in html and "<i>" not in html

@@ -1,0 +1,13 @@
+"""A TEST DOUBLE of the legacy torch_mlu: it logs calls and computes on the CPU. It proves nothing about a card.
+
+DOUBLE_LOG names the log. DOUBLE_MOOD may hold: card, broken=LAYER, split, crash.
+"""
+
+import os
+
+MOOD = dict(word.partition("=")[::2] for word in os.environ.get("DOUBLE_MOOD", "").split())
+
+
+def log(*words):
+    with open(os.environ["DOUBLE_LOG"], "a") as file:
+        file.write(" ".join(map(str, words)) + "\n")

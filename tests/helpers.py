@@ -1,0 +1,116 @@
+"""What several test files need: tiny models, a whole port in one call, and the command line."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+from portbook import check, load, quantize, save, trace
+from portbook.core.findings import Findings
+from portbook.core.recipe import make_recipe
+from portbook.core.samples import Samples
+from portbook.graph import capture
+
+ROOT = Path(__file__).parents[1]
+IMAGENET = {"input_shape": [1, 3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+class Net(nn.Module):
+    """A model from a function of (self, *inputs), and its parts."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+        self.eval()
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def codes(findings, *severities):
+    return [finding.code for finding in findings if finding.severity in (severities or ("error", "warning"))]
+
+
+def smooth_samples(*shape, count=8, seed=0):
+    """Seeded samples whose neighbouring values are alike, as in photos."""
+    generator = torch.Generator().manual_seed(seed)
+    return Samples.of((torch.randn(shape, generator=generator).cumsum(-1) / shape[-1] ** 0.5,) for _ in range(count))
+
+
+def with_statistics(model, samples):
+    """Random weights hardly react to their input until BatchNorm has real statistics."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.momentum = 1.0
+            nn.init.uniform_(module.weight, 0.5, 1.5)
+            nn.init.normal_(module.bias, 0, 0.2)
+    with torch.no_grad():
+        model.train()(*(torch.cat(column) for column in zip(*samples, strict=True)))
+    return model.eval()
+
+
+def recipe_with(**keys):
+    return make_recipe({"model": "in_memory:model"} | keys)
+
+
+def opened(**keys):
+    recipe = make_recipe(keys)
+    model = load.load_model(recipe)[0]
+    return recipe, model, *load.load_samples(recipe, model)[:2]
+
+
+def ported(model, samples, folder=None, recipe=None, **keys):
+    """Steps 2 to 5 on a model in memory."""
+    recipe = recipe or recipe_with(**keys)
+    graph = capture(model, samples, target=recipe.chip, cut=recipe.cut, task=recipe.task)
+    findings = Findings(graph.findings + check.check_operators(graph, recipe.chip)[1]).or_stop()
+    result = quantize.quantize(graph, samples, recipe)
+    done = SimpleNamespace(recipe=recipe, graph=graph, findings=findings, result=result, folder=folder)
+    done.port = quantize.make_port(graph, result)
+    if folder:
+        done.trace = trace.trace_model(model, samples)
+        findings += save.save_offline(folder, recipe, model, done.trace, done.port)
+    return done
+
+
+def bundled_model(folder):
+    """The bundle's model with its float weights, loaded as a user would."""
+    model = runpy.run_path(str(folder / "model.py"))["build"]()
+    state = torch.load(folder / "weights.pth")
+    model.load_state_dict({k: v for k, v in state.items() if not k.endswith((".scale", ".quantized_mode"))})
+    return model
+
+
+def compile_py(python, folder, mode="cpu", env=None):
+    """Isolated and from another folder, so that nothing but the bundle can be imported."""
+    command = [python, *([] if env else ["-I"]), folder / "compile.py", "--mode", mode]
+    return subprocess.run(command, cwd="/", text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env)
+
+
+def portbook(*arguments, cwd, stdin=None):
+    command = [sys.executable, "-m", "portbook", *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, timeout=3000)
+    done.stdout, done.text = done.stdout.decode(), done.stdout.decode() + done.stderr.decode()
+    assert "Traceback" not in done.text, done.text
+    return done
+
+
+def hub_keys(data, name):
+    photos = {key: str(data / "imagenet" / key) for key in ("calibration", "evaluation")}
+    labels = {"labels": str(data / "imagenet/labels.csv"), "task": "classification"}
+    return {"model": f"timm:{name}.a1_in1k"} | photos | labels | IMAGENET
+
+
+def yolov5n_keys(data):
+    folders = {key: str(data / "coco" / key) for key in ("calibration", "evaluation", "labels")}
+    return {"model": "yolov5", "checkpoint": str(data / "yolov5/yolov5n.pt")} | folders
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}

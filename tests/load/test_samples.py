@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from portbook.core.findings import InputError
+from portbook.load import load_samples, try_model
+from portbook.load.labels import read_table
+from tests.helpers import codes, recipe_with
+
+
+def images(folder, model=None, **keys):
+    recipe = recipe_with(**{"calibration": str(folder), "input_shape": [1, 3, 4, 4]} | keys)
+    return load_samples(recipe, model or nn.Identity())
+
+
+def test_images_as_people_keep_them(tmp_path):
+    grey = Image.new("L", (8, 8), 51)
+    (tmp_path / "子 文件夹").mkdir()
+    for name, image in {"a.PNG": grey, "子 文件夹/猫.png": grey.convert("RGBA"), "p.gif": grey.convert("P")}.items():
+        image.save(tmp_path / name)
+    Image.fromarray(np.full((8, 8), 51 * 257, np.uint16)).save(tmp_path / "deep.png")
+    for stray in ("Thumbs.db", "._a.png", "notes.txt"):
+        (tmp_path / stray).write_text("x")
+    calibration, _, findings = images(tmp_path)
+    assert len(calibration) == 4 and "only 4 samples" in findings[0].message
+    assert all(torch.allclose(x, torch.full((1, 3, 4, 4), 0.2)) for (x,) in calibration)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    upright = Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    upright.save(tmp_path / "a.png")
+    upright.rotate(90).save(tmp_path / "b.png", exif=exif)
+    first, second = images(tmp_path)[0]
+    assert torch.equal(first[0], second[0])
+
+
+@pytest.mark.parametrize(("resize", "column"), [("crop", [1, 1, 1, 1]), ("letterbox", [114 / 255, 1, 1, 114 / 255])])
+def test_resizing_and_normalising(tmp_path, resize, column):
+    Image.new("RGB", (8, 4), (255, 0, 0)).save(tmp_path / "a.png")
+    (x,) = images(tmp_path, resize=resize, channel_order="bgr", mean=0.5, std="1/2")[0][0]
+    assert x[0, 2, :, 0].tolist() == pytest.approx([2 * value - 1 for value in column], abs=1e-6)
+
+
+def test_bad_samples_get_their_cause(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        images(tmp_path)
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="fails on an input of shape 1x3x4x4"):
+        try_model(nn.Conv2d(1, 1, 1), images(tmp_path)[0])
+    (tmp_path / "b.jpg").write_text("not a photo")
+    with pytest.raises(InputError, match="Cannot read the image .*b.jpg"):
+        try_model(nn.Identity(), images(tmp_path)[0])
+
+
+class Three(nn.Module):
+    def forward(self, image, ids=None, mask=None):
+        return {"sum": image.sum(1) + mask.sum(1), "more": [image]}
+
+
+def test_an_npz_goes_by_argument_names_and_a_quarter_is_held_out(tmp_path):
+    np.savez(tmp_path / "s.npz", mask=np.ones((12, 5), np.int64), image=np.arange(24.0).reshape(12, 2))
+    calibration, evaluation, _ = load_samples(recipe_with(calibration=str(tmp_path / "s.npz")), model := Three())
+    assert (len(calibration), evaluation.names, calibration.input_names) == (9, ["3", "7", "11"], ["image", "mask"])
+    outputs = try_model(model, calibration)
+    assert list(outputs) == ["sum", "more.0"] and outputs["sum"].item() == 6
+    np.savez(tmp_path / "s.npz", picture=np.ones((2, 2)), mask=np.ones((2, 2)))
+    with pytest.raises(InputError, match="picture, which forward does not take"):
+        load_samples(recipe_with(calibration=str(tmp_path / "s.npz")), Three())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"a.jpg,3\n\xe7\x8c\xab b.jpg,10\n",
+        "\ufeffFile;Label\r\na.jpg;3\r\n;\r\n猫 b.jpg;10\r\n".encode(),
+        "My labels\n\nlabel\tfile\n3\ta.jpg\n10.0\t猫 b.jpg\n".encode("utf-16"),
+        "文件,标签\na.jpg, 3\n\"猫 b.jpg\",10".encode("gbk"),
+        "a.jpg 3\n猫 b.jpg 10\n".encode(),
+    ],
+)
+def test_label_tables_as_people_save_them(tmp_path, content):
+    (tmp_path / "labels.csv").write_bytes(content)
+    assert read_table(tmp_path / "labels.csv") == [("a.jpg", 3), ("猫 b.jpg", 10)]
+
+
+def test_labels_match_in_any_letter_case_and_missing_ones_are_reported(tmp_path):
+    for name in ("A.PNG", "b.png"):
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("file,label\nphotos\\a.png,2\n")
+    _, evaluation, findings = images(tmp_path, labels=str(tmp_path / "labels.csv"), task="classification")
+    assert (evaluation.names, evaluation.labels("A.PNG"), codes(findings)) == (["A.PNG"], 2, ["unlabelled-samples"])
+
+
+def test_yolo_labels_follow_the_letterbox(tmp_path):
+    Image.new("RGB", (8, 4)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("\ufeff7 0.5 0.5 0.5 1\r\n\r\n")
+    evaluation = images(tmp_path, labels=str(tmp_path), task="detection", resize="letterbox")[1]
+    assert evaluation.labels("a.png").tolist() == [[1, 1, 3, 3, 1, 7]]

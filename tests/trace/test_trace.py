@@ -1,0 +1,117 @@
+import zipfile
+
+import pytest
+import torch
+from torch import nn
+
+from portbook import trace
+from portbook.core.findings import InputError, ModelFault
+from portbook.core.samples import Samples
+from portbook.core.tensors import relative_error, run_model
+from portbook.models import albef
+from tests.helpers import Net, codes, portbook, smooth_samples
+
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+X = (torch.rand(2, 4),)
+
+
+def frozen_twice(m, x):
+    ramp = torch.arange(4, device=x.device)
+    return m.layer(x) + ramp + m.plain
+
+
+@pytest.fixture
+def archive(tmp_path):
+    model = nn.Sequential(Net(frozen_twice, layer=nn.Linear(4, 4), plain=torch.ones(4)))
+    torch.jit.trace(model, X).save(str(tmp_path / "m.pt"), _extra_files={"config.txt": "kept"})
+    return tmp_path / "m.pt"
+
+
+def test_an_archive_is_blamed_by_line_and_repaired_with_identical_results(archive):
+    first, fixed, before = frozen_twice.__code__.co_firstlineno, archive.with_name("f.pt"), archive.read_bytes()
+    found = [(f.code, f.file, f.line - first, f.module) for f in trace.check_archive(archive).errors]
+    assert found == [("baked-device", __file__, 1, "0"), ("tensor-constant", __file__, 2, "0")]
+    with pytest.raises(RuntimeError, match="same device"):
+        trace.rehearse_trace(trace.open_archive(archive), X)
+
+    assert codes(trace.repair_archive(archive, fixed)) == ["baked-device", "tensor-constant"]
+    repaired = torch.jit.load(fixed, _extra_files=(extra := {"config.txt": ""}))
+    assert torch.equal(trace.rehearse_trace(repaired, X)[0], torch.jit.load(archive)(*X))
+    assert trace.check_archive(fixed) == [] and extra == {"config.txt": b"kept"} and archive.read_bytes() == before
+    with pytest.raises(InputError, match="the file to repair"):
+        trace.repair_archive(archive, archive)
+
+
+def edited(archive, change):
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(new := archive.with_name("edited.pt"), "w") as out:
+        for name in old.namelist():
+            out.writestr(name, change(name, old.read(name)))
+    return new
+
+
+def test_an_archive_from_a_gpu_runs_here_after_repair(archive):
+    from_gpu = edited(archive, lambda name, data: data.replace(b'device("cpu")', b'device("cuda:0")'))
+    assert '"cuda:0"' in trace.repair_archive(from_gpu, fixed := archive.with_name("f.pt"))[0].message
+    assert torch.equal(torch.jit.load(fixed)(*X), torch.jit.load(archive)(*X))
+
+
+def test_a_raised_format_version_is_reported(archive):
+    old = edited(archive, lambda name, data: b"2\n" if name.endswith("version") else data)
+    last = trace.repair_archive(old, archive.with_name("f.pt"))[-1]
+    assert (last.code, last.severity) == ("format-version", "warning") and "version 2," in last.message
+
+
+def test_a_missing_operator_is_named(archive):
+    custom = edited(archive, lambda name, data: data.replace(b"torch.add(", b"ops.acme.deform(") if name.endswith(".py") else data)
+    with pytest.raises(InputError, match="acme::deform"):
+        trace.check_archive(custom)
+
+
+def test_scripted_code_with_nested_inputs(tmp_path):
+    class Scripted(nn.Module):
+        def forward(self, pair: tuple[int, list[torch.Tensor]]):
+            return pair[1][0] + torch.ones(4) if pair[0] else pair[1][0]
+
+    torch.jit.script(Scripted()).save(str(tmp_path / "s.pt"))
+    assert codes(trace.repair_archive(tmp_path / "s.pt", tmp_path / "f.pt")) == ["baked-device"]
+    assert torch.jit.load(tmp_path / "f.pt")((1, [torch.ones(4, device="meta")])).device.type == "meta"
+
+
+def test_the_commands(archive):
+    assert portbook("check", "m.pt", "--json", cwd=archive.parent).returncode == 1
+    assert portbook("repair", "m.pt", "-o", "out/f.pt", cwd=archive.parent).returncode == 0
+    assert trace.check_archive(archive.parent / "out/f.pt") == []
+
+
+def test_a_frozen_batch_is_a_fault_only_where_batches_vary():
+    model = Net(lambda m, x: x.view(int(x.size(0)), -1).sum(1))
+    assert codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note") == ["frozen-batch"]
+    varied = Samples.of([(torch.rand(2, 4),), (torch.rand(3, 4),)])
+    assert codes(trace.trace_model(model, varied).findings, "error") == ["frozen-batch"]
+
+
+def test_a_rare_branch_is_hunted_down_among_the_samples():
+    samples = Samples.of((torch.full((1, 2), 9.0 if index == 13 else 1.0),) for index in range(20))
+    model = Net(lambda m, x: x * 0 if x.max() > 5 else x + 1)
+    assert codes(trace.trace_model(model, samples).findings, "error") == ["value-branch"]
+
+
+def test_a_model_that_cannot_be_saved_gets_a_finding():
+    class Python(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * 2
+
+    with pytest.raises(ModelFault, match="trace-failed"):
+        trace.trace_model(Net(lambda m, x: Python.apply(x)), smooth_samples(2, 4))
+
+
+@pytest.mark.cuda
+def test_the_repaired_trace_runs_on_a_real_gpu(tmp_path):
+    model, sample = albef.build(), albef.pair(1)
+    on_gpu = [x.cuda() for x in sample]
+    torch.jit.trace(model, sample).save(str(tmp_path / "m.pt"))
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.jit.load(tmp_path / "m.pt").cuda()(*on_gpu)
+    trace.repair_archive(tmp_path / "m.pt", tmp_path / "f.pt")
+    assert relative_error(run_model(model, sample), run_model(torch.jit.load(tmp_path / "f.pt").cuda(), on_gpu)) < 1e-2
