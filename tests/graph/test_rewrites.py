@@ -203,13 +203,13 @@ def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path):
     def forward(m, image, ids):
         x = m.parts[name](m.parts[name](image))  # Used twice: one scale.
         x = F.conv2d(F.conv2d(x, m.one), m.two).mean((2, 3))
-        return {"a": [m.parts["class"](x + m.words(ids).sum(1))], "b": x}
+        return {"a": [m.parts["my head"](x + m.words(ids).sum(1))], "b": x}
 
-    parts = nn.ModuleDict({name: nn.Conv2d(3, 3, 1), "class": nn.Linear(3, 2)})
+    parts = nn.ModuleDict({name: nn.Conv2d(3, 3, 1), "my head": nn.Linear(3, 2)})
     weights = {key: nn.Parameter(torch.randn(3, 3, 1, 1)) for key in ("one", "two")}
     model = Net(forward, parts=parts, words=nn.Embedding(9, 3), **weights)
     samples = Samples.of((x, torch.randint(9, (1, 5))) for (x,) in smooth_samples(1, 3, 4, 4))
     done = ported(model, samples, tmp_path / "offline")
-    assert done.graph.layers == [f"parts.{name}", "one", "two", "parts.class"]
+    assert done.graph.layers == [f"parts.{name}", "one", "two", "parts.my head"]
     assert done.graph.output_names == ["a.0", "b"]
     assert relative_error(flatten(model(*samples[1])), run_model(bundled_model(done.folder), samples[1])) < 0.05

@@ -45,7 +45,7 @@ class Lines(TorchFunctionMode):
 
 class FlatWithLines(Flat):
     def forward(self, *inputs: torch.Tensor) -> Any:
-        with Lines():
+        with torch.fx.traceback.preserve_node_meta(), Lines():
             return super().forward(*inputs)
 
 

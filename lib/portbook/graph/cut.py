@@ -84,7 +84,7 @@ def crossing(graph: Graph) -> list[fx.Node]:
     """What the chip returns: the tensors that the host, or the model's caller, needs from it."""
     takers = [node for node in graph.nodes.nodes if node.meta["host"]]
     if not takers:
-        return list(graph.nodes.output_node().args[0])  # type: ignore[arg-type]
+        return graph.results
     needed = {used for node in [*takers, graph.nodes.output_node()] for used in node.all_input_nodes}
     computed = (node for node in graph.nodes.nodes if node.op.startswith("call") and is_tensor(node))
     return [node for node in computed if node in needed and not node.meta["host"]]

@@ -51,6 +51,10 @@ class Graph:
     def __repr__(self) -> str:
         return f"A graph with {len(self.layers)} layers to quantize, for inputs of shape {shape_text([x.shape for x in self.example])}"
 
+    @property
+    def results(self) -> list[fx.Node]:
+        return list(self.nodes.output_node().args[0])  # type: ignore[arg-type]
+
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
         with torch.no_grad():
             return self.run(inputs)
@@ -60,7 +64,7 @@ class Graph:
         if self.separable and not self.any_batch and len(inputs[0]) > 1:
             rows = zip(*(x.split(1) for x in inputs), strict=True)
             return stack([self.run(row, at_point, at_layer) for row in rows])
-        return tuple(self.values(inputs, list(self.nodes.output_node().args[0]), at_point, at_layer))  # type: ignore[arg-type]
+        return tuple(self.values(inputs, self.results, at_point, at_layer))
 
     def values(
         self, inputs: Sequence[Tensor], wanted: list[Any], at_point: Hook | None = None, at_layer: Hook | None = None

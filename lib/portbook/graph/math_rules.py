@@ -33,6 +33,7 @@ formula("maximum", "max(a, b)", lambda g, a, b: g.max(*promoted(g, a, b)))
 formula("minimum", "min(a, b)", lambda g, a, b: g.min(*promoted(g, a, b)))
 formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mode="floor"))
 formula("baddbmm", "bmm and add", lambda g, x, a, b, beta=1, alpha=1: g.bmm(a, b) * alpha + x * beta)
+formula("lerp", "a + (b - a) * weight", lambda g, a, b, weight: g.add(a, g.mul(g.sub(b, a), weight)))
 formula("log1p", "log(x + 1)", lambda g, x: (x + 1).log())
 formula("ceil", "-floor(-x)", lambda g, x: x.neg().floor().neg())
 MATH_RULES |= {

@@ -77,7 +77,7 @@ class Plan:
 
 
 def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    weight = weight.to(x.dtype)
+    weight = weight.float() if weight.dtype == torch.half else weight
     if isinstance(layer, nn.Linear):
         return functional.linear(x, weight, bias)
     if isinstance(layer, nn.Conv2d):

@@ -98,7 +98,7 @@ def climb(graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], refe
     if fitted_rungs:
         early, gains, changed = observe(graph, fitting[: len(fitting) // 2 or 1]).points, {}, []
         for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(needy)):
-            if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices.stretch)) is not None:
+            if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices)) is not None:
                 gains |= dict.fromkeys(stream.points, gain)
                 changed += stream.readers
         if gains:

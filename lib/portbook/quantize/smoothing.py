@@ -15,6 +15,7 @@ from ..graph import Graph
 from ..graph.graph import operator_name, point
 from ..graph.plan import per_column
 from ..graph.points import norm_after
+from .choices import Choices
 from .observe import Ranges
 
 MOST_GAIN = 32
@@ -80,7 +81,7 @@ def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_ch
 
 
 def smoothing_gain(
-    graph: Graph, target: Target, stream: Stream, seen: Mapping[str, Ranges], early: Mapping[str, Ranges], stretch: bool
+    graph: Graph, target: Target, stream: Stream, seen: Mapping[str, Ranges], early: Mapping[str, Ranges], choices: Choices
 ) -> Tensor | None:
     """Per channel, the gain with the least expected noise; None if that is no gain at all.
 
@@ -97,7 +98,8 @@ def smoothing_gain(
         return max(float((seen[p].largest * gain).max() / (early[p].largest * gain).max()) for p in stream.points)
 
     def noise(strength: float) -> float:
-        settings = (gain_for(seen, strength), stretch or target.affine, target.weight_levels)
+        levels = target.weight_levels * (3 if choices.feedback else 1)  # Error-aware rounding is worth about that.
+        settings = (gain_for(seen, strength), choices.stretch or target.affine, levels)
         return sum(expected_noise(graph, name, seen[graph.point_of[name]], *settings) for name in stream.readers)
 
     if any(seen[p].count < FEWEST_VALUES or early[p].largest.max() <= 0 for p in stream.points):

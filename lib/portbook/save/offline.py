@@ -19,7 +19,8 @@ from ..graph.plan import Port
 from .bundle import alone, write_bundle
 from .cpp import write_cpp
 from .manifest import write_manifest
-from .onnx_file import write_float, write_quantized
+from .onnx_file import write_float
+from .qdq import write_quantized
 
 # Needs torch alone, so a file that leans on the user's code or on portbook fails here.
 RELOAD = """
@@ -59,7 +60,7 @@ def save_offline(folder: str | Path, recipe: Recipe, model: nn.Module, trace: Tr
         if port and recipe.chip.runtime == "cambricon":
             more = write_bundle(new, recipe, port.graph, port.scales, trace.samples)
         elif port and recipe.chip.integer:
-            write_quantized(port.graph, port.plan, trace, new / "model.onnx")
+            write_quantized(port, trace, new / "model.onnx")
         else:
             try:
                 write_float(model, trace, varying_axes(trace.samples), new / "model.onnx")

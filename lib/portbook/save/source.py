@@ -60,7 +60,7 @@ def constructor(module: Any) -> str:
 
 def part_of(graph: Graph, host: bool) -> list[fx.Node]:
     """The nodes that compute this side's results, with the constants and sizes that they need."""
-    results = list(graph.nodes.output_node().args[0]) if host else crossing(graph)  # type: ignore[arg-type]
+    results = graph.results if host else crossing(graph)
     given = set(crossing(graph)) if host else set()
     needed = set(results)
     for node in reversed(graph.nodes.nodes):
@@ -182,5 +182,5 @@ def host_source(graph: Graph) -> str:
         arguments=arguments,
         uses_nms=any(operator_name(node) == "nms" for node in nodes),
         declarations=declarations(graph, nodes),
-        statements=first + statements(graph, nodes, list(graph.nodes.output_node().args[0]), names),  # type: ignore[arg-type]
+        statements=first + statements(graph, nodes, graph.results, names),
     )

@@ -1,0 +1,52 @@
+# Every target sets up what it needs first. `make env CONDA=` uses venv and pip even if conda is here.
+VENV ?= .venv
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTHON ?= python3
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest
+PARALLEL := -n 2 --dist loadscope
+
+.PHONY: env run lab lint test test-full bench notebooks
+
+env: $(VENV)/.ready
+
+$(VENV)/.ready: environment.yml pyproject.toml
+ifneq ($(CONDA),)
+	test -x $(BIN)/python || "$(CONDA)" env create --yes --quiet --prefix "$(abspath $(VENV))" --file environment.yml
+else
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+endif
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# The interpreter of the Cambricon SDK. Only conda has a Python 3.5; without it, the tests that need one skip.
+.venv-legacy/.ready:
+ifneq ($(CONDA),)
+	test -x .venv-legacy/bin/python || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-legacy" --override-channels --channel conda-forge python=3.5 pip
+	.venv-legacy/bin/python -m pip install --quiet torch==1.3.1
+	touch $@
+endif
+
+run: env
+	$(BIN)/portbook run
+
+lab: env
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab --notebook-dir notebooks notebooks/01_load_model.ipynb $(LAB_OPTIONS)
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test: env
+	$(PYTEST) $(PARALLEL) -m "not full" --nbval --nbval-current-env --nbval-cell-timeout 900 notebooks tests --ignore tests/benchmarks --ignore notebooks/runs --ignore notebooks/cases/runs
+
+test-full: env .venv-legacy/.ready
+	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/benchmarks
+
+bench: env
+	$(PYTEST) -s -q tests/benchmarks
+
+notebooks: env
+	$(BIN)/python scripts/refresh_notebooks.py

@@ -1,0 +1,83 @@
+import json
+from collections import Counter
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from portbook import quantize, save, trace
+from portbook.core.samples import Samples
+from portbook.core.tensors import relative_error, run_model, sqnr
+from portbook.save.onnx_file import Session
+from portbook.workbook import NOTEBOOKS
+from tests.helpers import Net, codes, opened, ported, recipe_with
+from tests.quantize.test_quantize import SAMPLES, tangle
+
+ALBEF = {"model": "portbook.models.albef:build", "checkpoint": str(NOTEBOOKS / "cases/albef.safetensors")}
+ALBEF |= {"calibration": "portbook.models.albef:pairs"}
+
+
+def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_path):
+    recipe, model, calibration, evaluation = opened(model="demo:shapes", target="cpu")
+    done = ported(model, calibration, tmp_path / "offline", recipe)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
+    onnxruntime.InferenceSession(done.folder / "model.onnx", options)
+    kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert (kernels["QLinearConv"], kernels["Conv"]) == (7, 0)
+    stored = [onnx.numpy_helper.to_array(x) for x in onnx.load(done.folder / "model.onnx").graph.initializer]
+    assert max(abs(x).max() for x in stored if x.dtype == "int8") == 63  # More would saturate without VNNI.
+
+    evaluation = evaluation.spread(100)
+    simulated = quantize.evaluate(done.graph, done.port, evaluation, recipe.task)
+    measured = save.measure_onnx(done.folder, model, done.trace, evaluation, recipe.task, simulated)
+    assert measured.score.basis == "measured" and measured.score.agreement > 0.97 and codes(measured.findings) == []
+    assert measured.score.sqnr_db == pytest.approx(simulated.sqnr_db, abs=1)
+    assert measured.megabytes[1] < measured.megabytes[0] / 2
+
+
+def test_shared_grouped_and_float_layers_in_the_int8_file(tmp_path):
+    done = ported(tangle(0), SAMPLES, tmp_path / "offline", target="cpu", layer_bits={"first": 32})
+    batch = next(SAMPLES.batches())
+    assert sqnr(done.port(batch)[0], Session(done.folder / "model.onnx")(batch)[0]) > 45
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_the_files_hold_for_every_shape_among_the_samples(tmp_path, target):
+    def forward(m, x, ids):
+        return {"x": m.a(x).relu().mean((2, 3)) + m.b(m.words(ids) + torch.arange(ids.size(1), device=x.device)[:, None]).sum(1)}
+
+    torch.manual_seed(0)
+    model = Net(forward, a=nn.Conv2d(3, 4, 3), b=nn.Linear(4, 4), words=nn.Embedding(9, 4))
+    samples = Samples.of((torch.rand(1, 3, 6, 4 + n), torch.randint(9, (1, n))) for n in (3, 3, 5, 8))
+    done = ported(model, samples, tmp_path / "offline", target=target)
+    assert codes(done.findings) == [] and not save.verify_offline(done.folder).errors
+    for sample in samples:
+        error = relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample))
+        assert error < (1e-5 if target == "cuda" else 0.05)
+    inputs = json.loads((done.folder / "manifest.json").read_text())["inputs"]
+    assert [x["varying_axes"] for x in inputs] == [[3], [1]]
+
+
+def test_an_operator_that_onnx_lacks_costs_only_the_onnx_file(tmp_path):
+    model, samples = Net(lambda m, x: torch.linalg.eigvalsh(x @ x.mT)), Samples.of([(torch.rand(1, 3, 3),)])
+    findings = save.save_offline(tmp_path / "o", recipe_with(target="cuda"), model, trace.trace_model(model, samples))
+    assert codes(findings, "warning") == ["onnx-failed"] and not (tmp_path / "o/model.onnx").exists()
+
+
+@pytest.mark.full
+def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
+    from portbook.core.programs import run_program
+
+    recipe, model, samples, _ = opened(**ALBEF, target="cuda")
+    save.save_offline(folder := tmp_path / "my 模型", recipe, model, trace.trace_model(model, samples))
+    for command in (["cmake", "-S", folder / "cpp", "-B", tmp_path / "build"], ["cmake", "--build", tmp_path / "build"]):
+        done = run_program(command)
+        assert done.returncode == 0, done.stdout
+    done = run_program([tmp_path / "build/run_model"])
+    assert done.returncode == 0 and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout, done.stdout
+    (saved := torch.load(folder / "samples.pt"))[1][1][0].add_(1)
+    torch.save(saved, folder / "samples.pt")
+    assert run_program([tmp_path / "build/run_model", "cpu"]).returncode == 1
