@@ -16,7 +16,9 @@ for path in paths:
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as scratch, own_kernel(**{STAGING: f"{scratch}/run"}):
         resources = {"metadata": {"path": scratch}}
-        NotebookClient(notebook, kernel_name=KERNEL, record_timing=False, store_widget_state=False, resources=resources).execute()
+        NotebookClient(
+            notebook, kernel_name=KERNEL, record_timing=False, store_widget_state=False, resources=resources
+        ).execute()
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
             # Without its state, a stored widget would show as an error instead of its line of text.

@@ -27,7 +27,7 @@ def loss_of(seeds: range) -> Tensor:
     boxes = truth[:, 1:] * torch.tensor([160, 120, 160, 120]) + torch.tensor([0, 20, 0, 0])
     anchor = (boxes[:, 2:3] - ANCHORS[..., 0].flatten()).abs().argmin(1)
     stride = torch.tensor(STRIDES)[anchor // 3]
-    cells, column, row = (SIZE / stride).long(), (boxes[:, 0] // stride).long(), (boxes[:, 1] // stride).long()
+    cells, column, row = ((SIZE / stride).long(), (boxes[:, 0] // stride).long(), (boxes[:, 1] // stride).long())
     index = FIRST_ROW[anchor // 3] + (anchor % 3 * cells + row) * cells + column
     chosen, present = rows[owner, index], torch.zeros(rows.shape[:2]).index_put((owner, index), torch.ones(1))
     corners = [box_convert(box, "cxcywh", "xyxy") for box in (chosen[:, :4], boxes)]

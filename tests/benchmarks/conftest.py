@@ -27,7 +27,9 @@ def subject(data):
         if name == "vit":
             keys |= {"model": "tests.benchmarks.conftest:vit", "mean": 0.5, "std": 0.5}
         recipe, model, calibration, evaluation = opened(**keys)
-        evaluation, known = evaluation.spread(100) if name == "vit" else evaluation, {}
+        if name == "vit":  # It takes four times as long as ResNet-50.
+            calibration, evaluation = calibration.spread(32), evaluation.spread(100)
+        known = {}
 
         def original(batch):
             key = hash(batch[0].numpy().tobytes())

@@ -43,7 +43,9 @@ def test_latency_and_agreement(subject, tmp_path, name):
         score.basis = "measured"
         print(f"{title}, {files[title].stat().st_size / files['float'].stat().st_size:.2f}x the size: {score}")
     print("portbook:", simulated := case.score(done.port))
-    assert abs(simulated.ported - scores["portbook"].ported) <= 2 * (simulated.uncertainty + scores["portbook"].uncertainty)
+    assert abs(simulated.ported - scores["portbook"].ported) <= 2 * (
+        simulated.uncertainty + scores["portbook"].uncertainty
+    )
     assert scores["portbook"].agreement > scores["peer"].agreement
     if name in NNCF:
         assert ours <= 1.05 * theirs and scores["portbook"].agreement >= NNCF[name]

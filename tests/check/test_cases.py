@@ -22,7 +22,9 @@ FAULTS = {
 
 
 def findings_for(file, samples="samples", target="cuda"):
-    return check_recipe(make_recipe({"model": f"{file}:build", "calibration": f"{file}:{samples}", "target": target})).all
+    return check_recipe(
+        make_recipe({"model": f"{file}:build", "calibration": f"{file}:{samples}", "target": target})
+    ).all
 
 
 @pytest.mark.parametrize("file", sorted((ROOT / "tests/cases").glob("*.py")), ids=lambda file: file.stem)
@@ -46,7 +48,7 @@ STOCK = {
     "resnet50": "torchvision.models.resnet50()",
     "vit": "timm.create_model('vit_tiny_patch16_224', img_size=64, depth=2)",
     "torchvision_vit": "torchvision.models.VisionTransformer(64, 16, 2, 2, 32, 64)",
-    "bert": "transformers.BertModel(transformers.BertConfig(num_hidden_layers=2, hidden_size=48, intermediate_size=64))",
+    "bert": "transformers.BertModel(transformers.BertConfig(num_hidden_layers=2, hidden_size=48))",
 }
 
 

@@ -20,7 +20,7 @@ LOGS = {
     'Unexpected key(s) in state_dict: "conv1.scale", "conv1.quantized_mode"': "vendor-quantized",
     "ModuleNotFoundError: No module named 'torch_mlu.core'": "no-sdk",
     "RuntimeError: Expected all tensors to be on the same device, but found": "mixed-devices",
-    "Traceback of TorchScript, original code\nm.py(3): forward\nExpected all tensors to be on the same device": "baked-device",
+    "Traceback of TorchScript\nm.py(3): forward\nExpected all tensors to be on the same device": "baked-device",
     "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same": "mixed-devices",
     "Input type (torch.cuda.HalfTensor) and weight type (torch.cuda.FloatTensor) should be the same": "mixed-types",
     "PyTorch is not linked with support for cuda devices": "no-cuda",

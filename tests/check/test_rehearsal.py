@@ -56,7 +56,8 @@ def findings_for(model):
 
 
 @pytest.mark.parametrize(
-    "forward", [discards, makes_on_cpu, from_a_list, names_cuda, reads_item, counts_calls, always_drops, draws_in_python]
+    "forward",
+    [discards, makes_on_cpu, from_a_list, names_cuda, reads_item, counts_calls, always_drops, draws_in_python],
 )
 def test_one_finding_on_the_marked_line(forward):
     (finding,) = [finding for finding in findings_for(Net(forward)) if finding.severity != "note"]

@@ -11,7 +11,9 @@ from portbook.core.table import Table
 def test_top1_agreement_and_uncertainty():
     samples = Samples.of((torch.eye(4)[None, i % 4],) for i in range(20))
     labelled = Samples(**vars(samples) | {"labels": lambda name: int(name) % 4})
-    score = compare(lambda x: x, lambda x: (x[0] * torch.tensor([1, 1, 1, -1.0]),), labelled, "classification", join=True)
+    score = compare(
+        lambda x: x, lambda x: (x[0] * torch.tensor([1, 1, 1, -1.0]),), labelled, "classification", join=True
+    )
     assert (score.original, score.ported, score.agreement) == (1, 0.75, 0.75)
     assert score.uncertainty == pytest.approx((0.75 * 0.25 / 19) ** 0.5)
     assert int(score.worst_first[0]) % 4 == 3 and not score.passes(0.2, 0) and score.passes(0.25, 0)

@@ -55,7 +55,12 @@ def test_bad_keys_get_their_cause(keys, words):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(CLEAN + "target: cpu", "twice"), ("model: " + "[" * 50, "deeper than 20"), ("- a", "not a recipe"), ("a: [", "YAML")],
+    [
+        (CLEAN + "target: cpu", "twice"),
+        ("model: " + "[" * 50, "deeper than 20"),
+        ("- a", "not a recipe"),
+        ("a: [", "YAML"),
+    ],
 )
 def test_bad_files_get_their_cause(read, content, words):
     with pytest.raises(InputError, match=words):

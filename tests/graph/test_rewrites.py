@@ -99,7 +99,7 @@ def model_of(parts):
 
     def forward(m, x):
         x = m.first(x)
-        results = [(m.parts[str(i)] if str(i) in m.parts else part)(x) for i, part in enumerate(parts)]
+        results = [getattr(m.parts, str(i), part)(x) for i, part in enumerate(parts)]
         return *results, m.last(torch.stack([y.flatten(1).mean(1) for y in results], 1))
 
     modules = nn.ModuleDict({str(i): part for i, part in enumerate(parts) if isinstance(part, nn.Module)})
@@ -194,7 +194,9 @@ def test_the_host_code_runs_on_the_old_interpreter(with_tail, legacy_python):
 
 def test_a_misspelled_cut_suggests_a_module():
     with pytest.raises(InputError, match="nearest: a"):
-        capture(Net(two_layers, a=nn.Conv2d(3, 5, 1), b=nn.Linear(5, 2)), smooth_samples(1, 3, 4, 4), target=MLU, cut=["aa"])
+        capture(
+            Net(two_layers, a=nn.Conv2d(3, 5, 1), b=nn.Linear(5, 2)), smooth_samples(1, 3, 4, 4), target=MLU, cut=["aa"]
+        )
 
 
 def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path):

@@ -65,7 +65,9 @@ def test_the_saved_form_computes_what_was_planned_with_every_rung_on(seed, targe
     for stream in streams(graph, chip):
         gains |= dict.fromkeys(stream.points, torch.rand(len(seen.points[stream.points[0]].low)) + 0.5)
     choices = Choices(True, gains, frozenset(graph.points), dict.fromkeys(graph.points, 0.9), feedback=True)
-    plan = Plan(make_grids(graph, chip, seen, choices), {n: make_weights(graph, chip, seen, choices, n) for n in graph.layers})
+    plan = Plan(
+        make_grids(graph, chip, seen, choices), {n: make_weights(graph, chip, seen, choices, n) for n in graph.layers}
+    )
     port, batch = quantize.make_port(graph, replace(done.result, narrow=plan)), next(SAMPLES.batches())
     assert len(gains) > 2 and ("depthwise" in graph.layers) == (target == "cpu")
     assert sqnr(simulate(graph, plan, batch)[0], port(batch)[0]) > 55  # Only a few roundings may fall the other way.
@@ -77,7 +79,10 @@ def test_the_saved_form_computes_what_was_planned_with_every_rung_on(seed, targe
 def test_the_ladder_wins_back_what_min_max_loses_and_repeats_exactly(demo):
     recipe, model, graph, calibration, evaluation = demo
     before = copy.deepcopy(model.state_dict()), graph(calibration[0])
-    results = [quantize.quantize(graph, calibration, r) for r in (recipe.model_copy(update={"optimize": False}), recipe, recipe)]
+    results = [
+        quantize.quantize(graph, calibration, r)
+        for r in (recipe.model_copy(update={"optimize": False}), recipe, recipe)
+    ]
     ports = [quantize.make_port(graph, result) for result in results]
     plain, better = (quantize.evaluate(graph, port, evaluation, "classification") for port in ports[:2])
     assert plain.loss > 0.05 and better.loss < 0.005 and better.sqnr_db > 37
@@ -105,7 +110,7 @@ def test_int16_goes_to_the_worst_layers_within_the_share_and_pins_hold(demo):
 
 def test_the_ranking_agrees_with_quantizing_one_layer_at_a_time(demo):
     _, _, graph, calibration, _ = demo
-    result, batch = quantize.quantize(graph, calibration, recipe_with(optimize=False)), next(calibration.batches())
+    result, batch = (quantize.quantize(graph, calibration, recipe_with(optimize=False)), next(calibration.batches()))
     for layer in result.layers:
         alone = graph.copy()
         alone.layers = [layer.name]
@@ -148,7 +153,9 @@ def test_samples_that_contradict_the_model(demo):
 def test_a_float_model_that_fails_and_lost_detections(demo):
     recipe, _, graph, _, evaluation = demo
     shifted = replace(evaluation.spread(40), labels=lambda name: evaluation.labels(name) + 1)
-    score = quantize.evaluate(graph, quantize.make_port(graph, quantize.quantize(graph, shifted, recipe)), shifted, recipe.task)
+    score = quantize.evaluate(
+        graph, quantize.make_port(graph, quantize.quantize(graph, shifted, recipe)), shifted, recipe.task
+    )
     assert codes(quantize.judge(score, None, recipe), "error") == ["float-fails"]
     healthy = replace(score, original=0.5, ported=0.5)
     assert codes(quantize.judge(replace(healthy, boxes=(0, 0)), None, recipe)) == ["float-fails"]
@@ -169,7 +176,9 @@ def test_a_vendor_checkpoint_is_simulated_and_its_bad_layer_blamed(tmp_path):
     state["2.scale"][0] /= 255
     torch.save(state, tmp_path / "offline/weights.pth")
     result = imported()
-    assert result.worst_first[0].name == "2" and [(f.code, f.module) for f in result.findings] == [("vendor-scale", "2")]
+    assert result.worst_first[0].name == "2" and [(f.code, f.module) for f in result.findings] == [
+        ("vendor-scale", "2")
+    ]
 
 
 @pytest.mark.cuda

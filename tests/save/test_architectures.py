@@ -8,8 +8,19 @@ from portbook.core.tensors import SAME, relative_error, run_model
 from tests.helpers import codes, compile_py, ported, smooth_samples, with_statistics
 
 pytestmark = pytest.mark.full
-TORCHVISION = """resnet50 resnext50_32x4d mobilenet_v2 mobilenet_v3_small efficientnet_b0 shufflenet_v2_x0_5
-squeezenet1_1 deeplabv3_mobilenet_v3_large regnet_y_400mf googlenet vit""".split()
+TORCHVISION = [
+    "resnet50",
+    "resnext50_32x4d",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "shufflenet_v2_x0_5",
+    "squeezenet1_1",
+    "deeplabv3_mobilenet_v3_large",
+    "regnet_y_400mf",
+    "googlenet",
+    "vit",
+]
 TIMM = ["convnext_atto", "vit_tiny_patch16_224", "tf_efficientnet_lite0"]
 
 

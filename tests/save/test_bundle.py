@@ -47,7 +47,11 @@ def double(tmp_path, monkeypatch):
 def test_the_manifest(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
     assert [(x["board_shape"], x["dtype"]) for x in manifest["chip_inputs"]] == [([4, 6, 8, 3], "float16")]
-    assert manifest["chip_outputs"][0]["board_shape"] == [4, 1, 1, 5] and manifest["layer_bits"] == {"0": 8, "2": 8, "4": 16}
+    assert manifest["chip_outputs"][0]["board_shape"] == [4, 1, 1, 5] and manifest["layer_bits"] == {
+        "0": 8,
+        "2": 8,
+        "4": 16,
+    }
     assert manifest["checksums"] == {f.name: checksum(f) for f in saved.iterdir() if f.name != "manifest.json"}
     assert torch.load(saved / "weights.pth")["4.quantized_mode"].tolist() == [2]
 

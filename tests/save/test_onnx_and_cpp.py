@@ -47,7 +47,10 @@ def test_shared_grouped_and_float_layers_in_the_int8_file(tmp_path):
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 def test_the_files_hold_for_every_shape_among_the_samples(tmp_path, target):
     def forward(m, x, ids):
-        return {"x": m.a(x).relu().mean((2, 3)) + m.b(m.words(ids) + torch.arange(ids.size(1), device=x.device)[:, None]).sum(1)}
+        return {
+            "x": m.a(x).relu().mean((2, 3))
+            + m.b(m.words(ids) + torch.arange(ids.size(1), device=x.device)[:, None]).sum(1)
+        }
 
     torch.manual_seed(0)
     model = Net(forward, a=nn.Conv2d(3, 4, 3), b=nn.Linear(4, 4), words=nn.Embedding(9, 4))
@@ -73,11 +76,16 @@ def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
 
     recipe, model, samples, _ = opened(**ALBEF, target="cuda")
     save.save_offline(folder := tmp_path / "my 模型", recipe, model, trace.trace_model(model, samples))
-    for command in (["cmake", "-S", folder / "cpp", "-B", tmp_path / "build"], ["cmake", "--build", tmp_path / "build"]):
+    for command in (
+        ["cmake", "-S", folder / "cpp", "-B", tmp_path / "build"],
+        ["cmake", "--build", tmp_path / "build"],
+    ):
         done = run_program(command)
         assert done.returncode == 0, done.stdout
     done = run_program([tmp_path / "build/run_model"])
-    assert done.returncode == 0 and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout, done.stdout
+    assert done.returncode == 0 and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout, (
+        done.stdout
+    )
     (saved := torch.load(folder / "samples.pt"))[1][1][0].add_(1)
     torch.save(saved, folder / "samples.pt")
     assert run_program([tmp_path / "build/run_model", "cpu"]).returncode == 1

@@ -28,7 +28,7 @@ def archive(tmp_path):
 
 
 def test_an_archive_is_blamed_by_line_and_repaired_with_identical_results(archive):
-    first, fixed, before = frozen_twice.__code__.co_firstlineno, archive.with_name("f.pt"), archive.read_bytes()
+    first, fixed, before = (frozen_twice.__code__.co_firstlineno, archive.with_name("f.pt"), archive.read_bytes())
     found = [(f.code, f.file, f.line - first, f.module) for f in trace.check_archive(archive).errors]
     assert found == [("baked-device", __file__, 1, "0"), ("tensor-constant", __file__, 2, "0")]
     with pytest.raises(RuntimeError, match="same device"):
@@ -62,7 +62,9 @@ def test_a_raised_format_version_is_reported(archive):
 
 
 def test_a_missing_operator_is_named(archive):
-    custom = edited(archive, lambda name, data: data.replace(b"torch.add(", b"ops.acme.deform(") if name.endswith(".py") else data)
+    custom = edited(
+        archive, lambda name, data: data.replace(b"torch.add(", b"ops.acme.deform(") if name.endswith(".py") else data
+    )
     with pytest.raises(InputError, match="acme::deform"):
         trace.check_archive(custom)
 
@@ -88,6 +90,11 @@ def test_a_frozen_batch_is_a_fault_only_where_batches_vary():
     assert codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note") == ["frozen-batch"]
     varied = Samples.of([(torch.rand(2, 4),), (torch.rand(3, 4),)])
     assert codes(trace.trace_model(model, varied).findings, "error") == ["frozen-batch"]
+
+
+def test_arithmetic_on_an_integer_mask_stays_float32_after_saving():
+    model = Net(lambda m, mask: m.a((mask - 1.0) * 0.5 + (1.0 - mask) / 2.5), a=nn.Linear(3, 2))
+    assert trace.trace_model(model, Samples.of([(torch.tensor([[1, 1, 0]]),)])).findings == []
 
 
 def test_a_rare_branch_is_hunted_down_among_the_samples():

@@ -54,7 +54,7 @@ def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
                 findings.append(Finding("unsupported-operator", "error", message, fix, *place))
             elif status == "unproven":
                 message = f"No public evidence says that {name}, in this form, runs on the {target.title}."
-                fix = "Compile the bundle: if its twins file lists one function, it does. Or end the chip's part earlier with cut."
+                fix = "Compile the bundle: if its twins file lists one function, it does. Or cut before it."
                 findings.append(Finding("unproven-operator", "warning", message, fix, *place))
     if target.integer and not graph.point_of:
         message = "The model has no conv or linear layer, so there is nothing to quantize."

@@ -48,7 +48,7 @@ def made_on_cpu() -> Finding:
 
 
 def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
-    found = {}
+    found: dict[Tensor, Finding] = {}
     for name, module in model.named_modules():
         for attribute, value in vars(module).items():
             if attribute in ("_parameters", "_buffers", "_modules"):
@@ -63,7 +63,9 @@ def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
                 message = f"The attribute {attribute!r} is neither a parameter nor a buffer, so .to(device)"
                 message += " leaves it on the CPU, and forward then mixes devices."
                 file, line, _ = assignment_line(module, attribute)
-                found |= dict.fromkeys(held, Finding("plain-attribute", "error", message, fix, file, line, name or None))
+                found |= dict.fromkeys(
+                    held, Finding("plain-attribute", "error", message, fix, file, line, name or None)
+                )
     return found
 
 

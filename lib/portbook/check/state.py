@@ -55,7 +55,7 @@ def run_and_compare(model: nn.Module, inputs: Tensors, seed: int = 0) -> tuple[T
 
 def line_that_changes(watched: Callable[[], Any], model: nn.Module, inputs: Tensors) -> Place:
     """Step through the model's code as a debugger would, and return the line after which `watched()` differs."""
-    start, found = watched(), []
+    start, found = watched(), list[Place]()
 
     def enter(frame: Any, event: str, argument: Any) -> Any:
         line = frame.f_lineno

@@ -17,9 +17,8 @@ CONFIDENT = 0.25  # The score from which a box counts as a detection.
 def layout_of(outputs: Sequence[Tensor]) -> str:
     """Which of the layouts in docs/recipe.md a detector's outputs have."""
     first = outputs[0]
-    if len(outputs) > 1 and first.shape[:2] == outputs[1].shape[:2]:
-        if first.shape[2:] == (4,) or outputs[1].shape[2:] == (4,):
-            return "corners, scores" if first.shape[2:] == (4,) else "scores, corners"
+    if len(outputs) > 1 and first.shape[:2] == outputs[1].shape[:2] and (4,) in (first.shape[2:], outputs[1].shape[2:]):
+        return "corners, scores" if first.shape[2:] == (4,) else "scores, corners"
     if first.dim() != 3 or min(first.shape[1:]) < 5:
         raise InputError(
             f"task is detection, but outputs of shape {shape_text(shapes_of(outputs))} are not decoded boxes.",

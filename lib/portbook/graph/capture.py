@@ -15,7 +15,18 @@ from ..core.findings import Finding, ModelFault, first_line
 from ..core.samples import Samples, probes, stack, varying_axes
 from ..core.source import failing_line, running_line
 from ..core.targets import Target
-from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
+from ..core.tensors import (
+    SAME,
+    Flat,
+    Tensors,
+    call_model,
+    fresh_copy,
+    output_names,
+    relative_error,
+    run_model,
+    shape_text,
+    shapes_of,
+)
 from .cut import cut as cut_tail
 from .eager import eager_graph
 from .graph import Graph
@@ -28,7 +39,11 @@ def quietly() -> Iterator[None]:
     """PyTorch's exporters log, warn and print whole graphs. What matters of it becomes a finding."""
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        with (
+            warnings.catch_warnings(),
+            contextlib.redirect_stderr(io.StringIO()),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -49,9 +64,7 @@ class FlatWithLines(Flat):
             return super().forward(*inputs)
 
 
-def capture(
-    model: nn.Module, *groups: Samples, target: Target, cut: Sequence[str] = (), task: str = "tensor"
-) -> Graph:
+def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[str] = (), task: str = "tensor") -> Graph:
     """The model in the target's operators, with its quantized layers marked. Raises ModelFault if there is none."""
     if not target.integer:
         return eager_graph(model, groups[0])
@@ -60,7 +73,7 @@ def capture(
     rows = separate_rows(model, same)
     # Each attempt: the input to export with, the two to rewrite with, the axes left free, those to verify with.
     fixed = rows or same
-    attempts = [(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
+    attempts: list[tuple[Any, ...]] = [(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
     if rows:
         two = stack(rows[:2])
         attempts.insert(0, (two, [rows[0], two], [[0] for _ in two], [rows[-1], stack(rows[-1:] + rows[:2])]))
@@ -110,7 +123,9 @@ def capture_once(
     try:
         with torch.no_grad(), quietly():
             copies = tuple(x.clone() for x in exported)
-            program = torch.export.export(FlatWithLines(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False)
+            program = torch.export.export(
+                FlatWithLines(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False
+            )
             recorder, rewrites = rewrite(program, target, names, examples)
             outputs = output_names(call_model(fresh_copy(model), [x.clone() for x in examples[0]]))
             modules = name_modules(recorder.graph)

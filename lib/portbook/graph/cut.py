@@ -41,7 +41,9 @@ def after(nodes: fx.Graph, starts: Iterable[fx.Node]) -> set[fx.Node]:
 
 def tail(graph: Graph) -> list[fx.Node]:
     """The nodes that follow a conv or linear layer and lead to no other."""
-    layers = [n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)]
+    layers = [
+        n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)
+    ]
     leading = set(layers)
     for node in reversed(graph.nodes.nodes):
         if node in leading:
@@ -66,8 +68,16 @@ def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[F
         raise InputError("cut leaves no layer on the chip.", "Name a later module.")
     operators = list(dict.fromkeys(filter(None, map(operator_name, ordered))))
     why = "as the recipe's cut asks" if starts else "which the chip is not known to run well"
-    message = f"The chip's part ends here. The host runs the last {len(ordered)} operators, {why}: {some(operators, 6)}."
-    return [Finding("host-tail", "note", message, "They are in offline/host.py. The recipe's cut moves this border.", *ordered[0].meta["place"])]
+    message = f"From here on, the host runs the last {len(ordered)} operators, {why}: {some(operators, 6)}."
+    return [
+        Finding(
+            "host-tail",
+            "note",
+            message,
+            "They are in offline/host.py. The recipe's cut moves this border.",
+            *ordered[0].meta["place"],
+        )
+    ]
 
 
 def first_outside(graph: Graph, name: str) -> list[fx.Node]:
@@ -75,7 +85,9 @@ def first_outside(graph: Graph, name: str) -> list[fx.Node]:
     if not name or not inside:
         known = {path for node in graph.nodes.nodes for path in node.meta["within"]}
         nearest = difflib.get_close_matches(name, known, cutoff=0)
-        raise InputError(f"cut names {name!r}, which is no module that the model runs.", f"The nearest: {some(nearest)}.")
+        raise InputError(
+            f"cut names {name!r}, which is no module that the model runs.", f"The nearest: {some(nearest)}."
+        )
     computed = [node for node in inside if is_tensor(node) and node.op != "get_attr"]
     return [user for node in computed for user in node.users if user not in inside and user.op != "output"]
 

@@ -49,7 +49,8 @@ class Graph:
     findings: Findings = field(default_factory=Findings)
 
     def __repr__(self) -> str:
-        return f"A graph with {len(self.layers)} layers to quantize, for inputs of shape {shape_text([x.shape for x in self.example])}"
+        shapes = shape_text([x.shape for x in self.example])
+        return f"A graph with {len(self.layers)} layers to quantize, for inputs of shape {shapes}"
 
     @property
     def results(self) -> list[fx.Node]:
@@ -79,7 +80,7 @@ class Graph:
                 known[node] = next(remaining)
             elif node.op == "get_attr":
                 known[node] = self.constants[node.target]
-            elif node.target is point and at_point:
+            elif node.target is point and at_point and not node.meta.get("on_grid"):
                 known[node] = at_point(args[1], args[0])
             elif node.op == "call_module":
                 hooked = at_layer and node.target in layers
@@ -98,7 +99,10 @@ class Graph:
         free = self.free_axes or [[] for _ in shapes]
         return all(
             len(shape) == x.dim()
-            and all(a == b or axis in axes or (axis == 0 and self.separable) for axis, (a, b) in enumerate(zip(shape, x.shape, strict=True)))
+            and all(
+                a == b or axis in axes or (axis == 0 and self.separable)
+                for axis, (a, b) in enumerate(zip(shape, x.shape, strict=True))
+            )
             for shape, x, axes in zip(shapes, self.example, free, strict=True)
         )
 
@@ -116,7 +120,9 @@ class Graph:
         return replace(self, nodes=nodes, modules=modules, constants=constants)
 
 
-def make_layer(kind: Callable[..., nn.Module], *args: Any, tensors: dict[str, Tensor | None], **kwargs: Any) -> nn.Module:
+def make_layer(
+    kind: Callable[..., nn.Module], *args: Any, tensors: dict[str, Tensor | None], **kwargs: Any
+) -> nn.Module:
     """A frozen module that holds copies of these tensors, made without drawing random weights."""
     with torch.device("meta"):
         module = kind(*args, **kwargs)

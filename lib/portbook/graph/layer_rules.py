@@ -38,7 +38,16 @@ def no_dropout(g: Recorder, x: Any, p: float, train: bool) -> Any:
 
 
 @rule(LAYER_RULES, "conv2d")
-def conv2d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1) -> Any:
+def conv2d(
+    g: Recorder,
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
     if not is_constant(weight, bias):
         return None
     if x.dim() == 3:
@@ -54,7 +63,16 @@ def conv2d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, 
 
 
 @rule(LAYER_RULES, "conv1d")
-def conv1d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1) -> Any:
+def conv1d(
+    g: Recorder,
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
     """a Conv2d of height 1"""
     padding = padding if isinstance(padding, str) else [0, pair(padding)[0]]
     stride, dilation = [1, pair(stride)[0]], [1, pair(dilation)[0]]

@@ -8,7 +8,7 @@ import torch
 from torch import fx, nn
 
 from .graph import make_layer, operator_name
-from .layer_rules import learned_product, linear, pair, rule
+from .layer_rules import learned_product, linear, rule
 from .recorder import Recorder, Rule, Value, aten, example, is_constant
 from .shape_rules import along, sizes
 
@@ -28,7 +28,11 @@ formula("mish", "x * tanh(softplus(x))", lambda g, x: x * x.softplus().tanh())
 formula("log_sigmoid", "-softplus(-x)", lambda g, x: x.neg().softplus().neg())
 formula("selu", "a scaled elu", lambda g, x: x.elu(1.6732632423543772) * 1.0507009873554805)
 formula("celu", "a scaled elu", lambda g, x, alpha=1.0: (x / alpha).elu() * alpha)
-formula("glu", "a * sigmoid(b)", lambda g, x, dim=-1: x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid())
+formula(
+    "glu",
+    "a * sigmoid(b)",
+    lambda g, x, dim=-1: x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid(),
+)
 formula("maximum", "max(a, b)", lambda g, a, b: g.max(*promoted(g, a, b)))
 formula("minimum", "min(a, b)", lambda g, a, b: g.min(*promoted(g, a, b)))
 formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mode="floor"))
@@ -156,7 +160,9 @@ MATH_RULES |= {name: reduction(name.removeprefix("a")) for name in ("mean", "sum
 
 
 @rule(MATH_RULES, "var")
-def var(g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None) -> Any:
+def var(
+    g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None
+) -> Any:
     """the mean of squared differences"""
     count = math.prod(x.shape[axis] for axis in axes(x, dim))
     correction = int(unbiased) if correction is None else correction
@@ -164,7 +170,14 @@ def var(g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bo
 
 
 formula("std", "the root of the variance", lambda g, *args, **kwargs: var(g, *args, **kwargs).sqrt())
-formula("var_mean", "two means", lambda g, x, dim=None, unbiased=True, keepdim=False, correction=None: (var(g, x, dim, unbiased, keepdim, correction), x.mean(dim, keepdim)))
+formula(
+    "var_mean",
+    "two means",
+    lambda g, x, dim=None, unbiased=True, keepdim=False, correction=None: (
+        var(g, x, dim, unbiased, keepdim, correction),
+        x.mean(dim, keepdim),
+    ),
+)
 
 
 @rule(MATH_RULES, "linalg_vector_norm norm")
@@ -179,10 +192,15 @@ def scaled(x: Any, weight: Any, bias: Any, shape: list[int]) -> Any:
 
 
 @rule(MATH_RULES, "layer_norm")
-def layer_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True) -> Any:
+def layer_norm(
+    g: Recorder, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Any:
     if not is_constant(weight, bias):
         return scaled(layer_norm(g, x, shape, eps=eps), weight, bias, shape)
-    tensors = {"weight": torch.ones(shape) if weight is None else weight, "bias": torch.zeros(shape) if bias is None else bias}
+    tensors = {
+        "weight": torch.ones(shape) if weight is None else weight,
+        "bias": torch.zeros(shape) if bias is None else bias,
+    }
     return g.module(make_layer(nn.LayerNorm, tuple(shape), eps, tensors=tensors), x)
 
 
@@ -194,7 +212,9 @@ def rms_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, eps: float | N
 
 
 @rule(MATH_RULES, "group_norm")
-def group_norm(g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True) -> Any:
+def group_norm(
+    g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Any:
     """its formula"""
     rows = x.reshape([-1, groups, math.prod(x.shape[1:]) // groups])
     rows = rows - rows.mean([2], True)
@@ -203,7 +223,18 @@ def group_norm(g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any =
 
 
 @rule(MATH_RULES, "instance_norm")
-def instance_norm(g: Recorder, x: Any, weight: Any, bias: Any, mean: Any, var: Any, own: bool, momentum: float, eps: float, cudnn: bool) -> Any:
+def instance_norm(
+    g: Recorder,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    var: Any,
+    own: bool,
+    momentum: float,
+    eps: float,
+    cudnn: bool,
+) -> Any:
     """its formula"""
     if own:
         return group_norm(g, x, x.shape[1], weight, bias, eps)
@@ -217,7 +248,9 @@ def prelu(g: Recorder, x: Any, weight: Any) -> Any:
 
 @rule(MATH_RULES, "embedding")
 def embedding(g: Recorder, weight: Any, ids: Any, *training_options: Any) -> Any:
-    return g.module(make_layer(nn.Embedding, *weight.shape, tensors={"weight": weight}), g._to_copy(ids, dtype=torch.long))
+    return g.module(
+        make_layer(nn.Embedding, *weight.shape, tensors={"weight": weight}), g._to_copy(ids, dtype=torch.long)
+    )
 
 
 @rule(MATH_RULES, "linear")
@@ -244,7 +277,17 @@ def matmul(g: Recorder, a: Any, b: Any) -> Any:
 
 
 @rule(MATH_RULES, "scaled_dot_product_attention")
-def attention(g: Recorder, query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False) -> Any:
+def attention(
+    g: Recorder,
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
     """softmax(q k / sqrt(d)) v, with bmm"""
     g.weight_name = ""
     scores = g.matmul(query * (scale or query.shape[-1] ** -0.5), key.transpose(-2, -1))
@@ -255,70 +298,6 @@ def attention(g: Recorder, query: Any, key: Any, value: Any, attn_mask: Any = No
     elif attn_mask is not None:
         scores = scores + attn_mask.clamp(MASKED)
     return g.matmul(scores.softmax(-1), value)
-
-
-@rule(MATH_RULES, "conv_transpose2d")
-def conv_transpose2d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1) -> Any:
-    """nearest upsampling, a fixed mask and an ordinary conv"""
-    full = aten.conv_transpose2d(example(x), weight, bias, *map(pair, (stride, padding, output_padding)), groups, pair(dilation)).shape[2:]
-    stride, dilation = pair(stride), pair(dilation)
-    if stride != [1, 1]:  # Spread the pixels out, with zeros between them.
-        mask = torch.zeros(1, 1, x.shape[2] * stride[0], x.shape[3] * stride[1])
-        mask[..., :: stride[0], :: stride[1]] = 1
-        x = g.record(aten.upsample_nearest2d.vec, x, list(mask.shape[2:]), None) * mask
-    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
-    before = [d * (k - 1) - p for d, k, p in zip(dilation, weight.shape[2:], pair(padding), strict=True)]
-    margin = [max(0, b, b + extra + 1 - s) for b, extra, s in zip(before, pair(output_padding), stride, strict=True)]
-    x = g.conv2d(x, weight, bias, [1, 1], margin, dilation, groups)
-    for axis in (0, 1):
-        start = margin[axis] - before[axis]
-        x = x.slice(2 + axis, start, start + full[axis])
-    return x
-
-
-@rule(MATH_RULES, "conv_transpose1d")
-def conv_transpose1d(g: Recorder, x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1) -> Any:
-    """nearest upsampling, a fixed mask and an ordinary conv"""
-    stride, padding, extra, dilation = ([first, pair(value)[0]] for first, value in ((1, stride), (0, padding), (0, output_padding), (1, dilation)))
-    return conv_transpose2d(g, x.unsqueeze(2), weight.unsqueeze(2), bias, stride, padding, extra, groups, dilation).squeeze(2)
-
-
-def resampling(name: str) -> Rule:
-    def resample(g: Recorder, x: Any, *args: Any) -> Any:
-        """one fixed matrix per axis"""
-        operator, first = getattr(aten, name), example(x)
-        result = operator(first, *args)
-        new, old = list(result.shape[2:]), x.shape[2:]
-        if name == "upsample_nearest2d" and all(n % o == 0 for n, o in zip(new, old, strict=True)):
-            return g.record(operator.vec, x, new, None)
-        if name == "upsample_bilinear2d" and torch.allclose(operator.vec(first, new, args[1], None), result, atol=1e-6):
-            return g.record(operator.vec, x, new, args[1], None)
-        if name == "adaptive_avg_pool2d" and all(o % n == 0 for n, o in zip(new, old, strict=True)):
-            return g.record(operator, x, new)
-        for axis in range(2, x.dim()):  # The operator is linear, so resizing each basis vector gives its matrix.
-            length = old[axis - 2]
-            basis = torch.eye(length).reshape([1, length] + [length if a == axis else 1 for a in range(2, x.dim())])
-            matrix = operator(basis.expand(1, length, *old).contiguous(), *args)[0].movedim(axis - 1, 1)
-            x = along(g, x, axis, matrix.reshape(length, new[axis - 2], -1)[..., 0])
-        return x
-
-    return resample
-
-
-RESIZES = "upsample_nearest1d upsample_nearest2d upsample_linear1d upsample_bilinear2d upsample_bicubic2d"
-RESIZES += " _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa"
-MATH_RULES |= {name: resampling(name) for name in [*RESIZES.split(), "adaptive_avg_pool1d", "adaptive_avg_pool2d"]}
-
-
-@rule(MATH_RULES, "adaptive_max_pool2d")
-def adaptive_max_pool2d(g: Recorder, x: Any, size: Any) -> Any:
-    """an ordinary max pool"""
-    stride = [old // new for old, new in zip(x.shape[2:], size, strict=True)]
-    kernel = [old - (new - 1) * step for old, new, step in zip(x.shape[2:], size, stride, strict=True)]
-    return x.max_pool2d(kernel, stride), None
-
-
-formula("adaptive_max_pool1d", "an ordinary max pool", lambda g, x, size: (adaptive_max_pool2d(g, x.unsqueeze(2), [1, *size])[0].squeeze(2), None))
 
 
 @rule(MATH_RULES, "cumsum")

@@ -39,13 +39,14 @@ def fold_batchnorms(graph: Graph) -> None:
                 graph.modules.pop(str(user.target), None)
 
 
-def add_point(graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]) -> None:
+def add_point(graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]) -> fx.Node:
     with graph.nodes.inserting_after(source) if len(readers) > 1 else graph.nodes.inserting_before(readers[0]):
         marker = graph.nodes.call_function(point, (source, name))
     marker.meta |= source.meta
     for reader in readers:
         reader.replace_input_with(source, marker)
     graph.points.setdefault(name, layer)
+    return marker
 
 
 def mark_points(graph: Graph, target: Target) -> None:
@@ -53,7 +54,7 @@ def mark_points(graph: Graph, target: Target) -> None:
         fold_batchnorms(graph)
     calls = [n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)]
     calls = [call for call in calls if not call.meta["host"]]
-    graph.places = {call.target: call.meta["place"] for call in reversed(calls)}
+    graph.places = {call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)}
     names = dict.fromkeys(call.target for call in calls)
     graph.layers = [name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))]
     if target.integer_between_layers:
@@ -76,7 +77,7 @@ def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
         if node in leading:
             leading.update(node.all_input_nodes)  # type: ignore[union-attr]
     for node in [node for node in graph.nodes.nodes if node in leading]:
-        rounded = [used.args[1] for used in node.args if isinstance(used, fx.Node) and used.target is point]
+        rounded = [str(used.args[1]) for used in node.args if isinstance(used, fx.Node) and used.target is point]
         if node in calls and isinstance(graph.modules[node.target], nn.Conv2d):
             layer, name = node.target, free_name(f"{node.target} output", graph.points)
         elif operator_name(node) == "add" and len(rounded) == 2:
@@ -87,6 +88,9 @@ def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
         else:
             continue
         user = only_user(node)
-        if user and (operator_name(user) in ("relu", "relu6") or (operator_name(user) == "hardtanh" and user.args[1:2] == (0,))):
+        if user and (
+            operator_name(user) in ("relu", "relu6") or (operator_name(user) == "hardtanh" and user.args[1:2] == (0,))
+        ):
             node = user  # The kernel's own clamp does this for free.
-        add_point(graph, node, name, layer, list(node.users))
+        marker = add_point(graph, node, name, layer, list(node.users))
+        marker.meta["on_grid"] = name in rounded  # Only a file needs this point; rounding again changes nothing.

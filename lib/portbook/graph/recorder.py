@@ -121,10 +121,15 @@ class Recorder:
             return None  # A form of the operator that the rule was not written for.
         for index in (0, 1) if result is not None else ():
             expected = tree_leaves(function(*example(args, index), **example(kwargs, index)))
-            pairs = [(a, b) for a, b in zip(expected, tree_leaves(example(result, index)), strict=True) if b is not None]
+            pairs = [
+                (a, b) for a, b in zip(expected, tree_leaves(example(result, index)), strict=True) if b is not None
+            ]
             wanted, got = ([torch.as_tensor(pair[side]) for pair in pairs] for side in (0, 1))
             # A rule may put a large finite number where a mask has minus infinity.
-            wanted = [torch.where(a < -1e30, b, a) if a.shape == b.shape and a.is_floating_point() else a for a, b in zip(wanted, got, strict=True)]
+            wanted = [
+                torch.where(a < -1e30, b, a) if a.shape == b.shape and a.is_floating_point() else a
+                for a, b in zip(wanted, got, strict=True)
+            ]
             if [a.dtype for a in wanted] != [b.dtype for b in got] or relative_error(wanted, got) > 1e-4:
                 return None
         return result

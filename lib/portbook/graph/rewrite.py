@@ -17,13 +17,14 @@ from .graph import operator_name
 from .layer_rules import LAYER_RULES
 from .math_rules import MATH_RULES
 from .recorder import Recorder, Rule, Value, aten, free_name, is_constant
+from .resize_rules import RESIZE_RULES
 from .shape_rules import SHAPE_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
 
 
 def rules_for(target: Target) -> dict[str, Rule]:
-    return LAYER_RULES | SHAPE_RULES | MATH_RULES if target.operators else LAYER_RULES
+    return LAYER_RULES | SHAPE_RULES | MATH_RULES | RESIZE_RULES if target.operators else LAYER_RULES
 
 
 def origin(node: fx.Node) -> dict[str, Any]:
@@ -49,7 +50,9 @@ def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, st
         known = torch.export.default_decompositions() if foreign else {}
         if not (table := {node.target: known[node.target] for node in foreign if node.target in known}):
             break
-        done += [(operator_name(n), "PyTorch's own expansion", origin(n)["place"]) for n in foreign if n.target in table]
+        done += [
+            (operator_name(n), "PyTorch's own expansion", origin(n)["place"]) for n in foreign if n.target in table
+        ]
         program = program.run_decompositions(table)
     return program
 
@@ -76,7 +79,9 @@ def rewrite(
         if node.meta.get("unbacked_bindings") or ragged.intersection(node.all_input_nodes):
             ragged.add(node)
         # Copies are dropped, so memory may no longer allow a view.
-        function = aten.reshape.default if node.target in (aten.view.default, aten._unsafe_view.default) else node.target
+        function = (
+            aten.reshape.default if node.target in (aten.view.default, aten._unsafe_view.default) else node.target
+        )
         result = None if node in ragged and name not in LAYER_RULES else g.rewrite(function, args, kwargs)
         if text := describe(g, name, args, result):
             done.append((name, text, g.meta["place"]))
@@ -108,7 +113,9 @@ def describe(g: Recorder, name: str, args: Any, result: Any) -> str | None:
     return g.rules[name].__doc__ if name in g.rules else None
 
 
-def starting_values(g: Recorder, program: ExportedProgram, names: Sequence[str], examples: Sequence[Tensors]) -> dict[fx.Node, Any]:
+def starting_values(
+    g: Recorder, program: ExportedProgram, names: Sequence[str], examples: Sequence[Tensors]
+) -> dict[fx.Node, Any]:
     values: dict[fx.Node, Any] = {}
     inputs = iter(zip(names, *examples, strict=True))
     stored = dict(program.state_dict) | program.constants
@@ -132,7 +139,13 @@ def notes(done: list[tuple[str, str, Place]]) -> list[Finding]:
     for name, text, place in done:
         groups.setdefault((name, text, place.file, place.line), []).append(place)
     return [
-        Finding("rewritten", "note", f"{name} became {text}" + (f" ({len(places)} times)." if places[1:] else "."), "", *places[0])
+        Finding(
+            "rewritten",
+            "note",
+            f"{name} became {text}" + (f" ({len(places)} times)." if places[1:] else "."),
+            "",
+            *places[0],
+        )
         for (name, text, *_), places in groups.items()
     ]
 

@@ -53,7 +53,11 @@ for stem in ("zeros", "ones", "full", "empty"):
 
 @rule(SHAPE_RULES, "slice")
 def whole_slice(g: Recorder, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
-    return x if all(aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape for i in (0, 1)) else None
+    return (
+        x
+        if all(aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape for i in (0, 1))
+        else None
+    )
 
 
 @rule(SHAPE_RULES, "split_with_sizes split")
@@ -181,7 +185,9 @@ def fill(g: Recorder, x: Any, value: Any) -> Any:
 
 
 @rule(SHAPE_RULES, "slice_scatter")
-def slice_write(g: Recorder, x: Any, source: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+def slice_write(
+    g: Recorder, x: Any, source: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
     """cat of the written slice and the rest"""
     if list(source.shape) == list(x.shape):
         return source

@@ -78,7 +78,9 @@ def slice_(x: Code, dim: int = 0, start: Any = None, end: Any = None, step: int 
 def needs_ceil(x: Code, kernel: list[int], stride: list[int], padding: Any, ceil_mode: bool) -> bool | None:
     """Torch 1.3 can add a window that starts outside the input, so ask for ceil_mode only where it counts."""
     rank = len(x.shape) - 2
-    sizes = ([v] * rank if isinstance(v, int) else list(v) * (rank // len(v)) for v in (kernel, stride or kernel, padding))
+    sizes = (
+        [v] * rank if isinstance(v, int) else list(v) * (rank // len(v)) for v in (kernel, stride or kernel, padding)
+    )
     for length, k, s, p in zip(x.shape[2:], *sizes, strict=False):
         windows = (length + 2 * p - k) // s + 1
         if ceil_mode and (length + 2 * p - k) % s and windows * s < length + p:
@@ -87,7 +89,9 @@ def needs_ceil(x: Code, kernel: list[int], stride: list[int], padding: Any, ceil
 
 
 def max_pool(name: str, indices: bool | None = None) -> Callable[..., Code]:
-    def spell(x: Code, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False) -> Code:
+    def spell(
+        x: Code, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+    ) -> Code:
         dilated = set([dilation] if isinstance(dilation, int) else dilation) != {1}
         ceil = (ceil_mode or None) if dilated else needs_ceil(x, kernel, stride, padding, ceil_mode)
         options = {"dilation": dilation if dilated else None, "ceil_mode": ceil, "return_indices": indices}
@@ -97,9 +101,25 @@ def max_pool(name: str, indices: bool | None = None) -> Callable[..., Code]:
 
 
 def avg_pool(name: str) -> Callable[..., Code]:
-    def spell(x: Code, kernel: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: Any = None) -> Code:
+    def spell(
+        x: Code,
+        kernel: Any,
+        stride: Any = (),
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: Any = None,
+    ) -> Code:
         options = {"ceil_mode": needs_ceil(x, kernel, stride, padding, ceil_mode), "divisor_override": divisor_override}
-        return call(f"F.{name}", x, kernel, stride or kernel, padding, count_include_pad=None if count_include_pad else False, **options)
+        return call(
+            f"F.{name}",
+            x,
+            kernel,
+            stride or kernel,
+            padding,
+            count_include_pad=None if count_include_pad else False,
+            **options,
+        )
 
     return spell
 
@@ -130,7 +150,9 @@ SPELLINGS: dict[str, Callable[..., Code]] = {
     "where": lambda condition, a, b: call("torch.where", condition, a, b),
     "relu": lambda x: call("F.relu", x),
     "leaky_relu": lambda x, slope=0.01: call("F.leaky_relu", x, slope),
-    "hardtanh": lambda x, low=-1.0, high=1.0: call("F.relu6", x) if (low, high) == (0, 6) else call("F.hardtanh", x, low, high),
+    "hardtanh": lambda x, low=-1.0, high=1.0: (
+        call("F.relu6", x) if (low, high) == (0, 6) else call("F.hardtanh", x, low, high)
+    ),
     "elu": elu,
     "softplus": lambda x: call("F.softplus", x),
     "threshold": lambda x, limit, value: call("F.threshold", x, limit, value),
@@ -141,7 +163,9 @@ SPELLINGS: dict[str, Callable[..., Code]] = {
     "constant_pad_nd": lambda x, widths, value=0.0: call("F.pad", x, widths, value=value or None),
     "adaptive_avg_pool2d": lambda x, size: call("F.adaptive_avg_pool2d", x, size),
     "upsample_nearest2d": lambda x, size, factors: call("F.interpolate", x, size, mode="nearest"),
-    "upsample_bilinear2d": lambda x, size, corners, factors: call("F.interpolate", x, size, mode="bilinear", align_corners=corners),
+    "upsample_bilinear2d": lambda x, size, corners, factors: call(
+        "F.interpolate", x, size, mode="bilinear", align_corners=corners
+    ),
     "max_pool2d_with_indices": max_pool("max_pool2d", True),
     "max_unpool2d": lambda x, indices, size: call("torch._C._nn.max_unpool2d", x, indices, size),
     "grid_sampler": lambda x, grid, mode, padding, corners: call(
@@ -155,7 +179,34 @@ SPELLINGS["grid_sampler_2d"] = SPELLINGS["grid_sampler"]
 SPELLINGS |= {name: spread(name) for name in ("reshape", "permute", "expand")}
 SPELLINGS |= {f"max_pool{rank}d": max_pool(f"max_pool{rank}d") for rank in (1, 2, 3)}
 SPELLINGS |= {f"avg_pool{rank}d": avg_pool(f"avg_pool{rank}d") for rank in (1, 2, 3)}
-SIGNS = "add + sub - mul * div / floordiv // remainder % eq == ne != lt < le <= gt > __and__ & __or__ |".split()
+SIGNS = [
+    "add",
+    "+",
+    "sub",
+    "-",
+    "mul",
+    "*",
+    "div",
+    "/",
+    "floordiv",
+    "//",
+    "remainder",
+    "%",
+    "eq",
+    "==",
+    "ne",
+    "!=",
+    "lt",
+    "<",
+    "le",
+    "<=",
+    "gt",
+    ">",
+    "__and__",
+    "&",
+    "__or__",
+    "|",
+]
 SPELLINGS |= {name: infix(sign) for name, sign in zip(SIGNS[::2], SIGNS[1::2], strict=True)}
 METHODS = {
     0: "abs acos asin atan cos erf exp floor log nonzero reciprocal round rsqrt sigmoid sign sin sqrt tan tanh",

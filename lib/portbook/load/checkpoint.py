@@ -121,8 +121,10 @@ def mismatches(
     if fused_file or (of_batchnorm(unused) and any_end(missing, ".bias")):
         fused, unfused = ("checkpoint", "model") if fused_file else ("model", "checkpoint")
         message = f"The {fused} has BatchNorm fused into its convs, and the {unfused} does not"
-        fix = f"Use a checkpoint saved before fusing, or fuse the model {'before' if fused_file else 'only after'} loading."
-        return [Finding("fused-batchnorm", "error", f"{message}: {some(missing)} missing.", fix, module=owner(missing[0]))]
+        fix = f"Use an unfused checkpoint, or fuse the model {'before' if fused_file else 'only after'} loading."
+        return [
+            Finding("fused-batchnorm", "error", f"{message}: {some(missing)} missing.", fix, module=owner(missing[0]))
+        ]
 
     findings = []
     if misfits:
@@ -140,7 +142,7 @@ def mismatches(
             fix = "Build the model with the widths and input channels that it was trained with."
             findings.append(Finding("weight-shapes", "error", message, fix, module=owner(name)))
     if missing:
-        message = f"{len(missing)} of the model's {len(wanted)} tensors are missing from the checkpoint: {some(missing)}."
+        message = f"{len(missing)} of the model's {len(wanted)} tensors are missing from the file: {some(missing)}."
         if instead := unused or (match.elsewhere if len(missing) > len(wanted) / 2 else []):
             message += f" It has {some(instead)} instead."
         fix = "Build the architecture that was trained. With strict=False these layers would stay random."

@@ -39,7 +39,9 @@ def open_image(path: Path) -> Image.Image:
             image.load()
             return ImageOps.exif_transpose(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path} ({first_line(error)}).", "Remove or replace that file.") from None
+        raise InputError(
+            f"Cannot read the image {path} ({first_line(error)}).", "Remove or replace that file."
+        ) from None
 
 
 class Placement(NamedTuple):
@@ -78,7 +80,9 @@ def input_shape(recipe: Recipe) -> list[int]:
         )
     for key in ("mean", "std"):
         if len(getattr(recipe, key)) not in (1, shape[1]):
-            raise InputError(f"{key} has {len(getattr(recipe, key))} values, for {shape[1]} channels.", "Give one, or one for each.")
+            raise InputError(
+                f"{key} has {len(getattr(recipe, key))} values, for {shape[1]} channels.", "Give one, or one for each."
+            )
     return shape
 
 

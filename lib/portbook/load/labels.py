@@ -37,7 +37,7 @@ def pair_up(samples: list[str], entries: list[tuple[str, Any]]) -> dict[str, Any
     by_stem = defaultdict(list)
     for name, value in entries:
         by_stem[key_of(name)[-1:]].append((key_of(name), value))
-    paired = {}
+    paired: dict[str, Any] = {}
     for sample in samples:
         key = key_of(sample)
         fits = [(min(len(k), len(key)), v) for k, v in by_stem[key[-1:]] if k[-len(key) :] == key[-len(k) :]]

@@ -81,7 +81,9 @@ def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Modul
 
     names = timm.list_models() if hub == "timm" else torchvision.models.list_models()
     if name.partition(".")[0] not in names and ":" not in name:
-        raise InputError(f"{hub} has no model {name!r}.", f"The nearest: {some(difflib.get_close_matches(name, names, cutoff=0))}.")
+        raise InputError(
+            f"{hub} has no model {name!r}.", f"The nearest: {some(difflib.get_close_matches(name, names, cutoff=0))}."
+        )
     try:
         with user_code(f"Building {hub}:{name}"):
             if hub == "timm":
@@ -109,6 +111,8 @@ def load_yolov5(recipe: Recipe) -> tuple[nn.Module, Findings]:
         pickled = holder[keys[0]]._modules.get("module", holder[keys[0]])  # DataParallel's wrapper
         model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).", fix, "bad-checkpoint") from None
+        raise InputError(
+            f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).", fix, "bad-checkpoint"
+        ) from None
     findings = fill(model, Match(f"{keys[0]}.", weights, [f"{key}." for key in keys[1:]], []))
     return model, Findings(findings + yolov5.anchor_findings(model))

@@ -42,7 +42,7 @@ class Inert:
         vars(self)[key] = value
 
     def append(self, item: Any) -> None:  # A subclass of list.
-        vars(self)[len(vars(self))] = item
+        vars(self)[str(len(vars(self)))] = item
 
 
 def first(tensor: Any, *_: Any) -> Any:

@@ -18,13 +18,13 @@ from ..core.files import checksum
 from ..core.findings import Finding, Findings, InputError, ModelFault, first_line, some
 from ..core.metrics import predict
 from ..core.recipe import Recipe
-from ..core.samples import Samples
+from ..core.samples import Samples, Shapes
 from ..core.source import failing_line
 from ..core.standin import Redirect
 from ..core.tensors import Tensors, call_model, flatten, fresh_copy, output_names, shape_text, shapes_of
 from ..models import demo
 from .code import find_callable, user_code
-from .images import find_files, input_shape, preprocess, open_image
+from .images import find_files, input_shape, open_image, preprocess
 from .labels import load_labels
 
 MAX_SAMPLES = 100_000
@@ -45,8 +45,10 @@ def load_samples(recipe: Recipe, model: nn.Module) -> tuple[Samples, Samples, Fi
         findings.append(Finding("held-out", "note", f"Held out {len(evaluation)} calibration samples for evaluation."))
     else:
         evaluation = calibration
-        message = f"With only {len(calibration)} samples, none is held out: results are judged on the calibration samples."
-        findings.append(Finding("held-out", "note", message, f"Give evaluation samples, or at least {FEWEST_TO_SPLIT}."))
+        message = f"With only {len(calibration)} samples, none is held out: the same ones calibrate and judge."
+        findings.append(
+            Finding("held-out", "note", message, f"Give evaluation samples, or at least {FEWEST_TO_SPLIT}.")
+        )
     if recipe.labels:
         images = find_files(Path(source)) if source and Path(source).is_dir() else {}
         labelled, label = load_labels(recipe, evaluation.names, images)
@@ -96,10 +98,14 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     path = Path(source)
     if source.startswith("demo:") and (seeds := demo.SEEDS.get(source[5:])):
         samples = from_images([str(seed) for seed in seeds], lambda name: demo.picture(int(name)), recipe, model)
-        return replace(samples, labels=(lambda name: demo.label(int(name))) if recipe.task == "classification" else None)
+        return replace(
+            samples, labels=(lambda name: demo.label(int(name))) if recipe.task == "classification" else None
+        )
     if path.is_dir():
         if not (files := find_files(path)):
-            raise InputError(f"{path} holds no images.", "Put JPEG or PNG files there, or name an .npz or FILE.py:callable.")
+            raise InputError(
+                f"{path} holds no images.", "Put JPEG or PNG files there, or name an .npz or FILE.py:callable."
+            )
         samples = from_images(list(files), lambda name: open_image(files[name]), recipe, model)
         return replace(samples, digest=lambda: "".join(name + checksum(file) for name, file in files.items()))
     if path.is_file() and path.suffix.lower() != ".py":
@@ -108,7 +114,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
 
 
 def from_images(names: list[str], picture: Callable[[str], Any], recipe: Recipe, model: nn.Module) -> Samples:
-    shapes = dict.fromkeys(names, ((1, *input_shape(recipe)[1:]),))
+    shapes: dict[str, Shapes] = dict.fromkeys(names, ((1, *input_shape(recipe)[1:]),))
     return Samples(names, lambda name: (preprocess(picture(name), recipe),), shapes, positional_names(model, 1))
 
 
@@ -140,12 +146,14 @@ def from_npz(path: Path, model: nn.Module) -> Samples:
 
     names = [str(index) for index in range(max(counts.values()))]
     inputs = keys if set(keys) <= set(arguments_of(model)) or not by_position else positional_names(model, len(keys))
-    return Samples(names, read, dict.fromkeys(names, tuple(shape[key] for key in keys)), inputs, digest=lambda: checksum(path))
+    return Samples(
+        names, read, dict.fromkeys(names, tuple(shape[key] for key in keys)), inputs, digest=lambda: checksum(path)
+    )
 
 
 def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     scratch = tempfile.TemporaryDirectory(prefix="portbook-")  # A generator can be read only once.
-    shapes, inputs, digest = {}, [], hashlib.sha256()
+    shapes, inputs, digest = {}, list[str](), hashlib.sha256()
     make = find_callable(source, recipe.import_paths)
     with user_code(f"Calling {source}"), Redirect():
         for index, sample in enumerate(each_sample(make())):
@@ -164,7 +172,9 @@ def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
             digest.update(file.read_bytes())
     if not shapes:
         raise InputError(f"{source} returned no samples.", "Return a list of input tuples.")
-    return Samples(list(shapes), lambda name: torch.load(Path(scratch.name, name)), shapes, inputs, digest=digest.hexdigest)
+    return Samples(
+        list(shapes), lambda name: torch.load(Path(scratch.name, name)), shapes, inputs, digest=digest.hexdigest
+    )
 
 
 def is_array(value: Any) -> bool:
@@ -179,7 +189,9 @@ def each_sample(returned: Any) -> Iterator[Any]:
 
 def noise(recipe: Recipe, model: nn.Module) -> Samples:
     if not recipe.input_shape:
-        raise InputError("The recipe has no samples.", "Add calibration: a folder of images, an .npz or FILE.py:callable.")
+        raise InputError(
+            "The recipe has no samples.", "Add calibration: a folder of images, an .npz or FILE.py:callable."
+        )
     generator = torch.Generator().manual_seed(0)
     samples = Samples.of((torch.rand(recipe.input_shape, generator=generator),) for _ in range(2))
     return replace(samples, input_names=positional_names(model, 1))

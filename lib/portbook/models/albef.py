@@ -29,7 +29,7 @@ class Attention(nn.Module):
 
         scores = heads(self.query(x)) @ heads(self.key(context)).transpose(2, 3) / (WIDTH // HEADS) ** 0.5
         if mask is not None:
-            scores = scores + (mask[:, None, None, :] - 1.0) * 10000.0
+            scores = scores + (mask[:, None, None, :].type_as(x) - 1.0) * 10000.0
         mixed = (scores.softmax(dim=-1) @ heads(self.value(context))).transpose(1, 2).flatten(2)
         return self.norm(x + self.out(mixed))
 

@@ -109,7 +109,7 @@ class Model(Block):
         return {"kind": "yolov5", "names": self.names, "strides": head.strides, "anchors": pixels.tolist()}
 
 
-BLOCKS: dict[str, type[Block]] = {
+BLOCKS: dict[str, Any] = {
     block.__name__: block for block in (Conv, Focus, Bottleneck, BottleneckCSP, C3, SPP, SPPF, Concat, Detect)
 } | {"DWConv": Conv}
 TORCH_LAYERS = "Conv2d BatchNorm2d MaxPool2d Upsample ZeroPad2d Identity Dropout SiLU Hardswish LeakyReLU"

@@ -1,17 +1,16 @@
 """From what calibration saw and a set of choices to a plan. Each choice is one rung of the ladder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from ..core.targets import Target
 from ..graph import Graph
+from ..graph.plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
 from ..graph.points import norm_after
 from .observe import Ranges, Seen
-from ..graph.plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
 from .rounding import round_with_feedback
 
 MOST_STRETCH = 128  # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.

@@ -45,7 +45,9 @@ class Referee:
             both = zip(what_counts(self.task, want, want), what_counts(self.task, got, want), strict=False)
             rows = len(want[0]) if self.graph.separable else 1
             gaps = [(a, a - b if a.shape == b.shape else a) for a, b in both]
-            sums.append([[float(x.reshape(rows, -1).norm(dim=1).sum()) if x.numel() else 0 for x in gap] for gap in gaps])
+            sums.append(
+                [[float(x.reshape(rows, -1).norm(dim=1).sum()) if x.numel() else 0 for x in gap] for gap in gaps]
+            )
         return min(decibels(signal**2, noise**2) for signal, noise in np.sum(sums, axis=0))
 
     def meets(self, pairs: Sequence[tuple[Tensors, Tensors]], recipe: Recipe, labelled: bool) -> bool:
@@ -59,8 +61,14 @@ class Referee:
         matches = []
         for want, got in ([on_cpu(side) for side in pair] for pair in pairs):
             for factor in (AMPLIFY, -AMPLIFY):
-                louder = [a.lerp(b, factor).clamp(a.min(), a.max()) if a.is_floating_point() else b for a, b in zip(want, got, strict=True)]
-                matches += [match(self.task, *two) for two in zip(predict(self.task, want), predict(self.task, louder), strict=True)]
+                louder = [
+                    a.lerp(b, factor).clamp(a.min(), a.max()) if a.is_floating_point() else b
+                    for a, b in zip(want, got, strict=True)
+                ]
+                matches += [
+                    match(self.task, *two)
+                    for two in zip(predict(self.task, want), predict(self.task, louder), strict=True)
+                ]
         # About half of the changed answers were wrong before, and cost nothing against labels.
         loss = (1 - pooled(self.task, matches)) / AMPLIFY / (2 if labelled else 1)
         return loss < (default_tolerance(labelled) if recipe.tolerance is None else recipe.tolerance)
@@ -70,10 +78,15 @@ def on_cpu(tensors: Sequence[torch.Tensor]) -> Tensors:
     return tuple(x.cpu() for x in tensors)
 
 
-def climb(graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], referee: Referee, fitted_rungs: bool) -> tuple[Choices, Plan, list[Rung]]:
+def climb(
+    graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], referee: Referee, fitted_rungs: bool
+) -> tuple[Choices, Plan, list[Rung]]:
     """`fitting` is a few of the samples behind `seen`. Without `fitted_rungs`, none is held out to judge by."""
     choices = Choices()
-    plan = Plan(make_grids(graph, target, seen, choices), {n: make_weights(graph, target, seen, choices, n) for n in graph.layers})
+    plan = Plan(
+        make_grids(graph, target, seen, choices),
+        {n: make_weights(graph, target, seen, choices, n) for n in graph.layers},
+    )
     best = referee.sqnr(list(referee.outputs(plan)))
     rungs = [Rung("min-max", best, True)]
 
@@ -96,7 +109,11 @@ def climb(graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], refe
     if not target.affine and (lopsided := [point for point in needy if is_lopsided(seen.points[point])]):
         attempt("input centring", replace(choices, centred=frozenset(lopsided)))
     if fitted_rungs:
-        early, gains, changed = observe(graph, fitting[: len(fitting) // 2 or 1]).points, {}, []
+        early, gains, changed = (
+            observe(graph, fitting[: len(fitting) // 2 or 1]).points,
+            dict[str, torch.Tensor](),
+            [],
+        )
         for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(needy)):
             if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices)) is not None:
                 gains |= dict.fromkeys(stream.points, gain)
@@ -131,6 +148,8 @@ def choose_wide_layers(
         bits = dict.fromkeys(free[:count], 16)
         pairs = list(referee.outputs(widen(graph, recipe.chip, ranges, narrow, bits | pins, True)))
         if count == len(free) or referee.meets(pairs, recipe, labelled):
-            return bits, [Rung(f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(pairs), True)] if count else []
+            return bits, [
+                Rung(f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(pairs), True)
+            ] if count else []
         count = min(len(free), max(2, 2 * count))
     return {}, []

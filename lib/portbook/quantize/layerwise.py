@@ -42,6 +42,12 @@ def describe_layers(graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Se
     # Where no gradient reaches the output, as after an argmax, every harm is 0 and the own error decides.
     order = sorted(graph.layers, key=lambda name: (-harm[name].total, own[name]))
     return [
-        Layer(name, order.index(name) + 1, *(decibels(1, x) for x in vars(harm[name]).values()), own[name], decibels(*sums[name][::2]))  # type: ignore[call-arg]
+        Layer(
+            name,
+            order.index(name) + 1,
+            *(decibels(1, x) for x in vars(harm[name]).values()),
+            own[name],
+            decibels(*sums[name][::2]),
+        )  # type: ignore[call-arg]
         for name in graph.layers
     ]

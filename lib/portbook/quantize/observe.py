@@ -60,7 +60,8 @@ def ranges_of(x: Tensor, layer: nn.Module) -> Ranges:
 def patches(layer: Any, x: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Up to `count` of the input vectors that the layer multiplies by its weights."""
     if isinstance(layer, nn.Conv2d):
-        x = functional.pad(x, [layer.padding[1]] * 2 + [layer.padding[0]] * 2) if any(layer.padding) else x  # type: ignore[list-item]
+        rows, columns = map(int, layer.padding)
+        x = functional.pad(x, [columns, columns, rows, rows]) if rows or columns else x
         for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
             x = x.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
         x = x.permute(0, 2, 3, 1, 4, 5)
@@ -106,9 +107,7 @@ def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> See
     return seen
 
 
-def histograms(
-    graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors]
-) -> dict[str, Tensor]:
+def histograms(graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors]) -> dict[str, Tensor]:
     """How the values at each point spread over its grid, widened by REACH to show what lies outside."""
     counts: dict[str, Tensor] = {}
 

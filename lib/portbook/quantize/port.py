@@ -49,7 +49,9 @@ def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:
         layer.weight.data *= factor
         if before and layer.bias is not None:
             layer.bias.data *= gain
-        plan.weights[name] = Weights(old.bits, old.values * factor, layer.bias, old.scale / gain if before else old.scale)
+        plan.weights[name] = Weights(
+            old.bits, old.values * factor, layer.bias, old.scale / gain if before else old.scale
+        )
     for point in plan.grids.keys() & stream.points:
         plan.grids[point] = replace(plan.grids[point], gain=None)
 
@@ -121,7 +123,9 @@ def shift_input(graph: Graph, name: str, offset: float) -> None:
     for point in (call.args[0] for call in graph.calls(name)):
         assert isinstance(point, fx.Node)
         if rows or columns:
-            insert(graph, point.all_input_nodes[0], [point], aten.constant_pad_nd.default, [columns, columns, rows, rows])
+            insert(
+                graph, point.all_input_nodes[0], [point], aten.constant_pad_nd.default, [columns, columns, rows, rows]
+            )
             layer.padding = (0, 0)
         insert(graph, point.all_input_nodes[0], [point], aten.sub.Tensor, offset)
 

@@ -51,10 +51,14 @@ def refuse_unknown_layers(graph: Graph, names: Mapping[str, int]) -> None:
     for name in names:
         if name not in graph.layers:
             nearest = difflib.get_close_matches(name, graph.layers, cutoff=0)
-            raise InputError(f"layer_bits names {name!r}, which is no quantized layer.", f"The nearest: {some(nearest)}.")
+            raise InputError(
+                f"layer_bits names {name!r}, which is no quantized layer.", f"The nearest: {some(nearest)}."
+            )
 
 
-def quantize(graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: Mapping[str, Any] | None = None) -> Quantization:
+def quantize(
+    graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: Mapping[str, Any] | None = None
+) -> Quantization:
     """Choose every scale and width from the calibration samples alone, and rank the layers.
 
     `vendor_scales`, from `load.read_vendor_scales`, takes the vendor's choices instead of making any.
@@ -117,7 +121,9 @@ def quantize(graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: 
             name = "the vendor's scales" if vendor_scales else "min-max" if target.integer else "half precision"
             result.rungs = [Rung(name, referee.sqnr(list(referee.outputs(plan))), True)]
         result.findings += check_ranges(graph, seen, recipe)
-    result.ranges = {name: Ranges(*on_cpu([r.low, r.high, r.squares]), r.count) for name, r in seen.points.items()}  # type: ignore[call-arg]
+    result.ranges = {
+        name: Ranges(r.low.cpu(), r.high.cpu(), r.squares.cpu(), r.count) for name, r in seen.points.items()
+    }
     result.narrow = on_device(plan, "cpu")
     return result
 

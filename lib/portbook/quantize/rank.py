@@ -40,7 +40,7 @@ def what_counts(task: str, outputs: Sequence[Tensor], reference: Sequence[Tensor
     if task != "detection":
         floats = [output for output in outputs if output.is_floating_point()] or [o.float() for o in outputs]
         return [x.nan_to_num(0, 0, 0) for x in (floats if task == "tensor" else floats[:1])]
-    (corners, scores), (true_corners, true_scores) = candidates(outputs), candidates([x.detach() for x in reference])
+    (corners, scores), (true_corners, true_scores) = (candidates(outputs), candidates([x.detach() for x in reference]))
     size = (true_corners[..., 2:] - true_corners[..., :2]).clamp(min=1e-6).repeat(1, 1, 2)
     weight = true_scores.amax(2, keepdim=True)
     return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
@@ -64,12 +64,17 @@ def backward_probes(
     sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
     power = sum(float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True))
     for probe in range(probes if counted else 0):
-        signs = [(torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n for x, n in zip(counted, sizes, strict=True)]
+        signs = [
+            (torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n
+            for x, n in zip(counted, sizes, strict=True)
+        ]
         torch.autograd.backward(counted, signs, retain_graph=probe < probes - 1)
         yield power
 
 
-def harm_by_layer(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str, probes: int = PROBES) -> dict[str, Harm]:
+def harm_by_layer(
+    graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str, probes: int = PROBES
+) -> dict[str, Harm]:
     sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.double))
     weight_errors = {name: plan.weights[name].values - graph.modules[name].weight for name in graph.layers}
     moves: dict[str, Tensor] = {}  # By layer: how far its weights and its input move the probe, per item.

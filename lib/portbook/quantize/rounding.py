@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .observe import in_blocks
 
-DAMPING = 0.03  # Trust the correlations only so far: they come from few samples.
+DAMPING = 0.05  # Trust the correlations only so far: they come from few samples.
 CHUNK = 64
 
 

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..core.findings import Finding, Findings, Severity, some
-from ..core.metrics import Score
 from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.tensors import fresh_copy, run_model
 from ..graph import Graph
 from ..graph.graph import operator_name
 from .observe import Seen
-from .result import Quantization
 
 FEWEST = 8
 HALF_MAX = 65504
@@ -27,9 +25,12 @@ def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, r
     """Whether the samples are what the model was trained on, and enough to calibrate with."""
     some_samples = list(calibration.spread(16))
     findings = Findings(batchnorm_witness(model, some_samples[::2]) or declared_witness(model, some_samples, recipe))
-    for name, ours, theirs in zip(calibration.input_names, spans(some_samples), spans(list(evaluation.spread(16))), strict=True):
+    for name, ours, theirs in zip(
+        calibration.input_names, spans(some_samples), spans(list(evaluation.spread(16))), strict=True
+    ):
         if ours and theirs and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3:
-            message = f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration, and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
+            message = f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration,"
+            message += f" and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
             severity: Severity = "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
             findings.append(Finding("range-mismatch", severity, message, "Preprocess both in the same way."))
     if not recipe.chip.integer:  # Nothing is calibrated.
@@ -40,7 +41,11 @@ def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, r
     if distinct <= len(looked_at) / 2:
         message = f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are identical copies."
         findings.append(Finding("identical-samples", "warning", message, fix))
-    elif (count := sum(shapes[0][0] if shapes[0] else 1 for shapes in map(calibration.shapes.get, calibration.names) if shapes)) < FEWEST:
+    elif (
+        count := sum(
+            shapes[0][0] if shapes[0] else 1 for shapes in map(calibration.shapes.get, calibration.names) if shapes
+        )
+    ) < FEWEST:
         message = f"{count} calibration samples are too few: other inputs will exceed their ranges and be clipped."
         findings.append(Finding("few-samples", "warning", message, fix))
     if not (recipe.calibration or recipe.evaluation) or all(is_noise(sample[0]) for sample in some_samples):
@@ -79,10 +84,14 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     for sample in samples if names else ():
         with suppress(StopIteration):
             run_model(model, sample)
-    if not inputs or inputs[0][1].running_var is None or (inputs[0][1].num_batches_tracked < 20 and is_untrained(inputs[0][1])):
+    if (
+        not inputs
+        or inputs[0][1].running_var is None
+        or (inputs[0][1].num_batches_tracked < 20 and is_untrained(inputs[0][1]))
+    ):
         return []
     name, norm, _ = inputs[0]
-    values, alive = torch.cat([x for _, own, x in inputs if own is norm], dim=1), norm.running_var > 10 * norm.eps
+    values, alive = (torch.cat([x for _, own, x in inputs if own is norm], dim=1), norm.running_var > 10 * norm.eps)
     if values.shape[1] < 32 or not alive.any():
         return []
     spread = float((values.var(1) / norm.running_var)[alive].median().sqrt())
@@ -97,7 +106,11 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
 def is_untrained(norm: Any) -> bool:
     """Its statistics have not yet forgotten their starting values of 0 and 1."""
     steps, momentum = int(norm.num_batches_tracked), norm.momentum or 1.0
-    return bool(norm.running_var.min() >= (1 - momentum) ** steps * 0.999) and (steps == 0 or momentum < 1) and (steps > 0 or bool((norm.running_var == 1).all()))
+    return (
+        bool(norm.running_var.min() >= (1 - momentum) ** steps * 0.999)
+        and (steps == 0 or momentum < 1)
+        and (steps > 0 or bool((norm.running_var == 1).all()))
+    )
 
 
 def likely_cause(ratio: float) -> str:
@@ -111,17 +124,27 @@ def likely_cause(ratio: float) -> str:
 def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> list[Finding]:
     """timm's models and YOLOv5 say what they expect, which serves where there is no BatchNorm to ask."""
     declared, span = getattr(model, "pretrained_cfg", None), spans(samples)[0]
-    fine_tuned = recipe.checkpoint or (isinstance(recipe.model_args, dict) and recipe.model_args.get("pretrained") is False)
-    if not isinstance(declared, Mapping) or "std" not in declared or not span or (fine_tuned and recipe.model != "yolov5"):
+    fine_tuned = recipe.checkpoint or (
+        isinstance(recipe.model_args, dict) and recipe.model_args.get("pretrained") is False
+    )
+    if (
+        not isinstance(declared, Mapping)
+        or "std" not in declared
+        or not span
+        or (fine_tuned and recipe.model != "yolov5")
+    ):
         return []
     mean, std = torch.tensor(declared["mean"]), torch.tensor(declared["std"])
     low, high = float((-mean / std).min()), float(((1 - mean) / std).max())
     ratio, slack = (span[1] - span[0]) / (high - low), 0.2 * (high - low)
     if ratio > 0.55 and span[0] > low - slack and span[1] < high + slack:
         return []
-    message = f"The samples span {span[0]:.3g} to {span[1]:.3g}, but the model was trained on the pixel range {low:.3g} to {high:.3g}."
+    message = f"The samples span {span[0]:.3g} to {span[1]:.3g},"
+    message += f" but the model was trained on the pixel range {low:.3g} to {high:.3g}."
     fix = f"Set mean: {list(declared['mean'])} and std: {list(declared['std'])}; they apply after scaling to 0..1."
-    return [Finding("pixel-range", "warning" if 1 / 15 < ratio < 15 else "error", f"{message} {likely_cause(ratio)}", fix)]
+    return [
+        Finding("pixel-range", "warning" if 1 / 15 < ratio < 15 else "error", f"{message} {likely_cause(ratio)}", fix)
+    ]
 
 
 def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
@@ -129,15 +152,15 @@ def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
     if (large := [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]) and recipe.target != "cpu":
         message = f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows past {HALF_MAX}."
         fix = "Keep float32 (half_input: false), or scale these layers down."
-        findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]][:2], large[0]))
+        findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
     for name in graph.layers if recipe.chip.integer else ():
         ranges = seen.points[graph.point_of[name]]
         like_scores = (ranges.low >= 0) & (ranges.high > 0) & (ranges.high <= 1)
         if ranges.high.max() > 50 and like_scores.any() and is_joined(graph.calls(name)[0].all_input_nodes[0]):
             message = f"The input of {name} joins values up to {float(ranges.high.max()):.0f}, such as boxes, with"
             message += " values in 0..1, such as scores. Under one scale, the scores round to almost nothing."
-            fix = f"Normalise the boxes before joining them, or give this layer {recipe.chip.widths[1]} bits in layer_bits."
-            findings.append(Finding("shared-scale", "warning", message, fix, *graph.places[name][:2], name))
+            fix = f"Normalise the boxes first, or give this layer {recipe.chip.widths[1]} bits in layer_bits."
+            findings.append(Finding("shared-scale", "warning", message, fix, *graph.places[name]))
     return findings
 
 

@@ -81,7 +81,12 @@ def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_ch
 
 
 def smoothing_gain(
-    graph: Graph, target: Target, stream: Stream, seen: Mapping[str, Ranges], early: Mapping[str, Ranges], choices: Choices
+    graph: Graph,
+    target: Target,
+    stream: Stream,
+    seen: Mapping[str, Ranges],
+    early: Mapping[str, Ranges],
+    choices: Choices,
 ) -> Tensor | None:
     """Per channel, the gain with the least expected noise; None if that is no gain at all.
 

@@ -50,7 +50,9 @@ def board_shape(shape: Sequence[int], batch: int) -> list[int] | None:
     return [n * batch, h, w, c]
 
 
-def write_bundle(folder: Path, recipe: Recipe, graph: Graph, scales: dict[str, Scales], samples: list[Tensors]) -> dict[str, Any]:
+def write_bundle(
+    folder: Path, recipe: Recipe, graph: Graph, scales: dict[str, Scales], samples: list[Tensors]
+) -> dict[str, Any]:
     """Write the files, and return what the manifest should say about them."""
     batch = recipe.board_batch if graph.any_batch else recipe.batch_size
     if batch > 1 and not graph.any_batch:
@@ -88,12 +90,14 @@ def write_bundle(folder: Path, recipe: Recipe, graph: Graph, scales: dict[str, S
             for name, x in zip(names, tensors, strict=True)
         ]
 
-    inputs = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
+    names = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
     outputs = [node.meta["place"].module or "output" for node in border] if on_host else graph.output_names
-    chip = {"core_version": recipe.target.upper(), "batch_size": batch} | recipe.model_dump(include={"core_number", "half_input"})
+    chip = {"core_version": recipe.target.upper(), "batch_size": batch} | recipe.model_dump(
+        include={"core_number", "half_input"}
+    )
     return {
         "chip": chip | {"function": "subnet0", "firstconv": False},
-        "chip_inputs": listed(inputs, saved[0]["inputs"]),
+        "chip_inputs": listed(names, saved[0]["inputs"]),
         "chip_outputs": listed(outputs, saved[0]["chip_outputs"]),
         "host_code": "host.py" if on_host else None,
     }

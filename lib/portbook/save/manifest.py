@@ -33,12 +33,18 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     if not (source.startswith("demo:") or (source and Path(source).is_dir())):
         return None  # The samples were tensors already.
     steps = "Resize (bilinear), order the channels, divide by 255, subtract mean, divide by std."
-    return {"steps": steps, "padding_value": 114} | recipe.model_dump(include={"resize", "channel_order", "mean", "std"})
+    return {"steps": steps, "padding_value": 114} | recipe.model_dump(
+        include={"resize", "channel_order", "mean", "std"}
+    )
 
 
 def decoding(recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors) -> dict[str, Any] | None:
     if recipe.task in ("classification", "segmentation"):
-        return {"kind": "argmax", "axis": 1, "note": "With one channel, threshold a probability at 0.5 or a logit at 0."}
+        return {
+            "kind": "argmax",
+            "axis": 1,
+            "note": "With one channel, threshold a probability at 0.5 or a logit at 0.",
+        }
     if recipe.task != "detection":
         return None
     described: dict[str, Any] = {"kind": "boxes", "layout": layout_of(outputs), "confidence": CONFIDENT, "iou": 0.45}
@@ -60,7 +66,9 @@ def decoding(recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors
     return described
 
 
-def write_manifest(folder: Path, recipe: Recipe, model: nn.Module, trace: Trace, outputs: list[Tensors], more: dict[str, Any]) -> None:
+def write_manifest(
+    folder: Path, recipe: Recipe, model: nn.Module, trace: Trace, outputs: list[Tensors], more: dict[str, Any]
+) -> None:
     manifest = {
         "format": FORMAT,
         "target": recipe.target,

@@ -44,7 +44,9 @@ if bundle:
 """
 
 
-def save_offline(folder: str | Path, recipe: Recipe, model: nn.Module, trace: Trace, port: Port | None = None) -> Findings:
+def save_offline(
+    folder: str | Path, recipe: Recipe, model: nn.Module, trace: Trace, port: Port | None = None
+) -> Findings:
     """Replace `folder` by the target's files. `port` is the quantized model, which cuda does not need."""
     findings, more = Findings(), dict[str, Any]()
     outputs = [run_model(fresh_copy(model), sample) for sample in trace.samples]

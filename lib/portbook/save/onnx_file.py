@@ -43,7 +43,9 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Tr
         free = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
         options |= {"dynamic_shapes": (free,), "optimize": False, "external_data": False, "verbose": False}
     else:
-        options["dynamic_axes"] = {name: {a: f"{name}_{a}" for a in each} for name, each in zip(inputs, axes, strict=True)}
+        options["dynamic_axes"] = {
+            name: {a: f"{name}_{a}" for a in each} for name, each in zip(inputs, axes, strict=True)
+        }
     with torch.no_grad(), quietly():
         torch.onnx.export(module, tuple(x.clone() for x in example), path, dynamo=dynamo, **options)
     model = onnx.load(path, load_external_data=False)
@@ -71,7 +73,9 @@ def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Pat
     write_verified(lambda: Flat(fresh_copy(model)), attempts, trace, path, SAME)
 
 
-def write_verified(make: Callable[[], nn.Module], attempts: Sequence[Attempt], trace: Trace, path: Path, limit: float) -> None:
+def write_verified(
+    make: Callable[[], nn.Module], attempts: Sequence[Attempt], trace: Trace, path: Path, limit: float
+) -> None:
     """Keep the first file that gives the expected outputs. Neither of PyTorch's exporters is always right."""
     failures: list[Exception] = []
     for example, free, pairs in attempts:

@@ -64,6 +64,7 @@ TRACEABLE |= {name: getattr(Tensor, name) for name in ("reshape", "expand", "rep
 def traceable(graph: Graph) -> Graph:
     graph = graph.copy()
     for node in graph.nodes.nodes:
+        node.meta.pop("on_grid", None)
         if isinstance(node.target, torch._ops.OpOverload):
             node.target = TRACEABLE.get(operator_name(node), node.target)
     return graph

@@ -28,7 +28,9 @@ class Measured:
 
     def table(self) -> Table:
         rows = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        return Table(["Measured here", "Latency, one thread", "File"], [(n, f"{t:.2f} ms", f"{mb:.2f} MB") for n, t, mb in rows])
+        return Table(
+            ["Measured here", "Latency, one thread", "File"], [(n, f"{t:.2f} ms", f"{mb:.2f} MB") for n, t, mb in rows]
+        )
 
 
 def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
@@ -43,7 +45,9 @@ def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> li
     return [statistics.median(own[1:]) for own in times]
 
 
-def measure_onnx(folder: Path, model: nn.Module, trace: Trace, samples: Samples, task: str, simulated: Score) -> Measured:
+def measure_onnx(
+    folder: Path, model: nn.Module, trace: Trace, samples: Samples, task: str, simulated: Score
+) -> Measured:
     """Run `folder/model.onnx` over the samples, beside the float model."""
     path = Path(folder, "model.onnx")
     session = Session(path)
@@ -51,7 +55,11 @@ def measure_onnx(folder: Path, model: nn.Module, trace: Trace, samples: Samples,
 
     def int8(inputs: Tensors) -> Tensors:
         split = one_at_a_time and len(inputs[0]) > 1
-        return stack([session(row) for row in zip(*(x.split(1) for x in inputs), strict=True)]) if split else session(inputs)
+        return (
+            stack([session(row) for row in zip(*(x.split(1) for x in inputs), strict=True)])
+            if split
+            else session(inputs)
+        )
 
     score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
     score.basis = "measured"
@@ -66,7 +74,9 @@ def measure_onnx(folder: Path, model: nn.Module, trace: Trace, samples: Samples,
         fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
         findings.append(Finding("no-speedup", "note", message, fix))
     # Two roundings of one model disagree on close calls, so their errors are about independent.
-    if abs(score.ported - simulated.ported) > 3 * (score.uncertainty + simulated.uncertainty) + (1 if task == "tensor" else 0.005):
+    if abs(score.ported - simulated.ported) > 3 * (score.uncertainty + simulated.uncertainty) + (
+        1 if task == "tensor" else 0.005
+    ):
         message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
         findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
     return Measured(score, (slow, fast), sizes, findings)

@@ -82,7 +82,7 @@ def repair_archive(path: str | Path, out: str | Path) -> Findings:
         new.write_bytes(module.save_to_buffer(_extra_files=extra))
         open_archive(new)
     before, after = format_version(path), format_version(out)
-    message = f"The original has format version {before}, and the copy, written by torch {torch.__version__}, has {after}."
+    message = f"The original has format version {before}, and the copy, from torch {torch.__version__}, has {after}."
     if after > before:
         fix = "An old libtorch may refuse the copy. If yours does, correct the source and trace again."
         return Findings([*findings, Finding("format-version", "warning", message, fix)])

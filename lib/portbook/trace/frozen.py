@@ -18,10 +18,10 @@ STAYS_ON_CPU = ("aten::_pack_padded_sequence", "aten::_pad_packed_sequence")  # 
 
 
 class Frozen(NamedTuple):
-    """Input `index` of `node` is a device or a tensor that `.to(device)` will not change."""
+    """Input `position` of `node` is a device or a tensor that `.to(device)` will not change."""
 
     node: Any
-    index: int
+    position: int
     value: Any
 
 
@@ -77,7 +77,9 @@ def find_frozen(graph: Any) -> list[Frozen]:
                 default = constant is None and not any("Tensor" in x.type().kind() for x in inputs)
                 uses = node.output().uses()
                 lengths = uses and all(use.user.kind() in STAYS_ON_CPU for use in uses)
-                followed = str(constant or "cpu") == "cpu" and all(u.user.kind() == "aten::type_as" and not u.offset for u in uses)
+                followed = str(constant or "cpu") == "cpu" and all(
+                    u.user.kind() == "aten::type_as" and not u.offset for u in uses
+                )
                 if (constant is not None or default) and not lengths and not followed:
                     found.append(Frozen(node, index, constant or torch.device("cpu")))
     return found
@@ -105,7 +107,7 @@ def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix:
             fix = "In the source, make it a buffer with self.register_buffer."
         else:
             code = "baked-device"
-            message = f'This line ({node.kind()}) records device "{value}" in the trace, so the file fails on any other.'
+            message = f'This line ({node.kind()}) records device "{value}" in the trace, so it fails on any other.'
             fix = "In the source, use a registered buffer or .type_as(x); or trace on the device that will run it."
         finding = Finding(code, severity, f"{message} {cure}".strip(), fix, file, line, module)
         findings.setdefault((code, file, line) if file else (code, module, node.kind()), finding)
@@ -145,6 +147,16 @@ def follow_input(graph: Any) -> None:
         else:
             node.replaceInput(index, device)
     torch._C._jit_pass_dce(graph)
+
+
+def keep_numbers(graph: Any) -> None:
+    """The tracer stores `0.5` as a float64 tensor. Once saved, that turns `ids * 0.5` into float64 too."""
+    for node in list(walk(graph)):
+        if node.kind().rstrip("_") in ("aten::add", "aten::sub", "aten::rsub", "aten::mul", "aten::div"):
+            value = node.inputsAt(1).toIValue() if node.inputsAt(1).node().kind() == "prim::Constant" else None
+            if isinstance(value, torch.Tensor) and value.dtype == torch.double and not value.dim():
+                with graph.insert_point_guard(node):
+                    node.replaceInput(1, graph.insertConstant(value.item()))
 
 
 def reloaded(module: Any) -> Any:

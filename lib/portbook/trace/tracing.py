@@ -15,10 +15,21 @@ from ..core.findings import Finding, Findings, ModelFault, first_line, some, whe
 from ..core.samples import Samples, probes, stack
 from ..core.source import failing_line, return_line
 from ..core.standin import MIXED, OnDevice, move_weights, stand_in, to_host
-from ..core.tensors import SAME, Flat, Tensors, call_model, fresh_copy, output_names, relative_error, run_model, shape_text, shapes_of
+from ..core.tensors import (
+    SAME,
+    Flat,
+    Tensors,
+    call_model,
+    fresh_copy,
+    output_names,
+    relative_error,
+    run_model,
+    shape_text,
+    shapes_of,
+)
 from ..core.traced import Trace
 from .conversions import Conversion, Conversions
-from .frozen import deprecated, describe_frozen, find_frozen, follow_input, reloaded
+from .frozen import deprecated, describe_frozen, find_frozen, follow_input, keep_numbers, reloaded
 
 
 class Watched(Flat):
@@ -73,6 +84,7 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         inlined = traced.inlined_graph
         frozen = describe_frozen(find_frozen(inlined), "warning", "portbook repaired its own trace.", "model.")
         follow_input(traced.graph)
+        keep_numbers(traced.graph)
         traced = reloaded(traced)
     except Exception as error:
         message = f"The model cannot be traced and saved: {first_line(error)}"
@@ -101,7 +113,9 @@ def blame(model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: 
     """The first Python value that differs between the traced sample and the failing one is the cause."""
     other_shape = shapes_of(sample) != shapes_of(traced_on)
     evidence = f"On a sample of shape {shape_text(shapes_of(sample))}" if other_shape else "On another sample"
-    evidence += ", the trace " + ("fails, or gives another shape." if math.isinf(error) else f"is wrong by {error:.0%}.")
+    evidence += ", the trace " + (
+        "fails, or gives another shape." if math.isinf(error) else f"is wrong by {error:.0%}."
+    )
     pairs = zip_longest(seen, conversions(model, sample))
     if culprit := next((ours or theirs for ours, theirs in pairs if ours != theirs), None):
         finding = culprit.finding("error", evidence)
@@ -125,7 +139,9 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
     """What the tracer warns about, on the lines that no sample has shown to be wrong."""
     findings, harmless, done = [], [], {(finding.file, finding.line) for finding in blamed}
     for conversion in sorted(seen, key=lambda conversion: not conversion.of_values):
-        if conversion.place[:2] in done or (conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop):
+        if conversion.place[:2] in done or (
+            conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop
+        ):
             continue
         done.add(conversion.place[:2])
         if conversion.of_values and not conversion.source.startswith("assert"):
@@ -154,7 +170,7 @@ def flattened(model: nn.Module, result: Any) -> list[Finding]:
 
 def rehearse_trace(module: Any, inputs: Tensors) -> Tensors:
     """Move a copy of a TorchScript module to the stand-in device and run it. Raises as a GPU would."""
-    module, clashes = reloaded(module), []
+    module, clashes = reloaded(module), list[Tensor]()
     move_weights(module)
     # The interpreter drops the text of exceptions from Python, so note the clash and raise afterwards.
     with stand_in(clashes.append), torch.jit.optimized_execution(False):

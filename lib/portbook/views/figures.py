@@ -33,9 +33,13 @@ def operator_counts(table: Table) -> Picture:
 def ladder(result: Quantization) -> Picture:
     rungs = result.rungs
     with drawing(picture := Picture("ladder"), 7, 1.2 + 0.3 * len(rungs)) as ((axes,),):
-        bars = axes.barh([r.name for r in rungs], [r.sqnr_db for r in rungs], color=[BLUE if r.kept else GREY for r in rungs])
+        bars = axes.barh(
+            [r.name for r in rungs], [r.sqnr_db for r in rungs], color=[BLUE if r.kept else GREY for r in rungs]
+        )
         axes.bar_label(bars, [f" {r.sqnr_db:.1f}" + ("" if r.kept else ", not kept") for r in rungs])
-        axes.set(title="What did each rung buy?", xlabel="output SQNR on calibration samples, dB (simulated)", xmargin=0.2)
+        axes.set(
+            title="What did each rung buy?", xlabel="output SQNR on calibration samples, dB (simulated)", xmargin=0.2
+        )
         axes.invert_yaxis()
     return picture
 
@@ -59,15 +63,21 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
         if not name:
             return picture
         point, layer = graph.point_of[name], graph.modules[name]
-        grid, counts, weights = result.narrow.grids[point], result.histograms[point], result.narrow.weights[name]
+        grid, counts, weights = (result.narrow.grids[point], result.histograms[point], result.narrow.weights[name])
         low, high = grid.ends(result.ranges[point].largest.max())
         margin = (high - low) * (REACH - 1) / 2
-        left.stairs(counts.numpy(), torch.linspace(low - margin, high + margin, len(counts) + 1).numpy(), fill=True, color=BLUE)
+        left.stairs(
+            counts.numpy(), torch.linspace(low - margin, high + margin, len(counts) + 1).numpy(), fill=True, color=BLUE
+        )
         if grid.scale is not None:
             left.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
             left.legend(loc="upper right")
         log_axis(left.yaxis)
-        left.set(title=f"Input of {short(name)}", xlabel="value" if grid.gain is None else "value, after smoothing", ylabel="count")
+        left.set(
+            title=f"Input of {short(name)}",
+            xlabel="value" if grid.gain is None else "value, after smoothing",
+            ylabel="count",
+        )
         weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
         largest = (weight * per_row(weight, weights.scale)).abs().flatten(1).amax(1).sort(descending=True).values
         right.stairs(largest.detach().numpy(), fill=True, color=BLUE)
@@ -91,7 +101,11 @@ def trace_errors(trace: Trace) -> Picture:
 
 
 def file_sizes(folder: Path) -> Picture:
-    sizes = {file.relative_to(folder).as_posix(): file.stat().st_size / 1000 for file in sorted(folder.rglob("*")) if file.is_file()}
+    sizes = {
+        file.relative_to(folder).as_posix(): file.stat().st_size / 1000
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+    }
     with drawing(picture := Picture("file_sizes"), 7, 1.1 + 0.25 * len(sizes)) as ((axes,),):
         axes.bar_label(axes.barh(list(sizes), list(sizes.values()), color=BLUE), fmt=" {:,.0f}")
         axes.set(title="What was saved?", xlabel="kB", xmargin=0.12)

@@ -36,7 +36,9 @@ def show_samples(samples: Samples) -> Picture:
     return picture
 
 
-def draw_answer(axes: Any, task: str, x: Tensor, outputs: Sequence[Tensor], reference: Sequence[Tensor], colour: str) -> None:
+def draw_answer(
+    axes: Any, task: str, x: Tensor, outputs: Sequence[Tensor], reference: Sequence[Tensor], colour: str
+) -> None:
     if task == "classification":
         scores, true = outputs[0][0].flatten(), reference[0][0].flatten()
         top = true.topk(min(5, len(true))).indices
@@ -53,8 +55,12 @@ def draw_answer(axes: Any, task: str, x: Tensor, outputs: Sequence[Tensor], refe
     else:
         draw_input(axes, x)
         for x1, y1, x2, y2, score, label in confident(predict(task, outputs)[0])[:40].tolist():
-            axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2, scalex=False, scaley=False)
-            axes.text(x1, y1, f"{label:.0f}: {score:.2f}", fontsize=7, color="white", backgroundcolor=colour, clip_on=True)
+            axes.plot(
+                [x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2, scalex=False, scaley=False
+            )
+            axes.text(
+                x1, y1, f"{label:.0f}: {score:.2f}", fontsize=7, color="white", backgroundcolor=colour, clip_on=True
+            )
 
 
 def predictions(models: Mapping[str, Model], samples: Samples, names: Sequence[str], task: str) -> Picture:

@@ -41,9 +41,15 @@ def follow(control: Any, show: Callable[[], None]) -> None:
 def recipe_form(recipe: Recipe, path: str | Path = "my_recipe.yaml") -> Panel:
     """Choose a model, samples and a target, and save them as a recipe file."""
     given = recipe.model_dump(exclude_unset=True)
-    hints = {"model": "model.py:build, timm:NAME or yolov5", "checkpoint": "weights.pth", "calibration": "a folder of images"}
+    hints = {
+        "model": "model.py:build, timm:NAME or yolov5",
+        "checkpoint": "weights.pth",
+        "calibration": "a folder of images",
+    }
     hints |= {"evaluation": "optional", "labels": "optional", "input_shape": "1, 3, 224, 224", "mean": "0", "std": "1"}
-    fields = {key: ui.Text(str(given.get(key, "")), placeholder=hint, description=key, **WIDE) for key, hint in hints.items()}
+    fields = {
+        key: ui.Text(str(given.get(key, "")), placeholder=hint, description=key, **WIDE) for key, hint in hints.items()
+    }
     for key, options in (("task", METRIC), ("target", TARGETS)):
         fields[key] = ui.Dropdown(options=list(options), value=getattr(recipe, key), description=key, **WIDE)
     file, status = ui.Text(str(path), description="save as", **WIDE), ui.HTML()
@@ -90,9 +96,14 @@ def layer_picker(graph: Graph, result: Quantization) -> Panel:
 def bits_switch(graph: Graph, result: Quantization, samples: Samples, task: str) -> Panel:
     """Choose the layers at the wider width, and see the metric on up to 64 samples."""
     narrow, wide = TARGETS[result.target].widths
-    names, text = [layer.name for layer in result.worst_first], ui.HTML("Select layers; Ctrl-click for several or none.")
+    names, text = (
+        [layer.name for layer in result.worst_first],
+        ui.HTML("Select layers; Ctrl-click for several or none."),
+    )
     chosen = [name for name in names if result.bits[name] == wide]
-    choice = ui.SelectMultiple(options=names, value=chosen, rows=min(8, len(names) + 1), description=f"{wide} bits", **WIDE)
+    choice = ui.SelectMultiple(
+        options=names, value=chosen, rows=min(8, len(names) + 1), description=f"{wide} bits", **WIDE
+    )
 
     def show(change: object) -> None:
         text.value = "Simulating…"

@@ -19,7 +19,9 @@ def against_baseline(report: Report, baseline: Report, tolerance: float | None) 
     findings, changes = Findings(), []
     old, new = baseline.metrics, report.metrics
     accept = "If that is intended, make this report the baseline."
-    if old and (not new or (old["name"], old.get("labelled")) != (new["name"], new["labelled"] if "labelled" in old else None)):
+    if old and (
+        not new or (old["name"], old.get("labelled")) != (new["name"], new["labelled"] if "labelled" in old else None)
+    ):
         message = f"The baseline has the metric {old['name']}, and this run has nothing to compare with it."
         findings.append(Finding("metric-dropped", "error", message, accept))
     elif old and new:
@@ -27,8 +29,10 @@ def against_baseline(report: Report, baseline: Report, tolerance: float | None) 
         allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed
         changes.append(f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}")
         if old["quantized"] - new["quantized"] > allowed + 1e-9:
-            findings.append(Finding("metric-dropped", "error", f"{changes[0]}, a drop of more than {allowed:g}.", accept))
-    before, now = [identity(finding) for finding in baseline.all], [identity(finding) for finding in report.all]
+            findings.append(
+                Finding("metric-dropped", "error", f"{changes[0]}, a drop of more than {allowed:g}.", accept)
+            )
+    before, now = ([identity(finding) for finding in baseline.all], [identity(finding) for finding in report.all])
     for finding in report.all:
         if identity(finding) in before:
             before.remove(identity(finding))
@@ -36,9 +40,13 @@ def against_baseline(report: Report, baseline: Report, tolerance: float | None) 
             changes.append(f"new note {finding.code}")
         else:
             message = f"The baseline has no {finding.severity} {finding.code} {where(finding)}".rstrip() + "."
-            findings.append(Finding("new-finding", "error", message, accept, finding.file, finding.line, finding.module))
+            findings.append(
+                Finding("new-finding", "error", message, accept, finding.file, finding.line, finding.module)
+            )
     changes += [f"{gone[0]} is gone" for gone in before if gone[1] != "note" and gone not in now]
     bits = {layer["name"]: layer["bits"] for layer in baseline.layers}
-    changes += [f"{x['name']} now has {x['bits']} bits" for x in report.layers if bits.get(x["name"], x["bits"]) != x["bits"]]
+    changes += [
+        f"{x['name']} now has {x['bits']} bits" for x in report.layers if bits.get(x["name"], x["bits"]) != x["bits"]
+    ]
     summary = "; ".join(dict.fromkeys(changes)) or "nothing changed"
     return Findings([*findings, Finding("baseline", "note", f"Against the baseline: {summary}.")])

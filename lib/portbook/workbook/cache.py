@@ -37,14 +37,17 @@ def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -
     texts += [version(name) for name in ("torch", "torchvision", "numpy", "pillow")] + [repr(model)]
     digest.update("".join(texts + [samples.digest() for samples in groups]).encode(errors="replace"))
     for tensor in (tensor for module in model.modules() for tensor in flatten(vars(module))):  # Hub weights too.
-        digest.update(tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy())
+        digest.update(tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
 def cached(path: Path, key: str, compute: Callable[[], T]) -> tuple[T, bool]:
     """The result, and whether it was reused. A cache that cannot be read or written is no fault."""
     allowed = torch.serialization.safe_globals([*PARTS, Score, Finding, Findings])
-    with suppress(OSError, RuntimeError, EOFError, ValueError, TypeError, KeyError, IndexError, pickle.UnpicklingError), allowed:
+    with (
+        suppress(OSError, RuntimeError, EOFError, ValueError, TypeError, KeyError, IndexError, pickle.UnpicklingError),
+        allowed,
+    ):
         stored_key, result = torch.load(path, weights_only=True)
         if stored_key == key:
             return result, True

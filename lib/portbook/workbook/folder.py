@@ -24,7 +24,9 @@ def refuse_foreign(out: Path) -> None:
     recipe = out / "recipe.yaml"
     ours = recipe.is_file() and recipe.read_bytes().startswith(HEADER[:22].encode())
     if not ours and (theirs := [name for name in RESULTS if (out / name).exists()]):
-        raise InputError(f"{out} is not a run folder, and a run would replace its {theirs[0]}.", "Name another with -o.")
+        raise InputError(
+            f"{out} is not a run folder, and a run would replace its {theirs[0]}.", "Name another with -o."
+        )
 
 
 @contextmanager

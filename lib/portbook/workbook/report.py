@@ -50,7 +50,9 @@ def read_report(path: Path) -> Report:
         steps = data.get("steps") or {"1": {"recipe": "", "findings": range(len(findings))}}
         report = Report(**{key: data[key] for key in ("metrics", "layers", "ladder", "seconds") if data.get(key)})
         for step, entry in steps.items():
-            report.findings[int(step)] = Findings(findings[index] for index in entry["findings"] if index < len(findings))
+            report.findings[int(step)] = Findings(
+                findings[index] for index in entry["findings"] if index < len(findings)
+            )
             report.made_with[int(step)] = entry["recipe"]
         # Findings that someone added by hand belong to no step.
         if loose := [finding for finding in findings if finding not in report.all]:
@@ -80,7 +82,7 @@ def metric_text(metrics: dict[str, Any] | None) -> str:
         return f"Output SQNR {metrics['quantized']:.1f} dB ({basis})"
     if not metrics["labelled"]:
         return f"Agreement with the float model {metrics['agreement']:.1%} ({basis})"
-    change = f"{metrics['float']:.1%} in float, {metrics['quantized']:.1%} ported (± {100 * metrics['uncertainty']:.1f})"
+    change = f"{metrics['float']:.1%} in float, {metrics['quantized']:.1%} ± {100 * metrics['uncertainty']:.1f} ported"
     return f"{metrics['name']} {change}; agreement {metrics['agreement']:.1%} ({basis})"
 
 

@@ -81,11 +81,15 @@ class Run:
         """`compute()`, or its result from an earlier run with the same recipe, code, weights and samples."""
         result, reused = cached(self.folder / ".cache" / f"{name}.pt", self.fingerprint, compute)
         if reused and self.step == 3 and isinstance(result, Quantization):
-            self.add([Finding("reused", "note", "Nothing has changed since the last run, so its quantization is reused.")])
+            self.add(
+                [Finding("reused", "note", "Nothing has changed since the last run, so its quantization is reused.")]
+            )
             return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))  # type: ignore[return-value]
         return result
 
-    def quantized(self, model: nn.Module, calibration: Samples, evaluation: Samples) -> tuple[Port | None, Score | None]:
+    def quantized(
+        self, model: nn.Module, calibration: Samples, evaluation: Samples
+    ) -> tuple[Port | None, Score | None]:
         """Notebook 3's model and its simulated score, made now if that notebook has not run. None for cuda."""
         recipe = self.recipe
         if not recipe.chip.integer:
@@ -96,7 +100,10 @@ class Run:
         score = self.cached("score", lambda: evaluate(graph, port, evaluation, recipe.task))
         if 3 not in self.report().findings:
             third = Run(self.folder, recipe, 3)
-            third.add(check_samples(model, calibration, evaluation, recipe) + result.findings + judge(score, result, recipe), stop=False)
+            third.add(
+                check_samples(model, calibration, evaluation, recipe) + result.findings + judge(score, result, recipe),
+                stop=False,
+            )
             third.record(score, result)
         return port, score
 
@@ -116,10 +123,12 @@ class Run:
     def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
         """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
         report = self.report()
-        report.findings[self.step], report.made_with[self.step] = self.findings, digest_for(self.recipe, self.step)
+        report.findings[self.step], report.made_with[self.step] = (self.findings, digest_for(self.recipe, self.step))
         report.seconds[STEPS[self.step]] = round(time.perf_counter() - self.started, 2)
         if score:
-            simulated = {"simulated": report.metrics.get("simulated", report.metrics["quantized"])} if report.metrics else {}
+            simulated = (
+                {"simulated": report.metrics.get("simulated", report.metrics["quantized"])} if report.metrics else {}
+            )
             report.metrics = score.as_json() | (simulated if score.basis == "measured" else {})
         if result:
             report.layers, report.ladder = result.layers_as_json(), [vars(rung) for rung in result.rungs]
@@ -147,12 +156,16 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
         with locked(folder):
             finish_move(folder)
     source = Path(recipe) if recipe else stored if stored.exists() and "model" not in changes else None
-    run = Run(folder, make_recipe((read_keys(source) if source else {} if "model" in changes else DEMO) | changes), step)
+    run = Run(
+        folder, make_recipe((read_keys(source) if source else {} if "model" in changes else DEMO) | changes), step
+    )
     if source != stored or changes:
         refuse_foreign(folder) if source != stored else None
         write_text(stored, HEADER + recipe_text(run.recipe))
     if shell:  # A fault that stops the notebook belongs in the report too.
-        for hook in [h for h in shell.events.callbacks["post_run_cell"] if isinstance(getattr(h, "__self__", None), Run)]:
+        for hook in [
+            h for h in shell.events.callbacks["post_run_cell"] if isinstance(getattr(h, "__self__", None), Run)
+        ]:
             shell.events.unregister("post_run_cell", hook)
         shell.events.register("post_run_cell", run.after_cell)
     return run
@@ -161,4 +174,9 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
 def injected_parameters(shell: Any) -> list[str]:
     """papermill only warns about a parameter that the notebook does not have, and then ignores it."""
     cells = [cell for cell in shell.user_ns.get("In", []) if cell.startswith("# Parameters\n")]
-    return [line.partition(" = ")[0] for cell in cells for line in cell.splitlines() if line.partition(" = ")[0].isidentifier()]
+    return [
+        line.partition(" = ")[0]
+        for cell in cells
+        for line in cell.splitlines()
+        if line.partition(" = ")[0].isidentifier()
+    ]

@@ -12,8 +12,11 @@ import argparse
 import json
 import os
 import sys
+from typing import Any, Callable
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 sys.path.insert(0, HERE)
@@ -24,26 +27,26 @@ ONE_LAYER = 0.02  # The error that the vendor accepts for one operator.
 WHOLE_MODEL = 0.1  # Roundings that fall the other way add up over many layers.
 
 
-def read(name):
+def read(name: str) -> Any:
     return torch.load(os.path.join(HERE, name), map_location="cpu")
 
 
-def as_list(outputs):
+def as_list(outputs: Any) -> list:
     return list(outputs) if isinstance(outputs, (tuple, list)) else [outputs]
 
 
-def build():
+def build() -> Any:
     import model
 
     return model.build()
 
 
-def layers_of(net):
+def layers_of(net: Module) -> list:
     kinds = (torch.nn.Conv2d, torch.nn.Linear)
     return [(name, layer) for name, layer in net.named_modules() if isinstance(layer, kinds)]
 
 
-def float_model(state):
+def float_model(state: dict) -> Module:
     """Load strictly and check every scale. The vendor's loader does neither."""
     net, weights = build(), dict(state)
     for name, _ in layers_of(net):
@@ -63,7 +66,7 @@ def float_model(state):
     return net
 
 
-def simulated_model(state):
+def simulated_model(state: dict) -> Module:
     """The chip's arithmetic on the CPU: inputs and weights are rounded, except in depthwise convs."""
     net = float_model(state)
     for name, layer in layers_of(net):
@@ -74,11 +77,11 @@ def simulated_model(state):
     return net
 
 
-def rounded(x, scale, levels):
+def rounded(x: Tensor, scale: Tensor, levels: int) -> Tensor:
     return (x * scale).round().clamp(-levels - 1, levels) / scale
 
 
-def largest_error(expected, actual):
+def largest_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
     if not expected.numel():
@@ -88,20 +91,20 @@ def largest_error(expected, actual):
     return float(gap) / max(float(expected.masked_fill(torch.isinf(expected), 0).abs().max()), 1e-12)
 
 
-def mean_error(expected, actual):
+def mean_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
     return float((expected.double() - actual.cpu().double()).norm() / expected.double().norm().clamp(min=1e-12))
 
 
-def compare(what, expected, actual, measure, limit):
+def compare(what: str, expected: list, actual: Any, measure: Callable, limit: float) -> None:
     errors = [measure(a, b) for a, b in zip(expected, as_list(actual))]
     if len(expected) != len(as_list(actual)) or not all(error <= limit for error in errors):
         sys.exit("FAIL: {} are off by {}; the limit is {}.".format(what, errors, limit))
     print("{} are within {:.1e}".format(what, max(errors)))
 
 
-def check_on_cpu(manifest, state, samples):
+def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
     net = float_model(state)
     for sample in samples:
         outputs = as_list(net(*sample["inputs"]))
@@ -119,7 +122,7 @@ def check_on_cpu(manifest, state, samples):
             print("detect.py finds {} boxes".format(len(found)))
 
 
-def sdk():
+def sdk() -> tuple:
     try:
         import torch_mlu.core.mlu_model as ct
         import torch_mlu.core.mlu_quantize as mq
@@ -128,7 +131,7 @@ def sdk():
     return ct, mq
 
 
-def has_card(ct):
+def has_card(ct: Any) -> bool:
     try:
         if hasattr(ct, "device_count"):
             return ct.device_count() > 0
@@ -137,16 +140,18 @@ def has_card(ct):
         return False
 
 
-def departing_layer(net, simulated, inputs, device):
+def departing_layer(net: Module, simulated: Module, inputs: list, device: Any) -> tuple:
     """Run on the card, and give each layer's input to its simulated twin, so that errors do not pile up."""
     twins, departed, hooks = dict(layers_of(simulated)), [], []
     for name, layer in net.named_modules():
         if name in twins:
 
-            def check(_, xs, y, name=name):
+            def check(_: Module, xs: tuple, y: Tensor, name: str = name) -> None:
                 error = mean_error(twins[name](xs[0].cpu().float()), y)
                 if not error <= ONE_LAYER:
-                    departed.append("{} is the first layer that departs from the simulation, by {:.1%}".format(name, error))
+                    departed.append(
+                        "{} is the first layer that departs from the simulation, by {:.1%}".format(name, error)
+                    )
 
             hooks.append(layer.register_forward_hook(check))
     outputs = net(*[x.to(device) for x in inputs])
@@ -155,7 +160,7 @@ def departing_layer(net, simulated, inputs, device):
     return departed[0] if departed else None, outputs
 
 
-def run_on_mlu(mode, manifest, state, samples, name):
+def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str) -> None:
     simulated = simulated_model(state)
     ct, mq = sdk()
     if mode != "offline" and not has_card(ct):
@@ -187,11 +192,14 @@ def run_on_mlu(mode, manifest, state, samples, name):
         sys.exit("FAIL: {}.".format(departure))
     if mode == "layerwise":
         outputs = layerwise
-    expected = [torch.cat([x] * (chip["batch_size"] if mode == "fused" else 1)) if x.dim() else x for x in samples[0]["simulated"]]
+    expected = [
+        torch.cat([x] * (chip["batch_size"] if mode == "fused" else 1)) if x.dim() else x
+        for x in samples[0]["simulated"]
+    ]
     compare("The card's outputs, against the simulated ones,", expected, outputs, mean_error, WHOLE_MODEL)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mode", choices=["cpu", "layerwise", "fused", "offline"], default="cpu")
     parser.add_argument("--name", default=os.path.join(HERE, "model"), help="the offline model, without suffix")

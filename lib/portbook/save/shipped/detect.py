@@ -1,31 +1,33 @@
 """From the chip's raw outputs to boxes on the original photo. For Python 3.5 and torch 1.3, or later.
 
-    pixels = detect.prepare(photo)          # a Pillow image, as the chip's NHWC input
-    outputs = ...                           # what CNRT returns for it, in order
-    detect.boxes_on_photo(outputs, *photo.size)
+pixels = detect.prepare(photo)          # a Pillow image, as the chip's NHWC input
+outputs = ...                           # what CNRT returns for it, in order
+detect.boxes_on_photo(outputs, *photo.size)
 """
 
 import json
 import os
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 with open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "manifest.json"), encoding="utf-8") as file:
     MANIFEST = json.load(file)
 
 
-def to_board(x):
+def to_board(x: Tensor) -> Tensor:
     """The offline model pads every tensor to four axes, and puts the second one last."""
     return x.reshape(list(x.shape) + [1] * (4 - x.dim())).permute(0, 2, 3, 1).contiguous()
 
 
-def from_board(values, shape):
+def from_board(values: Any, shape: list) -> Tensor:
     n, c, h, w = list(shape) + [1] * (4 - len(shape))
     return torch.as_tensor(values).float().reshape(-1, h, w, c).permute(0, 3, 1, 2).reshape([-1] + shape[1:])
 
 
-def placement(width, height):
+def placement(width: int, height: int) -> tuple:
     """Left, top, width and height of the resized photo on the model's input."""
     rows, columns = MANIFEST["inputs"][0]["shape"][-2:]
     resize = (MANIFEST["preprocessing"] or {}).get("resize", "stretch")
@@ -36,7 +38,7 @@ def placement(width, height):
     return (columns - width) // 2, (rows - height) // 2, width, height
 
 
-def prepare(photo):
+def prepare(photo: Any) -> Any:
     steps, (channels, rows, columns) = MANIFEST["preprocessing"], MANIFEST["inputs"][0]["shape"][1:]
     left, top, width, height = placement(*photo.size)
     photo = photo.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
@@ -49,7 +51,7 @@ def prepare(photo):
     return ((pixels - steps["mean"]) / steps["std"])[None].astype(np.float32)
 
 
-def nms(boxes, scores, overlap):
+def nms(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
     """The indices of the boxes that no better box overlaps by more than `overlap`, best first."""
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
     waiting, kept = scores.argsort(descending=True), []
@@ -62,7 +64,7 @@ def nms(boxes, scores, overlap):
     return torch.tensor(kept, dtype=torch.long)
 
 
-def corners_and_scores(outputs):
+def corners_and_scores(outputs: list) -> tuple:
     layout = MANIFEST["decoding"]["layout"]
     if layout in ("corners, scores", "scores, corners"):
         corners, scores = outputs[:2] if layout == "corners, scores" else outputs[1::-1]
@@ -72,7 +74,9 @@ def corners_and_scores(outputs):
     return torch.cat([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2], 1), scores
 
 
-def boxes_on_photo(outputs, width, height, confidence=0.25, overlap=0.45, item=0):
+def boxes_on_photo(
+    outputs: Any, width: int, height: int, confidence: float = 0.25, overlap: float = 0.45, item: int = 0
+) -> Tensor:
     """Rows of x1, y1, x2, y2, score and class, in the photo's pixels, for one item of the batch."""
     outputs = [from_board(values, spec["shape"]) for values, spec in zip(outputs, MANIFEST["chip_outputs"])]
     if MANIFEST["host_code"]:

@@ -64,4 +64,6 @@ def save_as_cambricon(name):
         for side in ("Input", "Output"):
             for index, x in enumerate(state["tensors"][side]):
                 n, c, h, w = (list(x.shape) + [1, 1, 1])[:4]
-                file.write("{} #{}.\nShape(dim): {} {} {} {} \nData type: CNRT_FLOAT32\n".format(side, index, n, h, w, c))
+                file.write(
+                    "{} #{}.\nShape(dim): {} {} {} {} \nData type: CNRT_FLOAT32\n".format(side, index, n, h, w, c)
+                )

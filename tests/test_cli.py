@@ -1,0 +1,77 @@
+"""The commands as a user types them. `run` goes through papermill."""
+
+import json
+import shutil
+
+import pytest
+
+from portbook.workbook.folder import HEADER
+from tests.helpers import ROOT, contents, portbook
+
+DEMO = ROOT / "notebooks/recipes/demo.yaml"
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """A folder with the results of an earlier run."""
+    (tmp_path / "out/offline").mkdir(parents=True)
+    for name in ("recipe.yaml", "report.json", "offline/manifest.json"):
+        (tmp_path / "out" / name).write_text(HEADER)
+    return tmp_path / "out"
+
+
+def test_a_run_that_misses_its_tolerance_fails_and_still_saves(tmp_path):
+    baseline = shutil.copy(ROOT / "tests/workbook/format_1/report.json", tmp_path)
+    options = ["-p", "optimize", "false", "-p", "target", "mlu270", "-p", "layer_bits", "{head: 16}"]
+    done = portbook("run", DEMO, *options, "--baseline", baseline, cwd=tmp_path)
+    assert done.returncode == 1 and "[5/5]" in done.text, done.text
+    report, manifest = (
+        json.loads((tmp_path / "runs/demo" / n).read_text()) for n in ("report.json", "offline/manifest.json")
+    )
+    errors = [finding["code"] for finding in report["findings"] if finding["severity"] == "error"]
+    assert errors == ["tolerance-missed", "metric-dropped", "new-finding"]
+    assert report["metrics"]["float"] - report["metrics"]["quantized"] > 0.05 and report["metrics"]["samples"] == 600
+    assert [layer["name"] for layer in report["layers"] if layer["bits"] == 16] == ["head"]
+    assert (manifest["within_tolerance"], manifest["verdict"], manifest["target"]) == (False, "fail", "mlu270")
+    assert len(list((tmp_path / "runs/demo/notebooks").iterdir())) == 5
+
+
+def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
+    case = ROOT / "tests/cases/device_plain_attribute.py"
+    options = ["-p", "model", f"{case}:build", "-p", "calibration", f"{case}:samples", "-p", "target", "cuda"]
+    done = portbook("run", "-o", "out", *options, cwd=earlier.parent)
+    assert done.returncode == 1 and "device_plain_attribute.py:16" in done.stdout
+    assert json.loads((earlier / "report.json").read_text())["verdict"] == "fail" and not (earlier / "offline").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "words"),
+    [
+        ("", ["missing.yaml"], "Cannot read missing.yaml"),
+        ("", ["-p", "optimise", "false"], "Did you mean 'optimize'"),
+        ("", ["-p", "tolerance"], "takes a name and a value"),
+        ("1 / 0", ["-p", "model", "m.py:build"], "ZeroDivisionError"),
+        ("import os; os._exit(1)", ["-p", "model", "m.py:build"], "kernel died"),
+        ("import time; time.sleep(600)", ["-p", "model", "m.py:build", "--timeout", "2"], "timed out"),
+    ],
+)
+def test_unusable_input_leaves_the_earlier_run(earlier, source, options, words):
+    (earlier.parent / "m.py").write_text(source)
+    before = contents(earlier)
+    done = portbook("run", "-o", "out", *options, cwd=earlier.parent)
+    assert done.returncode == 2 and words in done.text, done.text
+    assert contents(earlier) == before and len(list(earlier.iterdir())) == 3
+
+
+def test_check_prints_only_json_even_if_the_model_prints(tmp_path):
+    (tmp_path / "m.py").write_text("print('hello')\n" + (ROOT / "tests/cases/trace_dict_output.py").read_text())
+    (tmp_path / "r.yaml").write_text("model: m.py:build\ncalibration: m.py:samples")
+    done = portbook("check", "r.yaml", "--json", "-p", "target", "cuda", cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["format"], report["verdict"]) == (0, 1, "warn")
+    assert list(report["findings"][-1]) == ["code", "severity", "message", "fix", "file", "line", "module"]
+
+
+def test_explain_reads_standard_input_in_any_encoding(tmp_path):
+    log = "载入模型\r\n" * 100_000 + "RuntimeError: To do for CPU\r\n"
+    assert "Line 100001" in portbook("explain", "-", cwd=tmp_path, stdin=log.encode("utf-16")).stdout

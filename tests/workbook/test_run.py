@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+from portbook.core.findings import Finding, Findings, InputError
+from portbook.workbook import open_run
+from portbook.workbook.baseline import against_baseline
+from portbook.workbook.report import Report, read_report
+from tests.helpers import ROOT, codes
+
+WARNING = Finding("host-read", "warning", "<script>alert(1)</script>", file="/a/model.py", line=3)
+
+
+def test_a_step_replaces_its_own_findings_and_a_changed_recipe_drops_the_stale_ones(tmp_path):
+    def record(step, findings, **keys):
+        run = open_run(tmp_path, step, **keys)
+        run.add(findings)
+        run.record()
+        return json.loads((tmp_path / "report.json").read_text())
+
+    assert record(2, [WARNING])["verdict"] == record(3, [], optimize=False)["verdict"] == "warn"
+    assert "&lt;script&gt;" in (page := (tmp_path / "report.html").read_text()) and "<script" not in page
+    assert open_run(tmp_path, 5).recipe.optimize is False
+    assert record(2, [])["verdict"] == "pass"
+    assert list(record(2, [], target="cpu")["steps"]) == ["2"]
+
+
+def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
+    (tmp_path / "photos").mkdir()
+    Image.new("RGB", (4, 4)).save(tmp_path / "photos/a.png")
+    (tmp_path / "parts.py").write_text("from torch import nn")
+    (tmp_path / "m.py").write_text("from parts import nn\ndef build(): return nn.Conv2d(3, 1, 1, bias=False)")
+    torch.save({"weight": torch.ones(1, 3, 1, 1)}, tmp_path / "w.pth")
+    (tmp_path / "r.yaml").write_text("model: m.py:build\ncheckpoint: w.pth\ncalibration: photos\ninput_shape: 1,3,4,4")
+    computed = []
+
+    def reused(**keys):
+        run, before = open_run(tmp_path / "out", 3, tmp_path / "r.yaml", **keys), len(computed)
+        run.load()
+        assert run.cached("x", lambda: computed.append(1) or Findings([WARNING])) == [WARNING]
+        return len(computed) == before
+
+    assert not reused() and reused() and reused(batch_size=2) and not reused(tolerance=0.5) and not reused()
+    for change in (
+        lambda: (tmp_path / "parts.py").write_text("from torch import nn  # Edited."),
+        lambda: torch.save({"weight": torch.zeros(1, 3, 1, 1)}, tmp_path / "w.pth"),
+        lambda: Image.new("RGB", (4, 4), "red").save(tmp_path / "photos/a.png"),
+        lambda: (tmp_path / "out/.cache/x.pt").write_text("damaged"),
+    ):
+        change()
+        assert not reused() and reused()
+
+
+def report(metric, *findings):
+    return Report({1: Findings(findings)}, metrics={"name": "top1", "quantized": metric, "labelled": True})
+
+
+def test_the_baseline():
+    moved = Finding(**vars(WARNING) | {"file": "/b/model.py", "line": 9})
+    assert against_baseline(report(0.795, moved), report(0.8, WARNING), None).verdict == "pass"
+    dropped = against_baseline(report(0.78), report(0.8, WARNING), None)
+    assert codes(dropped) == ["metric-dropped"] and "0.8000 to 0.7800; host-read is gone" in dropped[-1].message
+    assert codes(against_baseline(report(0.78, WARNING), report(0.8), 0.05)) == ["new-finding"]
+    assert codes(against_baseline(Report(), report(0.8), None)) == ["metric-dropped"]
+
+
+def test_a_stored_run_folder_of_format_1_still_opens(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/workbook/format_1", tmp_path / "run")
+    assert read_report(stored / "report.json").as_json() | {"steps": 0} == json.loads(
+        (stored / "report.json").read_text()
+    ) | {"steps": 0}
+    assert open_run(stored, 5).recipe.model == "demo:shapes" and list(open_run(stored, 5).report().findings) == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+
+
+@pytest.mark.parametrize(("text", "words"), [("[]", "not a portbook report"), ('{"format": 2}', "newer portbook")])
+def test_other_files_are_no_report(tmp_path, text, words):
+    (tmp_path / "report.json").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_report(tmp_path / "report.json")
