@@ -111,6 +111,8 @@ def repair(archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help=
 def explain(log: Annotated[str, typer.Argument(help="A text file, or - for standard input.")]) -> None:
     """Name the first cause in an error log."""
     text = decode(sys.stdin.buffer.read(LOG_LIMIT_MB * 2**20)) if log == "-" else read_text(Path(log), LOG_LIMIT_MB)
+    if log == "-" and not sys.stdin.isatty() and sys.stdin.buffer.read(1):
+        raise InputError(f"The log is larger than {LOG_LIMIT_MB} MB.", "Pass its beginning.")
     from .check import explain as explain_log
 
     findings = explain_log(text)

@@ -29,9 +29,11 @@ def rules_for(target: Target) -> dict[str, Rule]:
 
 def origin(node: fx.Node) -> dict[str, Any]:
     """The user's line and module for an exported node, and the modules around that one."""
-    paths = [path.partition(".")[2] for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    paths = [path.partition(".")[2] for path, _ in stack]
     file, line = node.meta.get("custom", {}).get("line") or recorded_line(node.meta.get("stack_trace") or "")[:2]
-    return {"place": Place(file, line, paths[-1] or None if paths else None), "within": tuple(paths)}
+    in_leaf = bool(stack) and str(stack[-1][1]).startswith("torch.nn.")  # A layer, and not a block of the user's.
+    return {"place": Place(file, line, paths[-1] or None if paths else None), "within": tuple(paths), "in_leaf": in_leaf}
 
 
 def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, str, Place]]) -> ExportedProgram:

@@ -101,14 +101,14 @@ def climb(
 
     if not target.affine:  # An affine target has this rung and centring for free.
         attempt("channel stretching", replace(choices, stretch=True), graph.layers)
-    if fitted_rungs:  # Early, since the weights' error would hide what the later rungs do for the inputs.
-        attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
     # Centring and smoothing can put float operators on a chip, so they go only where the input's error matters.
     owners = worst_inputs(harm_by_layer(graph, plan, fitting[::2], referee.task, probes=1))
     needy = [point for point, owner in graph.points.items() if owner in owners]
     if not target.affine and (lopsided := [point for point in needy if is_lopsided(seen.points[point])]):
         attempt("input centring", replace(choices, centred=frozenset(lopsided)))
     if fitted_rungs:
+        # The large gains come first, since a large error would hide what a later rung does for a small one.
+        attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
         early, gains, changed = (
             observe(graph, fitting[: len(fitting) // 2 or 1]).points,
             dict[str, torch.Tensor](),

@@ -81,7 +81,7 @@ def rebuild(graph: Graph, plan: Plan, name: str, optimized: bool) -> Scales:
 
 def centre_of(grid: Grid) -> float:
     assert grid.scale is not None
-    return (grid.low + grid.high + 1) // 2 / float(grid.scale)
+    return float(f"{(grid.low + grid.high + 1) // 2 / float(grid.scale):.8g}")  # It appears in model.py.
 
 
 def insert(graph: Graph, after: fx.Node, readers: list[fx.Node], operator: Any, *args: Any) -> None:

@@ -147,6 +147,7 @@ def statements(graph: Graph, nodes: list[fx.Node], results: list[fx.Node], names
 def block(node: fx.Node) -> str:
     """The part of the user's model that a node belongs to: `layer1.0` or `head`."""
     parts = (node.meta["place"].module or "").split(".")
+    parts = parts[:-1] if parts[1:] and node.meta.get("in_leaf") else parts
     return ".".join(parts[: next((i + 1 for i, part in enumerate(parts) if part.isdigit() and i), 1)])
 
 

@@ -80,7 +80,11 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
         )
         weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
         largest = (weight * per_row(weight, weights.scale)).abs().flatten(1).amax(1).sort(descending=True).values
-        right.stairs(largest.detach().numpy(), fill=True, color=BLUE)
+        right.stairs(largest.detach().numpy(), fill=True, color="#90cdf4", label="as quantized")
+        if result.optimized:
+            plain = layer.weight.abs().flatten(1).amax(1).sort(descending=True).values
+            right.stairs((plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all")
+            right.legend(loc="center right")
         unit = "largest weight" if grid.scale is None else "largest integer used"
         right.set(title="Its weights", xlabel="output channels, sorted", ylabel=unit)
     return picture

@@ -29,7 +29,7 @@ KERNEL = "portbook-run"
 def own_kernel(**variables: str) -> Iterator[None]:
     """A kernel that runs this very interpreter: the user's `python3` kernel may be another environment's."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+        command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
         command += ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"]
         spec = {"argv": command, "display_name": "portbook", "language": "python"}
         write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
