@@ -40,7 +40,7 @@ def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
     case = ROOT / "tests/cases/device_plain_attribute.py"
     options = ["-p", "model", f"{case}:build", "-p", "calibration", f"{case}:samples", "-p", "target", "cuda"]
     done = portbook("run", "-o", "out", *options, cwd=earlier.parent)
-    assert done.returncode == 1 and "device_plain_attribute.py:16" in done.stdout
+    assert done.returncode == 1 and f"[plain-attribute] {case}:" in done.stdout
     assert json.loads((earlier / "report.json").read_text())["verdict"] == "fail" and not (earlier / "offline").exists()
 
 

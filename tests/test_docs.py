@@ -22,7 +22,9 @@ PAGES = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
 
 def codes_in(node):
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        yield from node.args[{"Finding": slice(1), "unusable": slice(1), "InputError": slice(2, 3)}.get(node.func.id, slice(0))]
+        yield from node.args[
+            {"Finding": slice(1), "unusable": slice(1), "InputError": slice(2, 3)}.get(node.func.id, slice(0))
+        ]
         yield from (keyword.value for keyword in node.keywords if keyword.arg == "code")
     if isinstance(node, ast.Assign) and re.match(r"\(?code\b", ast.unparse(node.targets[0])):
         yield node.value.elts[0] if isinstance(node.value, ast.Tuple) else node.value
@@ -40,7 +42,9 @@ def test_every_recipe_key_and_public_name_is_documented():
     assert [key for key in Recipe.model_fields if f"`{key}`" not in page] == []
     page = (ROOT / "docs/api.md").read_text()
     for package in ("load", "check", "graph", "quantize", "trace", "save", "views", "workbook"):
-        assert [name for name in importlib.import_module(f"portbook.{package}").__all__ if f"`{name}`" not in page] == []
+        assert [
+            name for name in importlib.import_module(f"portbook.{package}").__all__ if f"`{name}`" not in page
+        ] == []
 
 
 @pytest.mark.parametrize("file", PAGES + NOTEBOOKS, ids=lambda file: file.name)
@@ -54,7 +58,10 @@ def test_links_and_make_targets_exist(file):
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.name)
 def test_each_notebook_has_the_same_shape(file):
     cells = nbformat.read(file, as_version=4).cells
-    prose, code = "\n".join(c.source for c in cells if c.cell_type == "markdown"), [c for c in cells if c.cell_type == "code"]
+    prose, code = (
+        "\n".join(c.source for c in cells if c.cell_type == "markdown"),
+        [c for c in cells if c.cell_type == "code"],
+    )
     assert "?**" in cells[0].source and cells[1].metadata.tags == ["parameters"]
     assert re.search(r"(?s)## Verdict.*## Exercise.*<details>.*\*\*Next:", prose)
     assert all(cell.execution_count for cell in code), "Run `make notebooks`."

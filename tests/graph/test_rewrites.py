@@ -1,5 +1,7 @@
 """Every rewrite keeps the float output: in the graph, in the written source, and on torch 1.3.1."""
 
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -9,8 +11,9 @@ from portbook import check
 from portbook.core.findings import InputError, ModelFault
 from portbook.core.samples import Samples
 from portbook.core.targets import TARGETS
-from portbook.core.tensors import flatten, relative_error, run_model
+from portbook.core.tensors import relative_error, run_model
 from portbook.graph import capture
+from portbook.save.onnx_file import Session
 from tests.helpers import Net, bundled_model, codes, compile_py, ported, smooth_samples
 
 MLU = TARGETS["mlu220"]
@@ -179,8 +182,6 @@ def with_tail(request, tmp_path_factory):
 
 
 def test_a_tail_goes_to_the_host_and_is_checked(with_tail):
-    import sys
-
     assert "host-tail" in codes(with_tail.findings, "note") and with_tail.graph.layers == ["a"]
     done = compile_py(sys.executable, with_tail.folder)
     assert done.returncode == 0 and "The host's outputs" in done.stdout, done.stdout
@@ -199,19 +200,24 @@ def test_a_misspelled_cut_suggests_a_module():
         )
 
 
-def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path):
-    name = "x']); import os # 层"
+@pytest.mark.parametrize("target", ["mlu220", "cpu"])
+def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path, target):
+    name = "x'\"]); import os #\n<b>层"
 
     def forward(m, image, ids):
         x = m.parts[name](m.parts[name](image))  # Used twice: one scale.
         x = F.conv2d(F.conv2d(x, m.one), m.two).mean((2, 3))
-        return {"a": [m.parts["my head"](x + m.words(ids).sum(1))], "b": x}
+        return {"a": [m.parts["class"](x + m.words(ids).sum(1))], "b": x}
 
-    parts = nn.ModuleDict({name: nn.Conv2d(3, 3, 1), "my head": nn.Linear(3, 2)})
+    parts = nn.ModuleDict({name: nn.Conv2d(3, 3, 1), "class": nn.Linear(3, 2)})
     weights = {key: nn.Parameter(torch.randn(3, 3, 1, 1)) for key in ("one", "two")}
     model = Net(forward, parts=parts, words=nn.Embedding(9, 3), **weights)
     samples = Samples.of((x, torch.randint(9, (1, 5))) for (x,) in smooth_samples(1, 3, 4, 4))
-    done = ported(model, samples, tmp_path / "offline")
-    assert done.graph.layers == [f"parts.{name}", "one", "two", "parts.my head"]
+    done = ported(model, samples, tmp_path / "offline", target=target)
+    assert done.graph.layers == [f"parts.{name}", "one", "two", "parts.class"]
     assert done.graph.output_names == ["a.0", "b"]
-    assert relative_error(flatten(model(*samples[1])), run_model(bundled_model(done.folder), samples[1])) < 0.05
+    if target == "cpu":
+        outputs = Session(done.folder / "model.onnx")(samples[1])
+    else:
+        outputs = run_model(bundled_model(done.folder), samples[1])
+    assert relative_error(run_model(model, samples[1]), outputs) < 0.05

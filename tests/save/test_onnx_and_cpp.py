@@ -26,7 +26,7 @@ def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_pa
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
     onnxruntime.InferenceSession(done.folder / "model.onnx", options)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert (kernels["QLinearConv"], kernels["Conv"]) == (7, 0)
+    assert (kernels["QLinearConv"], kernels["QGemm"], kernels["Conv"]) == (7, 1, 0)
     stored = [onnx.numpy_helper.to_array(x) for x in onnx.load(done.folder / "model.onnx").graph.initializer]
     assert max(abs(x).max() for x in stored if x.dtype == "int8") == 63  # More would saturate without VNNI.
 

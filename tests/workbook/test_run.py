@@ -6,10 +6,12 @@ import torch
 from PIL import Image
 
 from portbook.core.findings import Finding, Findings, InputError
+from portbook.quantize import make_port
 from portbook.workbook import open_run
 from portbook.workbook.baseline import against_baseline
+from portbook.workbook.cache import cached
 from portbook.workbook.report import Report, read_report
-from tests.helpers import ROOT, codes
+from tests.helpers import ROOT, codes, ported, smooth_samples
 
 WARNING = Finding("host-read", "warning", "<script>alert(1)</script>", file="/a/model.py", line=3)
 
@@ -40,7 +42,7 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
     def reused(**keys):
         run, before = open_run(tmp_path / "out", 3, tmp_path / "r.yaml", **keys), len(computed)
         run.load()
-        assert run.cached("x", lambda: computed.append(1) or Findings([WARNING])) == [WARNING]
+        assert run.cached("x", lambda: computed.append(1) or [WARNING]) == [WARNING]
         return len(computed) == before
 
     assert not reused() and reused() and reused(batch_size=2) and not reused(tolerance=0.5) and not reused()
@@ -52,6 +54,13 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
     ):
         change()
         assert not reused() and reused()
+
+
+def test_a_whole_quantization_survives_the_cache(tmp_path):
+    done = ported(torch.nn.Linear(6, 3), samples := smooth_samples(1, 6))
+    cached(tmp_path / "x.pt", "key", lambda: done.result)
+    result, reused = cached(tmp_path / "x.pt", "key", pytest.fail)
+    assert reused and torch.equal(make_port(done.graph, result)(samples[0])[0], done.port(samples[0])[0])
 
 
 def report(metric, *findings):

@@ -240,5 +240,6 @@ def read_recipe(path: str | Path, **changes: Any) -> Recipe:
 
 
 def recipe_text(recipe: Recipe) -> str:
-    keys = recipe.model_dump(exclude_unset=True)
+    # import_paths always, or the folder that this text is written to would become one.
+    keys = recipe.model_dump(exclude_unset=True) | {"import_paths": recipe.import_paths}
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1000)

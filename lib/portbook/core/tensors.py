@@ -3,13 +3,13 @@
 import copy
 import dataclasses
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from .aliases import odd_holders, use_aliases
 
 Tensors = tuple[Tensor, ...]
 SAME = 1e-3  # Two float results count as the same within this share of the largest value.
@@ -62,10 +62,7 @@ class Flat(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        for name in chain(dict(model.named_modules()), dict(model.named_parameters()), dict(model.named_buffers())):
-            if re.search(r'["\\\n\r]', name):  # PyTorch's exporters paste names into code that they then run.
-                raise ValueError(f"the name {name!r} holds a quote, a backslash or a line break; rename it")
-        self.model = model
+        self.model = use_aliases(fresh_copy(model)) if odd_holders(model) else model
         self.training = False
 
     def forward(self, *inputs: Tensor) -> Tensor | Tensors:

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
+from ..core.aliases import restored
 from ..core.findings import Finding
 from ..core.source import Place, recorded_line
 from ..core.targets import Target
@@ -30,10 +31,14 @@ def rules_for(target: Target) -> dict[str, Rule]:
 def origin(node: fx.Node) -> dict[str, Any]:
     """The user's line and module for an exported node, and the modules around that one."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
-    paths = [path.partition(".")[2] for path, _ in stack]
+    paths = [restored(path.partition(".")[2]) for path, _ in stack]
     file, line = node.meta.get("custom", {}).get("line") or recorded_line(node.meta.get("stack_trace") or "")[:2]
     in_leaf = bool(stack) and str(stack[-1][1]).startswith("torch.nn.")  # A layer, and not a block of the user's.
-    return {"place": Place(file, line, paths[-1] or None if paths else None), "within": tuple(paths), "in_leaf": in_leaf}
+    return {
+        "place": Place(file, line, paths[-1] or None if paths else None),
+        "within": tuple(paths),
+        "in_leaf": in_leaf,
+    }
 
 
 def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, str, Place]]) -> ExportedProgram:
@@ -127,7 +132,7 @@ def starting_values(
             values[node] = g.input(name, pair)
         else:
             tensor = values[node] = stored[spec.target or ""]
-            name = (spec.target or "").partition(".")[2]
+            name = restored((spec.target or "").partition(".")[2])
             if "lifted_tensor" not in name:
                 g.constant_names[id(tensor)] = (name, tensor)
     first = next(value for value in values.values() if isinstance(value, Value))

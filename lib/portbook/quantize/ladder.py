@@ -12,6 +12,7 @@ from ..core.targets import Target
 from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.plan import Plan, simulate
+from .bias import corrected_biases
 from .choices import Choices, make_grids, make_weights, widen
 from .clipping import best_clips
 from .observe import Ranges, Seen, observe
@@ -91,9 +92,11 @@ def climb(
     rungs = [Rung("min-max", best, True)]
 
     def attempt(name: str, changed: Choices, layers: Sequence[str] = ()) -> None:
-        nonlocal choices, plan, best
         weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
-        tried = Plan(make_grids(graph, target, seen, changed), plan.weights | weights)
+        judge(name, changed, Plan(make_grids(graph, target, seen, changed), plan.weights | weights))
+
+    def judge(name: str, changed: Choices, tried: Plan) -> None:
+        nonlocal choices, plan, best
         score = referee.sqnr(list(referee.outputs(tried)))
         rungs.append(Rung(name, score, score > best + WORTH_DB))
         if rungs[-1].kept:
@@ -121,6 +124,7 @@ def climb(
         if gains:
             attempt("input smoothing", replace(choices, gains=gains), changed)
         attempt("clipping", replace(choices, clips=best_clips(graph, plan, fitting, referee.task)))
+        judge("bias correction", choices, corrected_biases(graph, plan, fitting))
     return choices, plan, rungs
 
 

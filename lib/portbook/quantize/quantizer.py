@@ -97,7 +97,8 @@ def quantize(
                 plan.grids = make_grids(graph, target, seen, choices)
         elif vendor_scales:
             moved = {name: {key: x.to(device) for key, x in keys.items()} for name, keys in vendor_scales.items()}
-            plan, result.findings = imported_plan(graph, moved, seen.points)
+            plan, findings = imported_plan(graph, moved, seen.points)
+            result.findings += findings
         else:
             weights = {name: make_weights(graph, target, seen, Choices(), name) for name in graph.layers}
             plan = Plan(make_grids(graph, target, seen, Choices()), weights)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core.findings import Findings
+from ..core.findings import Finding
 from ..core.table import Table
 from ..graph.plan import Grid, Plan, Weights
 from .observe import Ranges
@@ -41,7 +41,7 @@ class Quantization:
     rungs: list[Rung] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)  # In the order in which they run.
     histograms: dict[str, Tensor] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
+    findings: list[Finding] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
     def __repr__(self) -> str:

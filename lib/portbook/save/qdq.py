@@ -84,6 +84,9 @@ class WithQDQ(nn.Module):
         }
         self.weights: dict[str, tuple[Tensor, Tensor, Tensor]] = {}
         self.biases: dict[tuple[str, str], tuple[Tensor, Tensor, Tensor]] = {}
+        self.float_biases = {
+            name: w.bias if w.bias is None else w.bias.detach() for name, w in port.plan.weights.items()
+        }
         for name, weights in port.plan.weights.items():
             if weights.bits != 8:
                 continue
@@ -91,7 +94,7 @@ class WithQDQ(nn.Module):
             zeros, is_conv = torch.zeros(len(steps), dtype=torch.int8), steps.dim() > 2
             self.weights[name] = (steps if is_conv else steps.t().contiguous(), 1 / weights.scale, zeros)
             for point in (str(call.all_input_nodes[0].args[1]) for call in port.graph.calls(name)):
-                if is_conv and weights.bias is not None and point in self.grids:
+                if weights.bias is not None and point in self.grids:
                     step = self.grids[point][0] / weights.scale  # A kernel adds its bias to the integer sums.
                     counts = (weights.bias.double() / step).round().clamp(-(2**30), 2**30).int()
                     self.biases[name, point] = (counts, step, zeros.int())
@@ -106,14 +109,14 @@ class WithQDQ(nn.Module):
         layer = self.captured.modules[name]
         if name not in self.weights:
             return layer(x)
-        is_conv, bias = isinstance(layer, nn.Conv2d), layer.bias
+        is_conv, bias = isinstance(layer, nn.Conv2d), self.float_biases[name]
         weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
-        if not is_conv:
-            return x @ weight if bias is None else x @ weight + bias
         point = next((point for point, tensors in rounded.items() if any(x is own for own in tensors)), "")
-        if (name, point) in self.biases:
+        if (name, point) in self.biases and (is_conv or x.dim() == 2):  # Only Conv and Gemm take an integer bias.
             bias = operator("DequantizeLinear", *self.biases[name, point], axis=0)
-        return apply_layer(layer, x, weight, bias)
+        if is_conv:
+            return apply_layer(layer, x, weight, bias)
+        return x @ weight if bias is None else x @ weight + bias
 
     def forward(self, *inputs: Tensor) -> Tensors:
         rounded: dict[str, Any] = {}  # By point, its tensors: a layer's bias depends on its input's scale.

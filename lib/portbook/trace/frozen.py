@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.aliases import restored
 from ..core.findings import Finding, Findings, InputError, Severity
 from ..core.source import FRAME_IN_TEXT, Place, innermost
 from ..core.tensors import shape_text
@@ -91,7 +92,7 @@ def place_of(node: Any) -> Place:
     frames = [*TRACED_FRAME.finditer(text), *FRAME_IN_TEXT.finditer(text)]
     file, line, _ = innermost((m["file"], int(m["line"]), m["name"]) for m in frames if "__torch__" not in m["file"])
     module = ".".join(re.findall(r"\.([^.()]+)\(", "." + node.getModuleHierarchy().lstrip(".")))
-    return Place(file, line, module or None)
+    return Place(file, line, restored(module) or None)
 
 
 def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix: str = "") -> Findings:
@@ -154,9 +155,9 @@ def keep_numbers(graph: Any) -> None:
     for node in list(walk(graph)):
         if node.kind().rstrip("_") in ("aten::add", "aten::sub", "aten::rsub", "aten::mul", "aten::div"):
             value = node.inputsAt(1).toIValue() if node.inputsAt(1).node().kind() == "prim::Constant" else None
-            if isinstance(value, torch.Tensor) and value.dtype == torch.double and not value.dim():
+            if isinstance(value, float):
                 with graph.insert_point_guard(node):
-                    node.replaceInput(1, graph.insertConstant(value.item()))
+                    node.replaceInput(1, graph.insertConstant(value))
 
 
 def reloaded(module: Any) -> Any:

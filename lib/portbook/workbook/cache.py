@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ..core.files import checksum, replacing
-from ..core.findings import Finding, Findings
+from ..core.findings import Finding
 from ..core.metrics import Score
 from ..core.recipe import Recipe
 from ..core.samples import Samples
@@ -43,7 +43,7 @@ def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -
 
 def cached(path: Path, key: str, compute: Callable[[], T]) -> tuple[T, bool]:
     """The result, and whether it was reused. A cache that cannot be read or written is no fault."""
-    allowed = torch.serialization.safe_globals([*PARTS, Score, Finding, Findings])
+    allowed = torch.serialization.safe_globals([*PARTS, Score, Finding])
     with (
         suppress(OSError, RuntimeError, EOFError, ValueError, TypeError, KeyError, IndexError, pickle.UnpicklingError),
         allowed,

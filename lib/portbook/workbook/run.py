@@ -33,7 +33,9 @@ FIRST_USED_IN |= dict.fromkeys(("core_number", "batch_size", "half_input", "buil
 
 def digest_for(recipe: Recipe, step: int) -> str:
     later = {key for key, first in FIRST_USED_IN.items() if first > step}
-    return hashlib.sha256(repr(recipe.model_dump(exclude=later)).encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(
+        repr(recipe.model_dump(exclude=later, exclude_defaults=True)).encode(errors="replace")
+    ).hexdigest()[:16]
 
 
 @dataclass(repr=False)

@@ -1,0 +1,44 @@
+"""Plain stand-ins for odd module names.
+
+PyTorch's exporters paste names into code that they then run, so a quote, a keyword or a Chinese name
+breaks them. They get a copy of the model with aliases, and the user's names are restored afterwards.
+"""
+
+import keyword
+import re
+from typing import Any
+
+from torch import nn
+
+HOLDERS = ("_modules", "_parameters", "_buffers")
+
+
+def alias(name: Any) -> Any:
+    odd = isinstance(name, str) and (keyword.iskeyword(name) or not re.fullmatch(r"[\w -]*", name, re.ASCII))
+    return f"alias{name.encode().hex()}z" if odd else name
+
+
+def restored(path: str) -> str:
+    return re.sub(r"alias((?:[0-9a-f]{2})+)z", lambda match: bytes.fromhex(match[1]).decode(errors="replace"), path)
+
+
+class Aliased(dict):
+    """Lists the aliases, and still answers to the names that the model's code uses."""
+
+    def __getitem__(self, name: Any) -> Any:
+        return super().__getitem__(alias(name))
+
+    def __contains__(self, name: Any) -> bool:
+        return super().__contains__(alias(name))
+
+
+def odd_holders(model: nn.Module) -> list[tuple[nn.Module, str]]:
+    pairs = ((module, holder) for module in model.modules() for holder in HOLDERS)
+    return [(module, holder) for module, holder in pairs if any(alias(n) != n for n in getattr(module, holder).keys())]  # noqa: SIM118
+
+
+def use_aliases(model: nn.Module) -> nn.Module:
+    for module, holder in odd_holders(model):
+        vars(module)[holder] = Aliased((alias(name), held) for name, held in vars(module)[holder].items())
+        module._non_persistent_buffers_set = set(map(alias, module._non_persistent_buffers_set))
+    return model
