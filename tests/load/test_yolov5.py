@@ -37,6 +37,16 @@ def test_each_release_opens_from_its_checkpoint_alone(tmp_path, release, fused):
     assert model.names == ["cat", "狗"] and "trained-anchors" in codes(findings, "note")
 
 
+def test_a_vendor_checkpoint_goes_on_top_of_the_architecture(tmp_path):
+    save_as_yolov5({"model": trained(7)}, tmp_path / "best.pt")
+    scales = {"model.0.conv.scale": torch.ones(2), "model.0.conv.quantized_mode": torch.ones(1).int()}
+    torch.save((other := trained(7, seed=1)).state_dict() | scales, tmp_path / "int8.pth")
+    keys = {"checkpoint": str(tmp_path / "best.pt"), "vendor_checkpoint": str(tmp_path / "int8.pth")}
+    model, _ = load.load_model(make_recipe({"model": "yolov5"} | keys))
+    assert relative_error(run_model(other, SAMPLES[0]), run_model(model, SAMPLES[0])) == 0
+    assert list(load.read_vendor_scales(model, tmp_path / "int8.pth")) == ["model.0.conv"]
+
+
 def test_an_unknown_block_is_named(tmp_path):
     model = trained(7)
     model.model[2] = type("C3Ghost", (yolov5.Block,), {})()

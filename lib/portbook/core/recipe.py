@@ -111,8 +111,8 @@ class Recipe(BaseModel):
             raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.vendor_checkpoint and (self.checkpoint or not cores):
-            raise ValueError("vendor_checkpoint takes the place of checkpoint, and needs an MLU target")
+        if self.vendor_checkpoint and not cores:
+            raise ValueError("vendor_checkpoint needs an MLU target")
         if self.labels and self.task == "tensor":
             raise ValueError("labels need a task: classification, detection or segmentation")
         return self

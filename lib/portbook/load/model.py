@@ -21,12 +21,13 @@ from .weights import Match, tensors_in
 
 def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
     """The model in eval mode, on the CPU, in float32 and with its weights; and what was done to get it."""
-    if recipe.model == "yolov5":
-        return load_yolov5(recipe)
-    checkpoint = recipe.checkpoint or recipe.vendor_checkpoint
+    checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
     hub, _, name = recipe.model.partition(":")
     findings = Findings()
-    if hub in ("timm", "torchvision"):
+    if recipe.model == "yolov5":
+        model, findings = load_yolov5(recipe)
+        checkpoint = recipe.vendor_checkpoint
+    elif hub in ("timm", "torchvision"):
         model = hub_model(hub, name, recipe.model_args, pretrained=not checkpoint)
     elif hub == "demo":
         if name != "shapes":
@@ -37,7 +38,8 @@ def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
     model.float()
     model.eval()
     if checkpoint:
-        findings += load_weights(model, checkpoint, recipe.weights_key, vendor=bool(recipe.vendor_checkpoint))
+        vendor = bool(recipe.vendor_checkpoint)
+        findings += load_weights(model, checkpoint, None if vendor else recipe.weights_key, vendor)
     return model, findings
 
 

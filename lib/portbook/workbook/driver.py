@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..core.files import replacing, write_text
@@ -73,7 +73,7 @@ def run_notebook(name: str, stage: Path, out: Path, timeout: int) -> bool:
             raise InputError(f"{name} stopped with {cause}", fix, "stopped") from None
         return False
     finally:
-        if executed.exists():  # It should open again in any Jupyter.
+        with suppress(OSError, ValueError):  # It should open again in any Jupyter. A full disk may have cut it off.
             notebook = nbformat.read(executed, as_version=4)
             notebook.metadata.kernelspec.name = "python3"
             nbformat.write(notebook, executed)
