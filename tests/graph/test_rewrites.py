@@ -24,6 +24,8 @@ def write_slices(x):
     y[:, :2] = y[:, 2:4] * 2
     y[:, :, ::2] += 1
     y[..., -1] = 0
+    y[y > 1] = 1
+    y[:, [5, 0]] = x[:, :2]
     z = torch.zeros_like(x)
     z[:, 1:] = x[:, :-1]
     return y + z
@@ -83,6 +85,7 @@ def groups():
             *(nn.UpsamplingBilinear2d(scale_factor=2), nn.Upsample(scale_factor=2, mode="bicubic")),
             *(nn.Upsample((4, 4), mode="nearest-exact"), nn.Upsample((3, 5), mode="area")),
             *(nn.AdaptiveAvgPool2d(4), nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1), nn.AdaptiveMaxPool2d((2, 5))),
+            lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
             *(nn.MaxPool2d(3, 2, ceil_mode=True), nn.MaxPool2d(1, 2, ceil_mode=True), nn.MaxPool2d(2, dilation=2)),
             *(nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
         ],
@@ -91,7 +94,7 @@ def groups():
             lambda x: torch.where(x > 0, x, 0.1 * x).masked_fill(x >= 0.5, 1.0),
             lambda x: (x > 0).long().sum(1) / 4,  # torch 1.3 would divide integers to integers.
             lambda x: (1 - x).square() + 2 / (x.abs() + 1) + x.clamp(min=0) ** 1.5 + 2**x,
-            lambda x: x.cumsum(3) * ((x > 0) & ~(x > 1)),
+            lambda x: (x > 0).cumsum(2) * x.cumsum(3) * ((x > 0) & ~(x > 1)),
             lambda x: torch.lerp(x, x.exp(), 0.3) + torch.addcmul(x, x, x),
         ],
     }
@@ -144,6 +147,12 @@ def test_operators_with_no_rewrite_get_findings():
     first = forward.__code__.co_firstlineno
     found = {(f.code, f.line - first) for f in check.check_operators(graph, MLU)[1]}
     assert found == {("unproven-operator", 1), ("unsupported-operator", 2)}
+
+
+def test_an_arange_over_the_batch_is_folded_by_fixing_the_batch():
+    model = Net(lambda m, x: m.a(x + torch.arange(x.size(0))[:, None] * 0), a=nn.Linear(4, 2))
+    graph = capture(model, smooth_samples(1, 4), target=MLU)
+    assert not graph.any_batch and check.check_operators(graph, MLU)[1] == []
 
 
 def test_a_model_that_cannot_be_captured_is_blamed_on_its_line():

@@ -32,6 +32,7 @@ from .eager import eager_graph
 from .graph import Graph
 from .points import mark_points
 from .rewrite import name_modules, rewrite
+from .spelling import can_spell
 
 
 @contextlib.contextmanager
@@ -84,7 +85,9 @@ def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[st
     for attempt in attempts:
         try:
             graph = capture_once(model, target, groups[0].input_names, *attempt)
-            break
+            # With a fixed batch, more of a model folds into constants, such as an arange over the batch.
+            if not target.operators or all(can_spell(n) for n in graph.nodes.nodes if n.op == "call_function"):
+                break
         except ModelFault:
             if attempt is attempts[-1]:
                 raise

@@ -10,7 +10,7 @@ from torch import fx, nn
 from .graph import make_layer, operator_name
 from .layer_rules import learned_product, linear, rule
 from .recorder import Recorder, Rule, Value, aten, example, is_constant
-from .shape_rules import along, sizes
+from .shape_rules import along, sizes, take
 
 MATH_RULES: dict[str, Rule] = {}
 MASKED = -1e4  # Stands for minus infinity: softmax gives it no weight, and half precision can hold it.
@@ -39,6 +39,7 @@ formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mod
 formula("baddbmm", "bmm and add", lambda g, x, a, b, beta=1, alpha=1: g.bmm(a, b) * alpha + x * beta)
 formula("lerp", "a + (b - a) * weight", lambda g, a, b, weight: g.add(a, g.mul(g.sub(b, a), weight)))
 formula("log1p", "log(x + 1)", lambda g, x: (x + 1).log())
+formula("trunc", "floor(|x|) * sign(x)", lambda g, x: x.abs().floor() * x.sign())
 formula("ceil", "-floor(-x)", lambda g, x: x.neg().floor().neg())
 MATH_RULES |= {
     "relu6": lambda g, x: x.hardtanh(0.0, 6.0),
@@ -303,4 +304,26 @@ def attention(
 @rule(MATH_RULES, "cumsum")
 def cumsum(g: Recorder, x: Any, dim: int, dtype: Any = None) -> Any:
     """a product with a triangular matrix"""
-    return along(g, x, dim, torch.ones(x.shape[dim], x.shape[dim]).triu()) if x.shape[dim] <= 1024 else None
+    if x.shape[dim] > 1024:
+        return None
+    sums = along(g, number(g, x), dim, torch.ones(x.shape[dim], x.shape[dim]).triu())
+    return g._to_copy(sums, dtype=dtype or (x.dtype if x.dtype.is_floating_point else torch.long))
+
+
+@rule(MATH_RULES, "index_put")
+def indexed_write(g: Recorder, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    """multiplying by a mask, or slices joined together"""
+    *whole, index = indices
+    if accumulate or any(other is not None for other in whole):
+        return None
+    dim = len(whole)
+    if index.dtype == torch.bool:
+        mask = index.reshape([*index.shape, *[1] * (x.dim() - dim - index.dim())])
+        return where(g, mask, values, x) if not values.dim() else None
+    if not is_constant(index):
+        return None
+    order = list(range(x.shape[dim]))
+    for position, at in enumerate(index.tolist()):
+        order[at] = x.shape[dim] + position
+    shape = [len(index) if axis == dim else size for axis, size in enumerate(sizes(g, x))]
+    return take(g, g.cat([x, g.expand(values, shape)], dim), dim, order)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +49,8 @@ def tracing() -> Iterator[None]:
     fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused operators exist only in some builds.
     try:
-        with torch.no_grad(), deprecated():
+        # Under the tracer a size is a tensor, which PyTorch's own torch._check refuses, as in max_unpool2d.
+        with torch.no_grad(), deprecated(), mock.patch.object(torch, "_check_with", lambda *args: None):
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `Conversions` sees the same lines.
             yield
     finally:
