@@ -26,7 +26,7 @@ def codes_in(node):
             {"Finding": slice(1), "unusable": slice(1), "InputError": slice(2, 3)}.get(node.func.id, slice(0))
         ]
         yield from (keyword.value for keyword in node.keywords if keyword.arg == "code")
-    if isinstance(node, ast.Assign) and re.match(r"\(?code\b", ast.unparse(node.targets[0])):
+    if isinstance(node, ast.Assign) and re.match(r"\(?code(,|$)", ast.unparse(node.targets[0])):
         yield node.value.elts[0] if isinstance(node.value, ast.Tuple) else node.value
 
 

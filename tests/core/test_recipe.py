@@ -23,6 +23,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.encode("utf-16"),
         "My port\n\n" + CLEAN,
+        f"```yaml\n{CLEAN}```\n",
         "Model：m.py:build\nInput-Shape:\t1x3x8x8\nTARGET: MLU270\noptimize: No\nstd: 1/2\n",
     ],
 )

@@ -79,7 +79,7 @@ def test_an_npz_goes_by_argument_names_and_a_quarter_is_held_out(tmp_path):
         "\ufeffFile;Label\r\na.jpg;3\r\n;\r\n猫 b.jpg;10\r\n".encode(),
         "My labels\n\nlabel\tfile\n3\ta.jpg\n10.0\t猫 b.jpg\n".encode("utf-16"),
         '文件,标签\na.jpg, 3\n"猫 b.jpg",10'.encode("gbk"),
-        "a.jpg 3\n猫 b.jpg 10\n".encode(),
+        "a.jpg 3\n猫 b.jpg 1.000e+01\n".encode(),
     ],
 )
 def test_label_tables_as_people_save_them(tmp_path, content):

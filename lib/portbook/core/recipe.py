@@ -215,11 +215,11 @@ def key_name(key: object) -> str:
 
 
 def tidy_yaml(text: str) -> str:
-    """Undo what editors and input methods do to typed YAML: tabs, wide colons, curly quotes, a title."""
+    """Undo what editors and input methods do to typed YAML: tabs, wide colons, curly quotes, a title, a fence."""
     text = text.replace("\u00a0", " ").replace("\u200b", "").replace("\t", "  ")
     text = re.sub(r"(?m)^(\w+) *(?:：|=|:(?=\S)) *", r"\1: ", text)
     text = re.sub(r"(?<=[ \[])[“‘]([^“”‘’\n]*)[”’]", r"'\1'", text)
-    text = re.sub(r"(?m)^[ ,;]+$", "", text)
+    text = re.sub(r"(?m)^([ ,;]+|```\w*)$", "", text)
     return re.sub(r"\A(\s*)(\w[^:\n]*\n\s*\w+:)", r"\1# \2", text)
 
 

@@ -47,6 +47,11 @@ class Samples:
         return f"{len(self)} {'labelled ' if self.labels else ''}samples of {shape}"
 
     @property
+    def items(self) -> int:
+        """How many inputs there are, counting each item of a batch."""
+        return sum(math.prod(self.shapes[name][0][:1]) for name in self.names)
+
+    @property
     def distinct_shapes(self) -> list[Shapes]:
         """The most common first."""
         return [shape for shape, _ in Counter(self.shapes[name] for name in self.names).most_common()]

@@ -19,9 +19,14 @@ from ..core.metrics import IGNORED
 from ..core.recipe import Recipe
 from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
 
-CLASS = re.compile(r"\+?\d+([.,]0*)?")
+NUMBER = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d\d?)?")
 FILE_COLUMN = re.compile(r"file|image|img|path|photo|文件|图", re.IGNORECASE)
 LABEL_COLUMN = re.compile(r"label|class|target|category|标签|类", re.IGNORECASE)
+
+
+def is_class(cell: str) -> bool:
+    """A whole number, also as spreadsheets and NumPy write one: 3, 3.0, 3,0 or 3.000e+00."""
+    return bool(NUMBER.fullmatch(cell)) and float(cell.replace(",", ".")).is_integer()
 
 
 def key_of(name: str) -> tuple[str, ...]:
@@ -58,13 +63,13 @@ def read_table(path: Path) -> list[tuple[str, int]]:
         raise InputError(f"{path} is not a table: {error}.", "Save it as CSV.") from None
     tables.append([line.rsplit(None, 1) for line in lines])
     tables = [[[cell.strip().strip("'") for cell in row] for row in table] for table in tables]
-    rows = max(tables, key=lambda table: sum(len(r) > 1 and any(map(CLASS.fullmatch, r)) for r in table))
-    start = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1 and any(map(CLASS.fullmatch, row))), None)
+    rows = max(tables, key=lambda table: sum(len(r) > 1 and any(map(is_class, r)) for r in table))
+    start = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1 and any(map(is_class, row))), None)
     fix = "Write file,label rows, where a label is the index of the model's output, from 0."
     if start is None:
         raise InputError(f"{path} has no row with a file and a class number.", fix)
     header = next((row for row in rows[:start][::-1] if sum(map(bool, row)) > 1), [])
-    numeric = [i for i, cell in enumerate(rows[start]) if CLASS.fullmatch(cell)]
+    numeric = [i for i, cell in enumerate(rows[start]) if is_class(cell)]
     label = next((i for i in numeric if i < len(header) and LABEL_COLUMN.search(header[i])), numeric[-1])
     others = [i for i, cell in enumerate(rows[start]) if cell and i != label]
     named = [i for i in others if i < len(header) and FILE_COLUMN.search(header[i])]
@@ -72,8 +77,8 @@ def read_table(path: Path) -> list[tuple[str, int]]:
     entries = []
     for number, row in enumerate(rows, start=1):
         name, value = (row[i] if i < len(row) else "" for i in (file, label))
-        if name and CLASS.fullmatch(value) and not name.startswith("#"):
-            entries.append((name, int(re.split("[.,]", value)[0])))
+        if name and is_class(value) and not name.startswith("#"):
+            entries.append((name, int(float(value.replace(",", ".")))))
         elif value and name.lower().endswith(SUFFIXES):
             raise InputError(f"{path}, line {number}: the label {value!r} is not a class number.", fix)
     return entries

@@ -84,8 +84,7 @@ def quantize(
             held_out = as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
             fitting = samples.only(name for name in samples.names if name not in held_out.names)
         with timed("calibrate"):
-            items = sum(fitting.shapes[name][0][0] if fitting.shapes[name][0] else 1 for name in fitting.names)
-            seen = observe(graph, batches(fitting), correlate=items if fitting is not samples else 0)
+            seen = observe(graph, batches(fitting), correlate=fitting.items if fitting is not samples else 0)
         if optimize:
             with timed("ladder"):
                 referee = Referee(graph, list(batches(held_out)), recipe.task)

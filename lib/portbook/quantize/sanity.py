@@ -25,9 +25,8 @@ def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, r
     """Whether the samples are what the model was trained on, and enough to calibrate with."""
     some_samples = list(calibration.spread(16))
     findings = Findings(batchnorm_witness(model, some_samples[::2]) or declared_witness(model, some_samples, recipe))
-    for name, ours, theirs in zip(
-        calibration.input_names, spans(some_samples), spans(list(evaluation.spread(16))), strict=True
-    ):
+    both = spans(some_samples), spans(list(evaluation.spread(16)))
+    for name, ours, theirs in zip(calibration.input_names, *both, strict=True):
         if ours and theirs and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3:
             message = f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration,"
             message += f" and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
@@ -41,12 +40,8 @@ def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, r
     if distinct <= len(looked_at) / 2:
         message = f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are identical copies."
         findings.append(Finding("identical-samples", "warning", message, fix))
-    elif (
-        count := sum(
-            shapes[0][0] if shapes[0] else 1 for shapes in map(calibration.shapes.get, calibration.names) if shapes
-        )
-    ) < FEWEST:
-        message = f"{count} calibration samples are too few: other inputs will exceed their ranges and be clipped."
+    elif calibration.items < FEWEST:
+        message = f"{calibration.items} calibration samples are too few: other inputs will exceed their ranges."
         findings.append(Finding("few-samples", "warning", message, fix))
     if not (recipe.calibration or recipe.evaluation) or all(is_noise(sample[0]) for sample in some_samples):
         message = "The calibration samples are random noise, which excites the layers unlike real inputs do."
@@ -84,11 +79,7 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     for sample in samples if names else ():
         with suppress(StopIteration):
             run_model(model, sample)
-    if (
-        not inputs
-        or inputs[0][1].running_var is None
-        or (inputs[0][1].num_batches_tracked < 20 and is_untrained(inputs[0][1]))
-    ):
+    if not inputs or not has_statistics(inputs[0][1]):
         return []
     name, norm, _ = inputs[0]
     values, alive = (torch.cat([x for _, own, x in inputs if own is norm], dim=1), norm.running_var > 10 * norm.eps)
@@ -103,14 +94,12 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     return [Finding("pixel-range", "warning" if 1 / 15 < spread < 15 else "error", message, PREPROCESSING, module=name)]
 
 
-def is_untrained(norm: Any) -> bool:
-    """Its statistics have not yet forgotten their starting values of 0 and 1."""
-    steps, momentum = int(norm.num_batches_tracked), norm.momentum or 1.0
-    return (
-        bool(norm.running_var.min() >= (1 - momentum) ** steps * 0.999)
-        and (steps == 0 or momentum < 1)
-        and (steps > 0 or bool((norm.running_var == 1).all()))
-    )
+def has_statistics(norm: Any) -> bool:
+    """Whether training has run long enough for them to forget their starting values of 0 and 1."""
+    if norm.running_var is None or (norm.running_var == 1).all():
+        return False
+    steps = int(norm.num_batches_tracked)  # Old checkpoints do not count, and leave this at 0.
+    return steps == 0 or (1 - (norm.momentum or 1)) ** steps < 0.1
 
 
 def likely_cause(ratio: float) -> str:
@@ -124,15 +113,9 @@ def likely_cause(ratio: float) -> str:
 def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> list[Finding]:
     """timm's models and YOLOv5 say what they expect, which serves where there is no BatchNorm to ask."""
     declared, span = getattr(model, "pretrained_cfg", None), spans(samples)[0]
-    fine_tuned = recipe.checkpoint or (
-        isinstance(recipe.model_args, dict) and recipe.model_args.get("pretrained") is False
-    )
-    if (
-        not isinstance(declared, Mapping)
-        or "std" not in declared
-        or not span
-        or (fine_tuned and recipe.model != "yolov5")
-    ):
+    # Other weights than the hub's may have been trained on another range; YOLOv5's never are.
+    own_weights = recipe.checkpoint or "pretrained" in recipe.model_args
+    if not (span and isinstance(declared, Mapping) and "std" in declared) or (own_weights and recipe.model != "yolov5"):
         return []
     mean, std = torch.tensor(declared["mean"]), torch.tensor(declared["std"])
     low, high = float((-mean / std).min()), float(((1 - mean) / std).max())

@@ -74,10 +74,11 @@ def next_command(recipe: Recipe, report: Report) -> str:
     return "In offline/, with the SDK's Python: python compile.py --mode offline"
 
 
-def metric_text(metrics: dict[str, Any] | None) -> str:
+def metric_text(metrics: dict[str, Any] | None, recipe: Recipe) -> str:
     if not metrics:
         return ""
     basis = f"{metrics['basis']}, {metrics['samples']} samples"
+    basis += "" if recipe.chip.integer else "; this is half precision, and the saved model is float32"
     if metrics["name"] == "sqnr":
         return f"Output SQNR {metrics['quantized']:.1f} dB ({basis})"
     if not metrics["labelled"]:
@@ -99,7 +100,7 @@ def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
         model=recipe.model.rpartition("/")[2],
         target=recipe.chip.title,
         verdict=findings.verdict,
-        metric=metric_text(report.metrics),
+        metric=metric_text(report.metrics, recipe),
         findings=[(finding, where(finding)) for finding in findings],
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:15],
         figures=[(file.stem[2:].replace("_", " "), base64.b64encode(file.read_bytes()).decode()) for file in figures],

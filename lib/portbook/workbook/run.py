@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -157,28 +158,21 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     if (folder / ".next").exists():
         with locked(folder):
             finish_move(folder)
-    source = Path(recipe) if recipe else stored if stored.exists() and "model" not in changes else None
-    run = Run(
-        folder, make_recipe((read_keys(source) if source else {} if "model" in changes else DEMO) | changes), step
-    )
-    if source != stored or changes:
-        refuse_foreign(folder) if source != stored else None
+    if recipe or "model" in changes or not stored.exists():
+        refuse_foreign(folder)
+        given = read_keys(Path(recipe)) if recipe else {} if "model" in changes else DEMO
+    else:
+        given = read_keys(stored)
+    run = Run(folder, make_recipe(given | changes), step)
+    if recipe or changes or not stored.exists():
         write_text(stored, HEADER + recipe_text(run.recipe))
     if shell:  # A fault that stops the notebook belongs in the report too.
-        for hook in [
-            h for h in shell.events.callbacks["post_run_cell"] if isinstance(getattr(h, "__self__", None), Run)
-        ]:
-            shell.events.unregister("post_run_cell", hook)
-        shell.events.register("post_run_cell", run.after_cell)
+        hooks = shell.events.callbacks["post_run_cell"]
+        hooks[:] = [hook for hook in hooks if not isinstance(getattr(hook, "__self__", None), Run)] + [run.after_cell]
     return run
 
 
 def injected_parameters(shell: Any) -> list[str]:
     """papermill only warns about a parameter that the notebook does not have, and then ignores it."""
     cells = [cell for cell in shell.user_ns.get("In", []) if cell.startswith("# Parameters\n")]
-    return [
-        line.partition(" = ")[0]
-        for cell in cells
-        for line in cell.splitlines()
-        if line.partition(" = ")[0].isidentifier()
-    ]
+    return re.findall(r"(?m)^(\w+) = ", "\n".join(cells))

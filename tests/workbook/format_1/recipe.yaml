@@ -8,3 +8,4 @@ input_shape:
 - 32
 - 32
 task: classification
+import_paths: []
