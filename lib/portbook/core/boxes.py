@@ -46,9 +46,9 @@ def detect(outputs: Sequence[Tensor], threshold: float = 0.001) -> list[Tensor]:
 
     found = []
     for corners, scores in zip(*candidates(outputs), strict=True):
-        index, label = (scores > threshold).nonzero(as_tuple=True)
-        score, best = scores[index, label].topk(min(len(index), 5000))
-        boxes, label = corners[index[best]], label[best]
+        score, label = scores.max(1)  # One class for each box, as on the board.
+        score, best = score.topk(min(int((score > threshold).sum()), 5000))
+        boxes, label = corners[best], label[best]
         keep = batched_nms(boxes, score, label, iou_threshold=0.6)[:300]
         found.append(torch.cat([boxes, score[:, None], label[:, None]], dim=1)[keep])
     return found

@@ -12,7 +12,6 @@ from ..core.targets import Target
 from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.plan import Plan, simulate
-from .bias import corrected_biases
 from .choices import Choices, make_grids, make_weights, widen
 from .clipping import best_clips
 from .observe import Ranges, Seen, observe
@@ -91,14 +90,12 @@ def climb(
     best = referee.sqnr(list(referee.outputs(plan)))
     rungs = [Rung("min-max", best, True)]
 
-    def attempt(name: str, changed: Choices, layers: Sequence[str] = ()) -> None:
-        weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
-        judge(name, changed, Plan(make_grids(graph, target, seen, changed), plan.weights | weights))
-
-    def judge(name: str, changed: Choices, tried: Plan) -> None:
+    def attempt(name: str, changed: Choices, layers: Sequence[str] = (), worth: float = WORTH_DB) -> None:
         nonlocal choices, plan, best
+        weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
+        tried = Plan(make_grids(graph, target, seen, changed), plan.weights | weights)
         score = referee.sqnr(list(referee.outputs(tried)))
-        rungs.append(Rung(name, score, score > best + WORTH_DB))
+        rungs.append(Rung(name, score, score > best + worth))
         if rungs[-1].kept:
             choices, plan, best = changed, tried, score
 
@@ -107,8 +104,11 @@ def climb(
     # Centring and smoothing can put float operators on a chip, so they go only where the input's error matters.
     owners = worst_inputs(harm_by_layer(graph, plan, fitting[::2], referee.task, probes=1))
     needy = [point for point, owner in graph.points.items() if owner in owners]
-    if not target.affine and (lopsided := [point for point in needy if is_lopsided(seen.points[point])]):
-        attempt("input centring", replace(choices, centred=frozenset(lopsided)))
+    lopsided = frozenset(() if target.affine else (p for p in plan.grids if is_lopsided(seen.points[p])))
+    if lopsided.intersection(needy):
+        attempt("input centring", replace(choices, centred=lopsided.intersection(needy)))
+    if lopsided.difference(needy):  # A detector's weak layers change with the objects in the photo.
+        attempt("centring everywhere", replace(choices, centred=lopsided), worth=5 * WORTH_DB)
     if fitted_rungs:
         # The large gains come first, since a large error would hide what a later rung does for a small one.
         attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
@@ -124,7 +124,6 @@ def climb(
         if gains:
             attempt("input smoothing", replace(choices, gains=gains), changed)
         attempt("clipping", replace(choices, clips=best_clips(graph, plan, fitting, referee.task)))
-        judge("bias correction", choices, corrected_biases(graph, plan, fitting))
     return choices, plan, rungs
 
 

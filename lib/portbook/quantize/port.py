@@ -47,10 +47,10 @@ def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:
         layer, old = graph.modules[name], plan.weights[name]
         factor = per_row(layer.weight, gain) if before else 1 / per_column(layer, gain)
         layer.weight.data *= factor
-        bias = old.bias * gain if before and old.bias is not None else old.bias
         if before and layer.bias is not None:
             layer.bias.data *= gain
-        plan.weights[name] = Weights(old.bits, old.values * factor, bias, old.scale / gain if before else old.scale)
+        scale = old.scale / gain if before else old.scale
+        plan.weights[name] = Weights(old.bits, old.values * factor, layer.bias, scale)
     for point in plan.grids.keys() & stream.points:
         plan.grids[point] = replace(plan.grids[point], gain=None)
 

@@ -90,7 +90,7 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     if 0.35 < spread < 2.8 and shift < 1.5:
         return []
     message = f"The samples contradict the model: at its first BatchNorm, they spread {spread:.3g} times as much"
-    message += f" as in training, and lie {shift:.2g} standard deviations off. {likely_cause(spread)}"
+    message += f" as in training, and lie {shift:.1f} standard deviations off. {likely_cause(spread)}"
     return [Finding("pixel-range", "warning" if 1 / 15 < spread < 15 else "error", message, PREPROCESSING, module=name)]
 
 

@@ -84,9 +84,6 @@ class WithQDQ(nn.Module):
         }
         self.weights: dict[str, tuple[Tensor, Tensor, Tensor]] = {}
         self.biases: dict[tuple[str, str], tuple[Tensor, Tensor, Tensor]] = {}
-        self.float_biases = {
-            name: w.bias if w.bias is None else w.bias.detach() for name, w in port.plan.weights.items()
-        }
         for name, weights in port.plan.weights.items():
             if weights.bits != 8:
                 continue
@@ -109,7 +106,7 @@ class WithQDQ(nn.Module):
         layer = self.captured.modules[name]
         if name not in self.weights:
             return layer(x)
-        is_conv, bias = isinstance(layer, nn.Conv2d), self.float_biases[name]
+        is_conv, bias = isinstance(layer, nn.Conv2d), layer.bias
         weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
         point = next((point for point, tensors in rounded.items() if any(x is own for own in tensors)), "")
         if (name, point) in self.biases and (is_conv or x.dim() == 2):  # Only Conv and Gemm take an integer bias.

@@ -11,7 +11,7 @@ import ipywidgets as ui
 from ..core.files import write_text
 from ..core.findings import InputError
 from ..core.metrics import METRIC, Model
-from ..core.recipe import Recipe, make_recipe, recipe_text
+from ..core.recipe import DEMO, Recipe, make_recipe, recipe_text
 from ..core.samples import Samples
 from ..core.targets import TARGETS
 from ..graph import Graph
@@ -40,7 +40,8 @@ def follow(control: Any, show: Callable[[], None]) -> None:
 
 def recipe_form(recipe: Recipe, path: str | Path = "my_recipe.yaml") -> Panel:
     """Choose a model, samples and a target, and save them as a recipe file."""
-    given = recipe.model_dump(exclude_unset=True)
+    # The demo's samples and shape would only be in the way of another model.
+    given = DEMO if recipe.model == DEMO["model"] else recipe.model_dump(exclude_unset=True)
     hints = {
         "model": "model.py:build, timm:NAME or yolov5",
         "checkpoint": "weights.pth",
