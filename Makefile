@@ -4,7 +4,7 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 PYTHON ?= python3
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
-PARALLEL := -n 2 --dist loadscope
+PARALLEL ?= -n 2 --dist loadscope
 
 .PHONY: env run lab lint test test-full bench notebooks
 

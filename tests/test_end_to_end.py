@@ -34,7 +34,8 @@ class TestRealModels:
         assert compile_py(legacy_python, offline).returncode == 0
 
     def test_yolov5n(self, data, tmp_path, legacy_python):
-        report, offline = run(tmp_path, yolov5n_keys(data))
+        # Wider than the target, which `make bench` holds: the last half point depends on the CPU.
+        report, offline = run(tmp_path, yolov5n_keys(data) | {"tolerance": 0.02})
         assert report["verdict"] == "pass" and report["metrics"]["float"] == pytest.approx(0.51, abs=0.01)
         assert "detect.py finds" in (done := compile_py(legacy_python, offline)).stdout and not done.returncode
         report, offline = run(tmp_path, yolov5n_keys(data), "-p", "std", "1/255", status=1)
