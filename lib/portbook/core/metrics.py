@@ -138,7 +138,7 @@ class Score:
             return f"Agreement with the float model {self.ported:.1%} {error} ({basis})."
         return (
             f"{self.name} {self.original:.1%} in float, {self.ported:.1%} ported: a loss of "
-            f"{100 * self.loss:.1f} {error} points. Agreement {self.agreement:.1%} ({basis})."
+            f"{100 * self.loss:z.1f} {error} points. Agreement {self.agreement:.1%} ({basis})."
         )
 
 
