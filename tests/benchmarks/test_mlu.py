@@ -75,13 +75,13 @@ def test_ranking_against_a_sweep(subject, timed):
     assert faster >= 10 and correlation >= 0.9 and shared >= 4
 
 
+# Not ru_maxrss: a child starts with its parent's, which here is larger than its own.
 PEAK = """
-import resource
 from portbook import graph, quantize
 from tests.helpers import opened
 recipe, model, samples, _ = opened(**{keys!r})
 quantize.quantize(graph.capture(model, samples, target=recipe.chip), samples, recipe)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 
 
