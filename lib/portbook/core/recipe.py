@@ -17,6 +17,7 @@ from .targets import TARGETS, Target
 
 PATH_KEYS = ("model", "checkpoint", "vendor_checkpoint", "calibration", "evaluation", "labels", "vendor_python")
 MAX_NESTING = 20
+LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
 
 
 def number(value: Any) -> Any:

@@ -87,6 +87,15 @@ def stack(samples: Sequence[Tensors]) -> Tensors:
     return samples[0] if len(samples) == 1 else tuple(torch.cat(parts) for parts in zip(*samples, strict=True))
 
 
+def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
+    """Each item of a batch, as a batch of one."""
+    return zip(*(x.split(1) for x in batch), strict=True)
+
+
+def largest_of(samples: Sequence[Tensors]) -> Tensors:
+    return max(samples, key=lambda sample: sum(x.numel() for x in sample))
+
+
 def probes(*groups: Samples, count: int = 4, shapes: int = 8) -> list[Tensors]:
     """A few samples to verify with: `count` of the usual shape, then other shapes, the extremes first."""
     usual = groups[0].distinct_shapes[0]

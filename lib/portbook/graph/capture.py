@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..core.findings import Finding, ModelFault, first_line
-from ..core.samples import Samples, probes, stack, varying_axes
+from ..core.samples import Samples, largest_of, probes, rows_of, stack, varying_axes
 from ..core.source import failing_line, running_line
 from ..core.targets import Target
 from ..core.tensors import (
@@ -80,7 +80,7 @@ def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[st
         attempts.insert(0, (two, [rows[0], two], [[0] for _ in two], [rows[-1], stack(rows[-1:] + rows[:2])]))
     if not target.operators and len(same) < len(inputs):
         axes = [sorted({0, *axes} if rows else axes) for axes in varying_axes(inputs)]
-        largest = max(inputs, key=lambda sample: sum(x.numel() for x in sample))
+        largest = largest_of(inputs)
         attempts.insert(0, (stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs))
     for attempt in attempts:
         try:
@@ -106,7 +106,7 @@ def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[st
 def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
     """A few inputs of batch 1, if the model treats each item of a batch alone; else none."""
     try:
-        rows = [row for sample in samples for row in zip(*(x.split(1) for x in sample), strict=True)][:3]
+        rows = [row for sample in samples for row in rows_of(sample)][:3]
         alone = stack([run_model(fresh_copy(model), row) for row in rows[:2]])
         return rows if relative_error(alone, run_model(fresh_copy(model), stack(rows[:2]))) < SAME else []
     except Exception:  # The model may refuse another batch size in any way.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..core.findings import Findings
-from ..core.samples import Samples, Shapes, stack
+from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text
 
 Hook = Callable[[str, Tensor], Tensor]
@@ -63,7 +63,7 @@ class Graph:
     def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
         """`at_point(name, x)` may replace x at each point; `at_layer(name, x)` computes each layer."""
         if self.separable and not self.any_batch and len(inputs[0]) > 1:
-            rows = zip(*(x.split(1) for x in inputs), strict=True)
+            rows = rows_of(inputs)
             return stack([self.run(row, at_point, at_layer) for row in rows])
         return tuple(self.values(inputs, self.results, at_point, at_layer))
 

@@ -10,11 +10,10 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..core.findings import InputError, first_line
-from ..core.recipe import Recipe
+from ..core.recipe import LETTERBOX_GREY, Recipe
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
 
 
 def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> dict[str, Path]:

@@ -26,6 +26,11 @@ class Choices:
     feedback: bool = False  # Error-aware rounding.
 
 
+def min_max_plan(graph: Graph, target: Target, seen: Seen) -> Plan:
+    weights = {name: make_weights(graph, target, seen, Choices(), name) for name in graph.layers}
+    return Plan(make_grids(graph, target, seen, Choices()), weights)
+
+
 def make_grids(graph: Graph, target: Target, seen: Seen, choices: Choices) -> dict[str, Grid]:
     grids = {}
     for name, owner in graph.points.items():

@@ -12,7 +12,7 @@ from ..core.targets import Target
 from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.plan import Plan, simulate
-from .choices import Choices, make_grids, make_weights, widen
+from .choices import Choices, make_grids, make_weights, min_max_plan, widen
 from .clipping import best_clips
 from .observe import Ranges, Seen, observe
 from .rank import Harm, harm_by_layer, what_counts
@@ -83,10 +83,7 @@ def climb(
 ) -> tuple[Choices, Plan, list[Rung]]:
     """`fitting` is a few of the samples behind `seen`. Without `fitted_rungs`, none is held out to judge by."""
     choices = Choices()
-    plan = Plan(
-        make_grids(graph, target, seen, choices),
-        {n: make_weights(graph, target, seen, choices, n) for n in graph.layers},
-    )
+    plan = min_max_plan(graph, target, seen)
     best = referee.sqnr(list(referee.outputs(plan)))
     rungs = [Rung("min-max", best, True)]
 

@@ -18,7 +18,7 @@ from ..core.tensors import Tensors
 from ..graph import Graph
 from ..graph.eager import EagerGraph
 from ..graph.plan import Plan, Port, on_device
-from .choices import Choices, make_grids, make_weights
+from .choices import make_grids, min_max_plan
 from .imported import imported_plan
 from .ladder import Referee, choose_wide_layers, climb, on_cpu
 from .layerwise import describe_layers
@@ -99,8 +99,7 @@ def quantize(
             plan, findings = imported_plan(graph, moved, seen.points)
             result.findings += findings
         else:
-            weights = {name: make_weights(graph, target, seen, Choices(), name) for name in graph.layers}
-            plan = Plan(make_grids(graph, target, seen, Choices()), weights)
+            plan = min_max_plan(graph, target, seen)
 
         few = list(batches(as_many_as_fit(samples, RANKING_VALUES, fewest=4)))
         with timed("rank_layers"):

@@ -12,7 +12,7 @@ from torch import nn
 from .. import __version__
 from ..core.boxes import CONFIDENT, layout_of
 from ..core.files import checksum, write_json
-from ..core.recipe import Recipe
+from ..core.recipe import LETTERBOX_GREY, Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors
 from ..core.traced import Trace
@@ -33,7 +33,7 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     if not (source.startswith("demo:") or (source and Path(source).is_dir())):
         return None  # The samples were tensors already.
     steps = "Resize (bilinear), order the channels, divide by 255, subtract mean, divide by std."
-    return {"steps": steps, "padding_value": 114} | recipe.model_dump(
+    return {"steps": steps, "padding_value": LETTERBOX_GREY} | recipe.model_dump(
         include={"resize", "channel_order", "mean", "std"}
     )
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, ModelFault, first_line
-from ..core.samples import stack
+from ..core.samples import largest_of, stack
 from ..core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_model
 from ..core.traced import Trace
 from ..graph.capture import quietly
@@ -61,7 +61,7 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Tr
 
 def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Path) -> None:
     """With a free batch if the model allows one."""
-    largest = max(trace.samples, key=lambda sample: sum(x.numel() for x in sample))
+    largest = largest_of(trace.samples)
     checks = [(sample, run_model(fresh_copy(model), sample)) for sample in trace.samples]
     attempts = [(largest, axes, checks)]
     try:

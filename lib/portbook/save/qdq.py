@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.samples import stack
+from ..core.samples import largest_of, stack
 from ..core.tensors import SAME, Tensors, relative_error, shapes_of
 from ..core.traced import Trace
 from ..graph import Graph
@@ -128,7 +128,7 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
     checks = [(sample, port(sample)) for sample in samples]
     # Real kernels round a few values the other way, which moves the output about as far as quantizing does.
     limit = SAME + 5 * max(relative_error(graph(sample), simulated) for sample, simulated in checks)
-    largest = max(samples, key=lambda sample: sum(x.numel() for x in sample))
+    largest = largest_of(samples)
     attempts: list[Attempt] = [(largest, [[axis for axis in axes if axis] for axes in graph.free_axes], checks)]
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest

@@ -12,7 +12,7 @@ from torch import nn
 
 from ..core.findings import Finding, Findings
 from ..core.metrics import Score, compare
-from ..core.samples import Samples, stack, varying_axes
+from ..core.samples import Samples, rows_of, stack, varying_axes
 from ..core.table import Table
 from ..core.tensors import Tensors, fresh_copy, run_model
 from ..core.traced import Trace
@@ -55,11 +55,7 @@ def measure_onnx(
 
     def int8(inputs: Tensors) -> Tensors:
         split = one_at_a_time and len(inputs[0]) > 1
-        return (
-            stack([session(row) for row in zip(*(x.split(1) for x in inputs), strict=True)])
-            if split
-            else session(inputs)
-        )
+        return stack([session(row) for row in rows_of(inputs)]) if split else session(inputs)
 
     score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
     score.basis = "measured"

@@ -45,7 +45,6 @@ class Run:
     recipe: Recipe
     step: int
     findings: Findings = field(default_factory=Findings)
-    results: dict[str, Any] = field(default_factory=dict)
     started: float = field(default_factory=time.perf_counter)
     fingerprint: str = ""
 
