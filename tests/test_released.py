@@ -1,0 +1,32 @@
+"""What a release offered keeps working. released.txt lists it: add to that file, and never take from it."""
+
+import inspect
+import pkgutil
+
+import papermill
+import pytest
+
+from portbook.core.recipe import Recipe
+from tests.helpers import ROOT
+
+RELEASED = [line.split() for line in (ROOT / "tests/released.txt").read_text().splitlines()]
+
+
+def written(parameter):
+    """As in released.txt: stars before the name, and = after it if there is a default."""
+    stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+    return stars + parameter.name + ("" if parameter.default is parameter.empty else "=")
+
+
+@pytest.mark.parametrize("line", RELEASED, ids=lambda line: line[0])
+def test_names_and_arguments_stay(line):
+    name, *arguments = line
+    if name == "recipe":
+        assert set(arguments) <= set(Recipe.model_fields)
+    elif name.endswith(".ipynb"):
+        assert set(arguments) <= set(papermill.inspect_notebook(ROOT / "notebooks" / name))
+    else:
+        found = pkgutil.resolve_name(f"portbook.{name}")
+        now = [written(parameter) for parameter in inspect.signature(found).parameters.values()] if arguments else []
+        assert now[: len(arguments)] == arguments
+        assert all(new.endswith("=") for new in now[len(arguments) :])
