@@ -7,6 +7,7 @@ import json
 import signal
 import sys
 import zipfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +15,11 @@ import typer
 
 from .core.files import decode, read_text
 from .core.findings import Findings, InputError, describe
-from .core.recipe import DEMO, Recipe, key_name, make_recipe, read_keys
+from .core.recipe import DEMO, Recipe, make_recipe, read_keys
+from .core.typed_yaml import key_name
 
 LOG_LIMIT_MB = 256
+NOTHING = "Nothing in this log is recognised. Read its first error, not its last, and try `portbook check`."
 app = typer.Typer(
     help="Port a PyTorch model to a Cambricon MLU, to CUDA from C++, or to int8 on a CPU.",
     no_args_is_help=True,
@@ -77,8 +80,6 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the shape of report.json.")] = False,
 ) -> None:
     """Find what will break on the device, without quantizing. Change any recipe key with -p NAME VALUE."""
-    from contextlib import redirect_stdout
-
     from .trace import check_archive
     from .workbook import check_recipe
     from .workbook.report import Report
@@ -117,9 +118,6 @@ def explain(log: Annotated[str, typer.Argument(help="A text file, or - for stand
 
     findings = explain_log(text)
     print("\n".join(describe(finding, full_path=True) for finding in findings) or NOTHING)
-
-
-NOTHING = "Nothing in this log is recognised. Read its first error, not its last, and try `portbook check`."
 
 
 @app.command()

@@ -16,7 +16,7 @@ from ..core.samples import Samples
 from ..core.source import assignment_line, calling_frame, failing_line, running_line
 from ..core.standin import DEVICE, OnDevice, Redirect, stand_in, to_host
 from ..core.targets import Target
-from ..core.tensors import Tensors, call_model, flatten, fresh_copy, relative_error, run_model
+from ..core.tensors import SAME, Tensors, call_model, flatten, fresh_copy, relative_error, run_copy, run_model
 
 HOST_READS = ("cpu", "to", "numpy", "__array__", "tolist", "item", "__int__", "__float__", "__index__")
 
@@ -136,8 +136,8 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
     if outputs and findings.verdict == "pass":
         findings += on_real_gpu(model, inputs) if torch.cuda.is_available() else []
         with Redirect():
-            error_share = relative_error(run_model(fresh_copy(model), inputs), outputs)
-        close = "the CPU's outputs" if error_share < 1e-3 else f"outputs {error_share:.1g} away from the CPU's"
+            error_share = relative_error(run_copy(model, inputs), outputs)
+        close = "the CPU's outputs" if error_share < SAME else f"outputs {error_share:.1g} away from the CPU's"
         findings.append(Finding("rehearsed", "note", f"On a stand-in device, the model gives {close}."))
     return findings
 
@@ -150,5 +150,5 @@ def on_real_gpu(model: nn.Module, inputs: Tensors) -> list[Finding]:
     except Exception as error:
         message = f"The model fails on this machine's GPU: {first_line(error)}"
         return [Finding("gpu-failed", "error", message, "`portbook explain` may know it.", *failing_line(error))]
-    difference = relative_error(run_model(fresh_copy(model), inputs), outputs)
+    difference = relative_error(run_copy(model, inputs), outputs)
     return [Finding("rehearsed", "note", f"Measured on this machine's GPU, the outputs differ by {difference:.0e}.")]

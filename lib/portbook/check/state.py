@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from ..core.findings import Finding, Findings, Severity
 from ..core.samples import Samples, probes
+from ..core.seeds import seeded
 from ..core.source import Place, is_model_code
 from ..core.standin import Redirect
 from ..core.tensors import Tensors, flatten, fresh_copy, relative_error, run_model, shape_text, shapes_of
@@ -36,26 +38,22 @@ def state_of(module: nn.Module) -> dict[str, Any]:
     }
 
 
+def held_as(module: nn.Module, key: str) -> Any:
+    return state_of(module).get(key, [])
+
+
 def run_and_compare(model: nn.Module, inputs: Tensors, seed: int = 0) -> tuple[Tensors, list[tuple[str, str]]]:
     """The outputs, and the (module, attribute) pairs that this call changed."""
     before = {name: state_of(module) for name, module in model.named_modules()}
-    saved = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        with torch.random.fork_rng(devices=[]), Redirect():
-            torch.manual_seed(seed)
-            outputs = run_model(model, inputs)
-    finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])
+    with seeded(seed), Redirect():
+        outputs = run_model(model, inputs)
     after = {name: state_of(module) for name, module in model.named_modules() if name in before}
     return outputs, [(n, key) for n in after for key, value in after[n].items() if value != before[n].get(key, [])]
 
 
 def line_that_changes(watched: Callable[[], Any], model: nn.Module, inputs: Tensors) -> Place:
     """Step through the model's code as a debugger would, and return the line after which `watched()` differs."""
-    start, found = watched(), list[Place]()
+    found: list[Place] = []
 
     def enter(frame: Any, event: str, argument: Any) -> Any:
         line = frame.f_lineno
@@ -72,7 +70,8 @@ def line_that_changes(watched: Callable[[], Any], model: nn.Module, inputs: Tens
     debugger = sys.gettrace()
     sys.settrace(enter)
     try:
-        with torch.random.fork_rng(devices=[]), Redirect():
+        with seeded(), Redirect():
+            start = watched()
             run_model(model, inputs)
     finally:
         sys.settrace(debugger)
@@ -103,8 +102,7 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
         if not drifts and not cached:  # Written on every call and never read, such as a saved attention map.
             continue
         watched = fresh_copy(model)
-        module = watched.get_submodule(name)
-        file, line, _ = line_that_changes(lambda m=module, k=key: state_of(m).get(k, []), watched, first)  # type: ignore[misc]
+        file, line, _ = line_that_changes(partial(held_as, watched.get_submodule(name), key), watched, first)
         severity: Severity = "error" if drifts or others else "warning"
         message = f"forward stores {key!r}, so results depend on earlier calls"
         if drifts:

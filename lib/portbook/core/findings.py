@@ -1,5 +1,6 @@
 """One finding type for every check, and the two ways in which a run stops early."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -72,6 +73,11 @@ def some(names: Sequence[object], limit: int = 4) -> str:
     """'a, b, c, d and 9 more'."""
     shown = ", ".join(str(name) for name in names[:limit])
     return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The fix for a mistyped name."""
+    return f"The nearest: {some(difflib.get_close_matches(name, list(known), cutoff=0))}."
 
 
 def first_line(error: BaseException) -> str:

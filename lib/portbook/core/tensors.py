@@ -57,6 +57,16 @@ def fresh_copy(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)  # deepcopy refuses computed tensors, such as weight_norm's.
 
 
+def run_copy(model: nn.Module, inputs: Sequence[Tensor]) -> Tensors:
+    return run_model(fresh_copy(model), inputs)
+
+
+def nested_outputs(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
+    """What a copy of the model returns, in whatever dicts and tuples it uses."""
+    with torch.no_grad():
+        return call_model(fresh_copy(model), [tensor.clone() for tensor in inputs])
+
+
 class Flat(nn.Module):
     """A model that returns one tensor or a flat tuple, which is all that tracers accept."""
 
@@ -70,12 +80,20 @@ class Flat(nn.Module):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
+def to_device(tensors: Sequence[Tensor], device: str) -> Tensors:
+    return tuple(tensor.to(device) for tensor in tensors)
+
+
 def shapes_of(tensors: Sequence[Tensor]) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(tensor.shape) for tensor in tensors)
 
 
 def shape_text(shapes: Sequence[Sequence[int]]) -> str:
     return ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def dtype_text(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def relative_error(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:

@@ -5,7 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -19,19 +19,20 @@ from ..core.tensors import (
     SAME,
     Flat,
     Tensors,
-    call_model,
     fresh_copy,
+    nested_outputs,
     output_names,
     relative_error,
-    run_model,
+    run_copy,
     shape_text,
     shapes_of,
 )
 from .cut import cut as cut_tail
 from .eager import eager_graph
 from .graph import Graph
+from .naming import name_modules
 from .points import mark_points
-from .rewrite import name_modules, rewrite
+from .rewrite import rewrite
 from .spelling import can_spell
 
 
@@ -65,26 +66,37 @@ class FlatWithLines(Flat):
             return super().forward(*inputs)
 
 
+class Attempt(NamedTuple):
+    exported: Tensors
+    examples: list[Tensors]  # The two inputs to rewrite with.
+    free_axes: list[list[int]]
+    checks: list[Tensors]
+
+
+def attempts_for(inputs: list[Tensors], usual: list[Tensors], rows: list[Tensors]) -> list[Attempt]:
+    """The most general first: every axis free that varies, then the batch alone, then none."""
+    attempts, fixed = [], rows or usual
+    if len(usual) < len(inputs):
+        axes = [sorted({0, *axes} if rows else axes) for axes in varying_axes(inputs)]
+        largest = largest_of(inputs)
+        attempts.append(Attempt(stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs))
+    if rows:  # An export at batch 1 serves no other batch; one at batch 2 does.
+        two, three = stack(rows[:2]), stack(rows[-1:] + rows[:2])
+        attempts.append(Attempt(two, [rows[0], two], [[0] for _ in two], [rows[-1], three]))
+    return [*attempts, Attempt(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
+
+
 def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[str] = (), task: str = "tensor") -> Graph:
     """The model in the target's operators, with its quantized layers marked. Raises ModelFault if there is none."""
     if not target.integer:
         return eager_graph(model, groups[0])
     inputs = probes(*groups, count=3)
-    same = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
-    rows = separate_rows(model, same)
-    # Each attempt: the input to export with, the two to rewrite with, the axes left free, those to verify with.
-    fixed = rows or same
-    attempts: list[tuple[Any, ...]] = [(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
-    if rows:
-        two = stack(rows[:2])
-        attempts.insert(0, (two, [rows[0], two], [[0] for _ in two], [rows[-1], stack(rows[-1:] + rows[:2])]))
-    if not target.operators and len(same) < len(inputs):
-        axes = [sorted({0, *axes} if rows else axes) for axes in varying_axes(inputs)]
-        largest = largest_of(inputs)
-        attempts.insert(0, (stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs))
+    usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
+    rows = separate_rows(model, usual)
+    attempts = attempts_for(usual if target.operators else inputs, usual, rows)  # An MLU takes one shape.
     for attempt in attempts:
         try:
-            graph = capture_once(model, target, groups[0].input_names, *attempt)
+            graph = capture_once(model, target, groups[0].input_names, attempt)
             # With a fixed batch, more of a model folds into constants, such as an arange over the batch.
             if not target.operators or all(can_spell(n) for n in graph.nodes.nodes if n.op == "call_function"):
                 break
@@ -107,35 +119,26 @@ def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
     """A few inputs of batch 1, if the model treats each item of a batch alone; else none."""
     try:
         rows = [row for sample in samples for row in rows_of(sample)][:3]
-        alone = stack([run_model(fresh_copy(model), row) for row in rows[:2]])
-        return rows if relative_error(alone, run_model(fresh_copy(model), stack(rows[:2]))) < SAME else []
+        alone = stack([run_copy(model, row) for row in rows[:2]])
+        return rows if relative_error(alone, run_copy(model, stack(rows[:2]))) < SAME else []
     except Exception:  # The model may refuse another batch size in any way.
         return []
 
 
-def capture_once(
-    model: nn.Module,
-    target: Target,
-    names: list[str],
-    exported: Tensors,
-    examples: list[Tensors],
-    free_axes: list[list[int]],
-    checks: list[Tensors],
-) -> Graph:
+def capture_once(model: nn.Module, target: Target, names: list[str], attempt: Attempt) -> Graph:
+    exported, examples, free_axes, checks = attempt
     free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
     try:
         with torch.no_grad(), quietly():
-            copies = tuple(x.clone() for x in exported)
-            program = torch.export.export(
-                FlatWithLines(fresh_copy(model)), copies, dynamic_shapes=(free,), strict=False
-            )
+            flat, copies = FlatWithLines(fresh_copy(model)), tuple(x.clone() for x in exported)
+            program = torch.export.export(flat, copies, dynamic_shapes=(free,), strict=False)
             recorder, rewrites = rewrite(program, target, names, examples)
-            outputs = output_names(call_model(fresh_copy(model), [x.clone() for x in examples[0]]))
+            outputs = output_names(nested_outputs(model, examples[0]))
             modules = name_modules(recorder.graph)
             used = {node.target for node in recorder.graph.find_nodes(op="get_attr")}
             constants = {name: tensor.detach() for name, tensor in recorder.constants.items() if name in used}
             graph = Graph(recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes)
-            error = max(relative_error(run_model(fresh_copy(model), sample), graph(sample)) for sample in checks)
+            error = max(relative_error(run_copy(model, sample), graph(sample)) for sample in checks)
     except Exception as failure:
         data = "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
         cause = "this line needs a tensor's values to decide what to do" if data else first_line(failure)

@@ -1,13 +1,12 @@
 """Cut off the tail of a model that the chip cannot run, for the host to finish."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 from torch import fx
 
-from ..core.findings import Finding, InputError, some
+from ..core.findings import Finding, InputError, nearest, some
 from ..core.targets import Target
-from .graph import LAYER_KINDS, Graph, operator_name
+from .graph import Graph, operator_name
 from .spelling import can_spell
 
 BOOKKEEPING = ("", "getitem", "point", "sym_size")
@@ -41,14 +40,8 @@ def after(nodes: fx.Graph, starts: Iterable[fx.Node]) -> set[fx.Node]:
 
 def tail(graph: Graph) -> list[fx.Node]:
     """The nodes that follow a conv or linear layer and lead to no other."""
-    layers = [
-        n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)
-    ]
-    leading = set(layers)
-    for node in reversed(graph.nodes.nodes):
-        if node in leading:
-            leading.update(node.all_input_nodes)
-    following = after(graph.nodes, layers) - leading
+    layers = graph.layer_calls()
+    following = after(graph.nodes, layers) - graph.leading_to(layers)
     return [node for node in graph.nodes.nodes if node in following]
 
 
@@ -69,25 +62,15 @@ def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[F
     operators = list(dict.fromkeys(filter(None, map(operator_name, ordered))))
     why = "as the recipe's cut asks" if starts else "which the chip is not known to run well"
     message = f"From here on, the host runs the last {len(ordered)} operators, {why}: {some(operators, 6)}."
-    return [
-        Finding(
-            "host-tail",
-            "note",
-            message,
-            "They are in offline/host.py. The recipe's cut moves this border.",
-            *ordered[0].meta["place"],
-        )
-    ]
+    fix = "They are in offline/host.py. The recipe's cut moves this border."
+    return [Finding("host-tail", "note", message, fix, *ordered[0].meta["place"])]
 
 
 def first_outside(graph: Graph, name: str) -> list[fx.Node]:
     inside = [node for node in graph.nodes.nodes if name in node.meta["within"] and node.op != "output"]
     if not name or not inside:
         known = {path for node in graph.nodes.nodes for path in node.meta["within"]}
-        nearest = difflib.get_close_matches(name, known, cutoff=0)
-        raise InputError(
-            f"cut names {name!r}, which is no module that the model runs.", f"The nearest: {some(nearest)}."
-        )
+        raise InputError(f"cut names {name!r}, which is no module that the model runs.", nearest(name, known))
     computed = [node for node in inside if is_tensor(node) and node.op != "get_attr"]
     return [user for node in computed for user in node.users if user not in inside and user.op != "output"]
 

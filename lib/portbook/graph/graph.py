@@ -1,7 +1,7 @@
 """The captured model, and an interpreter that lets its caller step in at every layer."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -63,8 +63,7 @@ class Graph:
     def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
         """`at_point(name, x)` may replace x at each point; `at_layer(name, x)` computes each layer."""
         if self.separable and not self.any_batch and len(inputs[0]) > 1:
-            rows = rows_of(inputs)
-            return stack([self.run(row, at_point, at_layer) for row in rows])
+            return stack([self.run(row, at_point, at_layer) for row in rows_of(inputs)])
         return tuple(self.values(inputs, self.results, at_point, at_layer))
 
     def values(
@@ -82,9 +81,10 @@ class Graph:
                 known[node] = self.constants[node.target]
             elif node.target is point and at_point and not node.meta.get("on_grid"):
                 known[node] = at_point(args[1], args[0])
+            elif node.op == "call_module" and at_layer and node.target in layers:
+                known[node] = at_layer(node.target, *args)
             elif node.op == "call_module":
-                hooked = at_layer and node.target in layers
-                known[node] = at_layer(node.target, *args) if at_layer and hooked else self.modules[node.target](*args)
+                known[node] = self.modules[node.target](*args)
             elif node.op == "call_function":
                 known[node] = node.target(*args, **kwargs)
             for used in node.all_input_nodes:
@@ -95,16 +95,25 @@ class Graph:
     def calls(self, name: str) -> list[fx.Node]:
         return [node for node in self.nodes.nodes if node.op == "call_module" and node.target == name]
 
+    def layer_calls(self) -> list[fx.Node]:
+        """Every call of a conv or linear layer."""
+        calls = (node for node in self.nodes.nodes if node.op == "call_module")
+        return [call for call in calls if isinstance(self.modules[call.target], LAYER_KINDS)]
+
+    def leading_to(self, ends: Iterable[Any]) -> set[fx.Node]:
+        """These nodes, and all that they depend on."""
+        reached = set(ends)
+        for node in reversed(self.nodes.nodes):
+            if node in reached:
+                reached.update(node.all_input_nodes)
+        return reached
+
     def accepts(self, shapes: Shapes) -> bool:
-        free = self.free_axes or [[] for _ in shapes]
-        return all(
-            len(shape) == x.dim()
-            and all(
-                a == b or axis in axes or (axis == 0 and self.separable)
-                for axis, (a, b) in enumerate(zip(shape, x.shape, strict=True))
-            )
-            for shape, x, axes in zip(shapes, self.example, free, strict=True)
-        )
+        for shape, x, axes in zip(shapes, self.example, self.free_axes, strict=True):
+            free = {0, *axes} if self.separable else axes
+            if len(shape) != x.dim() or any(size != x.shape[a] for a, size in enumerate(shape) if a not in free):
+                return False
+        return True
 
     def fitting(self, samples: Samples) -> Samples:
         """The samples whose shape this graph serves."""

@@ -1,7 +1,6 @@
 """Rules for the MLU that compute: today's operators in terms that torch 1.3 and the chip both have."""
 
 import math
-from operator import getitem
 from typing import Any
 
 import torch
@@ -139,109 +138,6 @@ def where(g: Recorder, condition: Any, a: Any, b: Any) -> Any:
 formula("masked_fill", "multiplying by a mask", lambda g, x, mask, value: where(g, mask, value, x))
 
 
-def axes(x: Any, dims: Any) -> list[int]:
-    dims = [dims] if isinstance(dims, int) else dims or range(x.dim())
-    return sorted((dim % x.dim() for dim in dims), reverse=True)
-
-
-def reduction(name: str) -> Rule:
-    def one_axis_at_a_time(g: Recorder, x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-        x = g._to_copy(x, dtype=dtype)
-        for axis in axes(x, dim):  # The chip's kernels reduce one axis per call.
-            if name in ("max", "min"):
-                x = g.record(getitem, g.record(getattr(aten, name).dim, x, axis, keepdim), 0)
-            else:
-                x = g.record(getattr(aten, name), x, [axis], keepdim)
-        return x
-
-    return one_axis_at_a_time
-
-
-MATH_RULES |= {name: reduction(name.removeprefix("a")) for name in ("mean", "sum", "amax", "amin")}
-
-
-@rule(MATH_RULES, "var")
-def var(
-    g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None
-) -> Any:
-    """the mean of squared differences"""
-    count = math.prod(x.shape[axis] for axis in axes(x, dim))
-    correction = int(unbiased) if correction is None else correction
-    return (x - x.mean(dim, True)).square().mean(dim, keepdim) * (count / (count - correction))
-
-
-formula("std", "the root of the variance", lambda g, *args, **kwargs: var(g, *args, **kwargs).sqrt())
-formula(
-    "var_mean",
-    "two means",
-    lambda g, x, dim=None, unbiased=True, keepdim=False, correction=None: (
-        var(g, x, dim, unbiased, keepdim, correction),
-        x.mean(dim, keepdim),
-    ),
-)
-
-
-@rule(MATH_RULES, "linalg_vector_norm norm")
-def norm(g: Recorder, x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    """a sum of powers"""
-    return x.square().sum(dim, keepdim).sqrt() if ord == 2 else x.abs().pow(ord).sum(dim, keepdim).pow(1 / ord)
-
-
-def scaled(x: Any, weight: Any, bias: Any, shape: list[int]) -> Any:
-    x = x if weight is None else x * weight.reshape(shape)
-    return x if bias is None else x + bias.reshape(shape)
-
-
-@rule(MATH_RULES, "layer_norm")
-def layer_norm(
-    g: Recorder, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
-) -> Any:
-    if not is_constant(weight, bias):
-        return scaled(layer_norm(g, x, shape, eps=eps), weight, bias, shape)
-    tensors = {
-        "weight": torch.ones(shape) if weight is None else weight,
-        "bias": torch.zeros(shape) if bias is None else bias,
-    }
-    return g.module(make_layer(nn.LayerNorm, tuple(shape), eps, tensors=tensors), x)
-
-
-@rule(MATH_RULES, "rms_norm")
-def rms_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
-    """its formula"""
-    power = x.square().mean(list(range(-len(shape), 0)), True)
-    return scaled(x * (power + (torch.finfo().eps if eps is None else eps)).rsqrt(), weight, None, shape)
-
-
-@rule(MATH_RULES, "group_norm")
-def group_norm(
-    g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
-) -> Any:
-    """its formula"""
-    rows = x.reshape([-1, groups, math.prod(x.shape[1:]) // groups])
-    rows = rows - rows.mean([2], True)
-    rows = rows * (rows.square().mean([2], True) + eps).rsqrt()
-    return scaled(rows.reshape(x.shape), weight, bias, [1, -1] + [1] * (x.dim() - 2))
-
-
-@rule(MATH_RULES, "instance_norm")
-def instance_norm(
-    g: Recorder,
-    x: Any,
-    weight: Any,
-    bias: Any,
-    mean: Any,
-    var: Any,
-    own: bool,
-    momentum: float,
-    eps: float,
-    cudnn: bool,
-) -> Any:
-    """its formula"""
-    if own:
-        return group_norm(g, x, x.shape[1], weight, bias, eps)
-    return g._native_batch_norm_legit_no_training(x, weight, bias, mean, var, momentum, eps)[0]
-
-
 @rule(MATH_RULES, "prelu")
 def prelu(g: Recorder, x: Any, weight: Any) -> Any:
     return g.module(make_layer(nn.PReLU, weight.numel(), tensors={"weight": weight}), x)
@@ -249,9 +145,8 @@ def prelu(g: Recorder, x: Any, weight: Any) -> Any:
 
 @rule(MATH_RULES, "embedding")
 def embedding(g: Recorder, weight: Any, ids: Any, *training_options: Any) -> Any:
-    return g.module(
-        make_layer(nn.Embedding, *weight.shape, tensors={"weight": weight}), g._to_copy(ids, dtype=torch.long)
-    )
+    table = make_layer(nn.Embedding, *weight.shape, tensors={"weight": weight})
+    return g.module(table, g._to_copy(ids, dtype=torch.long))
 
 
 @rule(MATH_RULES, "linear")

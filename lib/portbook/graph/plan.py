@@ -1,7 +1,7 @@
 """A plan says how every tensor is rounded. Running a graph under a plan simulates the target."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -108,11 +108,13 @@ def per_row(weight: Tensor, values: Tensor) -> Tensor:
     return values.view(-1, *[1] * (weight.dim() - 1))
 
 
-def on_device(plan: Plan, device: str) -> Plan:
-    def moved(item: Any) -> Any:
-        return type(item)(**{k: v.to(device) if isinstance(v, Tensor) else v for k, v in vars(item).items()})
+def moved(item: Any, device: str) -> Any:
+    """A copy of a dataclass, with its tensors on that device."""
+    return replace(item, **{key: x.to(device) for key, x in vars(item).items() if isinstance(x, Tensor)})
 
-    return Plan({k: moved(grid) for k, grid in plan.grids.items()}, {k: moved(w) for k, w in plan.weights.items()})
+
+def on_device(plan: Plan, device: str) -> Plan:
+    return Plan(*({name: moved(item, device) for name, item in part.items()} for part in (plan.grids, plan.weights)))
 
 
 class Scales(NamedTuple):

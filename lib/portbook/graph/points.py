@@ -1,10 +1,12 @@
 """Mark where a target rounds tensors, and fold BatchNorm for a target that needs it folded."""
 
+from typing import Any
+
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..core.targets import Target
-from .graph import LAYER_KINDS, Graph, is_depthwise, operator_name, point
+from .graph import Graph, is_depthwise, operator_name, point
 from .recorder import free_name
 
 
@@ -52,8 +54,7 @@ def add_point(graph: Graph, source: fx.Node, name: str, layer: str, readers: lis
 def mark_points(graph: Graph, target: Target) -> None:
     if target.integer_between_layers:
         fold_batchnorms(graph)
-    calls = [n for n in graph.nodes.nodes if n.op == "call_module" and isinstance(graph.modules[n.target], LAYER_KINDS)]
-    calls = [call for call in calls if not call.meta["host"]]
+    calls: list[Any] = [call for call in graph.layer_calls() if not call.meta["host"]]
     graph.places = {call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)}
     names = dict.fromkeys(call.target for call in calls)
     graph.layers = [name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))]
@@ -67,15 +68,16 @@ def mark_points(graph: Graph, target: Target) -> None:
         graph.point_of.setdefault(call.target, call.args[0].args[1])
 
 
+def clamps_at_zero(node: fx.Node) -> bool:
+    return operator_name(node) in ("relu", "relu6") or (operator_name(node) == "hardtanh" and node.args[1:2] == (0,))
+
+
 def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
     """Integer kernels write integers: round after each conv, sum and pool that leads to another layer.
 
     The last layers therefore return floats, and boxes never share a scale with scores.
     """
-    leading = {call.args[0] for call in calls}
-    for node in reversed(graph.nodes.nodes):
-        if node in leading:
-            leading.update(node.all_input_nodes)  # type: ignore[union-attr]
+    leading = graph.leading_to(call.args[0] for call in calls)
     for node in [node for node in graph.nodes.nodes if node in leading]:
         rounded = [str(used.args[1]) for used in node.args if isinstance(used, fx.Node) and used.target is point]
         if node in calls and isinstance(graph.modules[node.target], nn.Conv2d):
@@ -87,10 +89,7 @@ def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
             layer, name = graph.points[rounded[0]], rounded[0]  # A maximum stays on its input's grid.
         else:
             continue
-        user = only_user(node)
-        if user and (
-            operator_name(user) in ("relu", "relu6") or (operator_name(user) == "hardtanh" and user.args[1:2] == (0,))
-        ):
+        if (user := only_user(node)) and clamps_at_zero(user):
             node = user  # The kernel's own clamp does this for free.
         marker = add_point(graph, node, name, layer, list(node.users))
         marker.meta["on_grid"] = name in rounded  # Only a file needs this point; rounding again changes nothing.

@@ -62,6 +62,21 @@ def is_constant(*values: Any) -> bool:
     return not any(isinstance(leaf, Value) for leaf in tree_leaves(values))
 
 
+def is_same(expected: Any, actual: Any) -> bool:
+    """Whether a rule gave the operator's results. It may leave out one that it has no use for, such as indices."""
+    for want, got in zip(tree_leaves(expected), tree_leaves(actual), strict=True):
+        if got is None:
+            continue
+        want, got = torch.as_tensor(want), torch.as_tensor(got)
+        if (want.dtype, want.shape) != (got.dtype, got.shape):
+            return False
+        if want.is_floating_point():  # A rule may put a large finite number where a mask has minus infinity.
+            want = torch.where(want < -1e30, got, want)
+        if relative_error([want], [got]) > 1e-4:
+            return False
+    return True
+
+
 class Recorder:
     """`recorder.relu(x)` records aten.relu, or what the rule for relu makes of it."""
 
@@ -120,17 +135,7 @@ class Recorder:
         except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):
             return None  # A form of the operator that the rule was not written for.
         for index in (0, 1) if result is not None else ():
-            expected = tree_leaves(function(*example(args, index), **example(kwargs, index)))
-            pairs = [
-                (a, b) for a, b in zip(expected, tree_leaves(example(result, index)), strict=True) if b is not None
-            ]
-            wanted, got = ([torch.as_tensor(pair[side]) for pair in pairs] for side in (0, 1))
-            # A rule may put a large finite number where a mask has minus infinity.
-            wanted = [
-                torch.where(a < -1e30, b, a) if a.shape == b.shape and a.is_floating_point() else a
-                for a, b in zip(wanted, got, strict=True)
-            ]
-            if [a.dtype for a in wanted] != [b.dtype for b in got] or relative_error(wanted, got) > 1e-4:
+            if not is_same(function(*example(args, index), **example(kwargs, index)), example(result, index)):
                 return None
         return result
 

@@ -24,17 +24,15 @@ def conv_transpose2d(
     dilation: Any = 1,
 ) -> Any:
     """nearest upsampling, a fixed mask and an ordinary conv"""
-    full = aten.conv_transpose2d(
-        example(x), weight, bias, *map(pair, (stride, padding, output_padding)), groups, pair(dilation)
-    ).shape[2:]
-    stride, dilation = pair(stride), pair(dilation)
+    stride, padding, output_padding, dilation = map(pair, (stride, padding, output_padding, dilation))
+    full = aten.conv_transpose2d(example(x), weight, bias, stride, padding, output_padding, groups, dilation).shape[2:]
     if stride != [1, 1]:  # Spread the pixels out, with zeros between them.
         mask = torch.zeros(1, 1, x.shape[2] * stride[0], x.shape[3] * stride[1])
         mask[..., :: stride[0], :: stride[1]] = 1
         x = g.record(aten.upsample_nearest2d.vec, x, list(mask.shape[2:]), None) * mask
     weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
-    before = [d * (k - 1) - p for d, k, p in zip(dilation, weight.shape[2:], pair(padding), strict=True)]
-    margin = [max(0, b, b + extra + 1 - s) for b, extra, s in zip(before, pair(output_padding), stride, strict=True)]
+    before = [d * (k - 1) - p for d, k, p in zip(dilation, weight.shape[2:], padding, strict=True)]
+    margin = [max(0, b, b + extra + 1 - s) for b, extra, s in zip(before, output_padding, stride, strict=True)]
     x = g.conv2d(x, weight, bias, [1, 1], margin, dilation, groups)
     for axis in (0, 1):
         start = margin[axis] - before[axis]
@@ -55,12 +53,9 @@ def conv_transpose1d(
     dilation: Any = 1,
 ) -> Any:
     """nearest upsampling, a fixed mask and an ordinary conv"""
-    stride, padding, extra, dilation = (
-        [first, pair(value)[0]] for first, value in ((1, stride), (0, padding), (0, output_padding), (1, dilation))
-    )
-    return conv_transpose2d(
-        g, x.unsqueeze(2), weight.unsqueeze(2), bias, stride, padding, extra, groups, dilation
-    ).squeeze(2)
+    sizes = [1, pair(stride)[0]], [0, pair(padding)[0]], [0, pair(output_padding)[0]]
+    x = conv_transpose2d(g, x.unsqueeze(2), weight.unsqueeze(2), bias, *sizes, groups, [1, pair(dilation)[0]])
+    return x.squeeze(2)
 
 
 def resampling(name: str) -> Rule:

@@ -17,15 +17,17 @@ from ..core.tensors import Tensors
 from .graph import operator_name
 from .layer_rules import LAYER_RULES
 from .math_rules import MATH_RULES
-from .recorder import Recorder, Rule, Value, aten, free_name, is_constant
+from .norm_rules import NORM_RULES
+from .recorder import Recorder, Rule, Value, aten, is_constant
 from .resize_rules import RESIZE_RULES
 from .shape_rules import SHAPE_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
+VIEWS = (aten.view.default, aten._unsafe_view.default)  # Copies are dropped, so memory may no longer allow one.
 
 
 def rules_for(target: Target) -> dict[str, Rule]:
-    return LAYER_RULES | SHAPE_RULES | MATH_RULES | RESIZE_RULES if target.operators else LAYER_RULES
+    return LAYER_RULES | SHAPE_RULES | MATH_RULES | NORM_RULES | RESIZE_RULES if target.operators else LAYER_RULES
 
 
 def origin(node: fx.Node) -> dict[str, Any]:
@@ -34,11 +36,8 @@ def origin(node: fx.Node) -> dict[str, Any]:
     paths = [restored(path.partition(".")[2]) for path, _ in stack]
     file, line = node.meta.get("custom", {}).get("line") or recorded_line(node.meta.get("stack_trace") or "")[:2]
     in_leaf = bool(stack) and str(stack[-1][1]).startswith("torch.nn.")  # A layer, and not a block of the user's.
-    return {
-        "place": Place(file, line, paths[-1] or None if paths else None),
-        "within": tuple(paths),
-        "in_leaf": in_leaf,
-    }
+    module = paths[-1] if paths else None
+    return {"place": Place(file, line, module or None), "within": tuple(paths), "in_leaf": in_leaf}
 
 
 def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, str, Place]]) -> ExportedProgram:
@@ -85,10 +84,7 @@ def rewrite(
         g.weight_name = next((g.constant_names[id(x)][0] for x in sources if id(x) in parameters), "")
         if node.meta.get("unbacked_bindings") or ragged.intersection(node.all_input_nodes):
             ragged.add(node)
-        # Copies are dropped, so memory may no longer allow a view.
-        function = (
-            aten.reshape.default if node.target in (aten.view.default, aten._unsafe_view.default) else node.target
-        )
+        function = aten.reshape.default if node.target in VIEWS else node.target
         result = None if node in ragged and name not in LAYER_RULES else g.rewrite(function, args, kwargs)
         if text := describe(g, name, args, result):
             done.append((name, text, g.meta["place"]))
@@ -145,43 +141,8 @@ def notes(done: list[tuple[str, str, Place]]) -> list[Finding]:
     groups: dict[Any, list[Place]] = {}
     for name, text, place in done:
         groups.setdefault((name, text, place.file, place.line), []).append(place)
-    return [
-        Finding(
-            "rewritten",
-            "note",
-            f"{name} became {text}" + (f" ({len(places)} times)." if places[1:] else "."),
-            "",
-            *places[0],
-        )
-        for (name, text, *_), places in groups.items()
-    ]
-
-
-def name_modules(nodes: fx.Graph) -> dict[str, nn.Module]:
-    """Name each module after the user's. Calls with the same weights share one, and so one scale."""
-    calls = [node for node in nodes.nodes if node.op == "call_module"]
-
-    def wish(node: fx.Node) -> str:
-        owner, _, leaf = node.meta["weight_name"].replace(".parametrizations.weight.", ".weight_").rpartition(".")
-        plain = leaf.partition("_")[0] in ("weight", "bias", "") and "_l" not in leaf
-        name = owner if plain else node.meta["weight_name"].removesuffix("_weight")
-        return name or node.meta["place"].module or type(node.meta["module"]).__name__.lower()
-
-    parents = {name.rsplit(".", depth)[0] for name in map(wish, calls) for depth in range(1, name.count(".") + 1)}
-    modules: dict[str, nn.Module] = {}
-    same_name: dict[str, list[str]] = {}
-    for node in calls:
-        base, module = wish(node), node.meta.pop("module")
-        if base in parents:  # The vendor's quantizer swaps a layer whole, and would lose its children.
-            base += "." + type(module).__name__.lower()
-        name = next((n for n in same_name.setdefault(base, []) if equal_modules(modules[n], module)), None)
-        if name is None:
-            name = free_name(base, modules.keys() | parents)
-            same_name[base].append(name)
-            modules[name] = module
-        node.target = name
-    return modules
-
-
-def equal_modules(a: nn.Module, b: nn.Module) -> bool:
-    return repr(a) == repr(b) and all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
+    findings = []
+    for (name, text, *_), places in groups.items():
+        times = f" ({len(places)} times)" if len(places) > 1 else ""
+        findings.append(Finding("rewritten", "note", f"{name} became {text}{times}.", "", *places[0]))
+    return findings

@@ -53,11 +53,8 @@ for stem in ("zeros", "ones", "full", "empty"):
 
 @rule(SHAPE_RULES, "slice")
 def whole_slice(g: Recorder, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
-    return (
-        x
-        if all(aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape for i in (0, 1))
-        else None
-    )
+    keeps_all = (aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape for i in (0, 1))
+    return x if all(keeps_all) else None
 
 
 @rule(SHAPE_RULES, "split_with_sizes split")

@@ -78,9 +78,8 @@ def slice_(x: Code, dim: int = 0, start: Any = None, end: Any = None, step: int 
 def needs_ceil(x: Code, kernel: list[int], stride: list[int], padding: Any, ceil_mode: bool) -> bool | None:
     """Torch 1.3 can add a window that starts outside the input, so ask for ceil_mode only where it counts."""
     rank = len(x.shape) - 2
-    sizes = (
-        [v] * rank if isinstance(v, int) else list(v) * (rank // len(v)) for v in (kernel, stride or kernel, padding)
-    )
+    given = (kernel, stride or kernel, padding)
+    sizes = ([v] * rank if isinstance(v, int) else list(v) * (rank // len(v)) for v in given)
     for length, k, s, p in zip(x.shape[2:], *sizes, strict=False):
         windows = (length + 2 * p - k) // s + 1
         if ceil_mode and (length + 2 * p - k) % s and windows * s < length + p:
@@ -111,15 +110,8 @@ def avg_pool(name: str) -> Callable[..., Code]:
         divisor_override: Any = None,
     ) -> Code:
         options = {"ceil_mode": needs_ceil(x, kernel, stride, padding, ceil_mode), "divisor_override": divisor_override}
-        return call(
-            f"F.{name}",
-            x,
-            kernel,
-            stride or kernel,
-            padding,
-            count_include_pad=None if count_include_pad else False,
-            **options,
-        )
+        padded = None if count_include_pad else False
+        return call(f"F.{name}", x, kernel, stride or kernel, padding, count_include_pad=padded, **options)
 
     return spell
 
@@ -179,35 +171,9 @@ SPELLINGS["grid_sampler_2d"] = SPELLINGS["grid_sampler"]
 SPELLINGS |= {name: spread(name) for name in ("reshape", "permute", "expand")}
 SPELLINGS |= {f"max_pool{rank}d": max_pool(f"max_pool{rank}d") for rank in (1, 2, 3)}
 SPELLINGS |= {f"avg_pool{rank}d": avg_pool(f"avg_pool{rank}d") for rank in (1, 2, 3)}
-SIGNS = [
-    "add",
-    "+",
-    "sub",
-    "-",
-    "mul",
-    "*",
-    "div",
-    "/",
-    "floordiv",
-    "//",
-    "remainder",
-    "%",
-    "eq",
-    "==",
-    "ne",
-    "!=",
-    "lt",
-    "<",
-    "le",
-    "<=",
-    "gt",
-    ">",
-    "__and__",
-    "&",
-    "__or__",
-    "|",
-]
-SPELLINGS |= {name: infix(sign) for name, sign in zip(SIGNS[::2], SIGNS[1::2], strict=True)}
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "remainder": "%"}
+SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "__and__": "&", "__or__": "|"}
+SPELLINGS |= {name: infix(sign) for name, sign in SIGNS.items()}
 METHODS = {
     0: "abs acos asin atan cos erf exp floor log nonzero reciprocal round rsqrt sigmoid sign sin sqrt tan tanh",
     1: "atan2 bmm cumsum masked_select mm squeeze to tril triu unsqueeze",

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import random
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -10,10 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from ..core.findings import InputError, first_line, some
+from ..core.seeds import seeded
 from ..core.source import failing_line
 
 PARENT = "portbook_user"  # A package for the user's file to live in, so that `from .blocks import` works.
@@ -24,13 +21,10 @@ SOURCE_FILES: set[Path] = set()  # Every file of the user's that has been import
 @contextmanager
 def user_code(doing: str) -> Iterator[None]:
     """Run the user's code with fixed seeds, so that every notebook gets the same model and samples."""
-    before = random.getstate(), np.random.get_state(), sys.dont_write_bytecode, sys.argv
-    random.seed(0)
-    np.random.seed(0)
+    before = sys.dont_write_bytecode, sys.argv
     sys.dont_write_bytecode, sys.argv = True, sys.argv[:1]  # Leave no __pycache__; show argparse no options.
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded():
             yield
     except InputError:
         raise
@@ -41,9 +35,7 @@ def user_code(doing: str) -> Iterator[None]:
             fix = "Install that package beside portbook, or add its folder to the recipe's import_paths."
         raise InputError(f"{doing} raised {first_line(error)}" + (f" ({file}:{line})" if file else ""), fix) from None
     finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
-        sys.dont_write_bytecode, sys.argv = before[2:]
+        sys.dont_write_bytecode, sys.argv = before
 
 
 def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:

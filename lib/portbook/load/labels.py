@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ..core.answers import IGNORED
 from ..core.files import read_text
 from ..core.findings import InputError
-from ..core.metrics import IGNORED
 from ..core.recipe import Recipe
 from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
 

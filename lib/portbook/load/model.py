@@ -1,14 +1,13 @@
 """Build the model that a recipe names."""
 
 import copy
-import difflib
 import inspect
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ..core.findings import Finding, Findings, InputError, first_line, some
+from ..core.findings import Finding, Findings, InputError, Severity, first_line, nearest
 from ..core.recipe import Recipe
 from ..core.source import Place, return_line
 from ..core.standin import Redirect
@@ -70,7 +69,7 @@ def training_mode(model: nn.Module, place: Place) -> list[Finding]:
             message = f"The model is in training mode and holds a {type(module).__name__} layer, which a trace"
             message += " would keep in that mode for good. portbook called .eval() on its own copy."
             fix = "Call .eval() before you trace or run the model."
-            severity: Any = "warning" if place.file else "note"  # A class cannot help starting that way.
+            severity: Severity = "warning" if place.file else "note"  # A class cannot help starting that way.
             return [Finding("training-mode", severity, message, fix, place.file, place.line, name)]
     return []
 
@@ -83,9 +82,7 @@ def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Modul
 
     names = timm.list_models() if hub == "timm" else torchvision.models.list_models()
     if name.partition(".")[0] not in names and ":" not in name:
-        raise InputError(
-            f"{hub} has no model {name!r}.", f"The nearest: {some(difflib.get_close_matches(name, names, cutoff=0))}."
-        )
+        raise InputError(f"{hub} has no model {name!r}.", nearest(name, names))
     try:
         with user_code(f"Building {hub}:{name}"):
             if hub == "timm":

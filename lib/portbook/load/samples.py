@@ -1,12 +1,10 @@
-"""Samples from a folder of images, an .npz or a callable; and the model's first run on one."""
+"""Samples from a folder of images, an .npz or a callable."""
 
 import hashlib
-import inspect
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from ..core.files import checksum
-from ..core.findings import Finding, Findings, InputError, ModelFault, first_line, some
-from ..core.metrics import predict
+from ..core.findings import Finding, Findings, InputError, first_line, some
 from ..core.recipe import Recipe
 from ..core.samples import Samples, Shapes
-from ..core.source import failing_line
 from ..core.standin import Redirect
-from ..core.tensors import Tensors, call_model, flatten, fresh_copy, output_names, shape_text, shapes_of
+from ..core.tensors import Tensors, shapes_of
 from ..models import demo
+from .arguments import arguments_of, in_order, pass_by_name, positional_names
 from .code import find_callable, user_code
 from .images import find_files, input_shape, open_image, preprocess
 from .labels import load_labels
@@ -61,37 +58,6 @@ def load_samples(recipe: Recipe, model: nn.Module) -> tuple[Samples, Samples, Fi
         findings.append(Finding("noise-samples", "note", message, "That serves checks; quantizing needs real samples."))
     pass_by_name(model, calibration.input_names)
     return calibration, evaluation, findings
-
-
-def arguments_of(model: nn.Module) -> list[str]:
-    parameters = inspect.signature(model.forward).parameters.values()
-    return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-def positional_names(model: nn.Module, count: int) -> list[str]:
-    names = arguments_of(model)[:count]
-    return names + [f"input_{index}" for index in range(len(names), count)]
-
-
-def in_order(model: nn.Module, names: list[str], source: str) -> list[str]:
-    """Named inputs in the order of forward's arguments."""
-    arguments = arguments_of(model)
-    takes_any = inspect.getfullargspec(inspect.unwrap(model.forward)).varkw
-    if (unknown := [name for name in names if name not in arguments]) and not takes_any:
-        fix = f"Name them after forward's arguments: {some(arguments, 8)}."
-        raise InputError(f"{source} has {some(unknown)}, which forward does not take.", fix)
-    return [name for name in arguments if name in names] + unknown
-
-
-def pass_by_name(model: nn.Module, names: list[str]) -> None:
-    """Samples are tuples. Where they skip an optional argument, a hook turns them into keywords."""
-    keyword_only = inspect.getfullargspec(inspect.unwrap(model.forward)).kwonlyargs
-    if names != positional_names(model, len(names)) or set(names) & set(keyword_only):
-        model.register_forward_pre_hook(partial(as_keywords, names), with_kwargs=True)
-
-
-def as_keywords(names: list[str], model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    return (), dict(zip(names, args, strict=False)) | kwargs
 
 
 def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
@@ -195,30 +161,3 @@ def noise(recipe: Recipe, model: nn.Module) -> Samples:
     generator = torch.Generator().manual_seed(0)
     samples = Samples.of((torch.rand(recipe.input_shape, generator=generator),) for _ in range(2))
     return replace(samples, input_names=positional_names(model, 1))
-
-
-def try_model(model: nn.Module, *groups: Samples, task: str = "tensor") -> dict[str, Tensor]:
-    """Read every sample, and run a copy of the model on one of each group. Returns the named outputs."""
-    for samples in groups:
-        for name, sample in zip(samples.names, samples, strict=True):
-            if not all(tensor.isfinite().all() for tensor in sample):
-                raise InputError(f"Sample {name} holds NaN or infinity.", "Remove it, or correct how it is made.")
-            if samples.labels:
-                samples.labels(name)
-    for sample in (samples[0] for samples in reversed(groups)):
-        try:
-            with torch.no_grad(), Redirect():  # Notebook 2 reports a hard-coded .cuda().
-                result = call_model(fresh_copy(model), [tensor.clone() for tensor in sample])
-        except Exception as error:
-            file, line, _ = failing_line(error)
-            message = f"The model fails on an input of shape {shape_text(shapes_of(sample))}: {first_line(error)}"
-            fix = "Check input_shape, and that the samples have the shapes and types that forward expects."
-            raise InputError(message + (f" ({file}:{line})" if file else ""), fix) from None
-    if not (outputs := flatten(result)):
-        raise InputError(f"The model returns {type(result).__name__}, with no tensor.", "Return tensors from forward.")
-    if any(output.isnan().any() for output in outputs):
-        fix = "Look for a division by zero, or a log or root of a negative value; check the samples' range."
-        raise ModelFault(Finding("nan-output", "error", "The float model's output holds NaN.", fix))
-    if task != "tensor":
-        predict(task, outputs)
-    return dict(zip(output_names(result), outputs, strict=True))

@@ -10,7 +10,7 @@ from ..core.targets import Target
 from ..graph import Graph
 from ..graph.plan import Grid, Plan, Weights, per_channel, per_column, per_row, scale_for, shifted_grid, symmetric_grid
 from ..graph.points import norm_after
-from .observe import Ranges, Seen
+from .observe import Ranges, RangesAt, Seen
 from .rounding import round_with_feedback
 
 MOST_STRETCH = 128  # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.
@@ -85,9 +85,7 @@ def stretched(graph: Graph, name: str, largest: Tensor, inputs: Ranges) -> Tenso
     return own if worth_it else largest.max()
 
 
-def widen(
-    graph: Graph, target: Target, ranges: Mapping[str, Ranges], narrow: Plan, bits: Mapping[str, int], optimized: bool
-) -> Plan:
+def widen(graph: Graph, ranges: RangesAt, narrow: Plan, bits: Mapping[str, int], optimized: bool) -> Plan:
     """The plan with these layers at the wider width. So fine a grid needs no help but room for larger inputs."""
     wide = {name: width for name, width in bits.items() if width > narrow.weights[name].bits}
     plan = Plan(dict(narrow.grids), dict(narrow.weights))

@@ -8,14 +8,12 @@ from torch import Tensor
 from ..core.findings import Finding, Findings, ModelFault, some
 from ..graph import Graph
 from ..graph.plan import Plan, Scales, vendor_plan
-from .observe import Ranges
+from .observe import RangesAt
 
 BITS = {1: 8, 2: 16, 3: 8, 4: 16}  # By quantized_mode; 3 and 4 have a weight scale per channel.
 
 
-def imported_plan(
-    graph: Graph, saved: Mapping[str, Mapping[str, Tensor]], ranges: Mapping[str, Ranges]
-) -> tuple[Plan, Findings]:
+def imported_plan(graph: Graph, saved: Mapping[str, Mapping[str, Tensor]], ranges: RangesAt) -> tuple[Plan, Findings]:
     usable = {name for name, keys in saved.items() if "scale" in keys and int(keys["quantized_mode"]) in BITS}
     if missing := [name for name in graph.layers if name not in usable]:
         message = f"The checkpoint has no scales for {some(missing)}, so the MLU would stop with 'To do for CPU'."
@@ -30,7 +28,8 @@ def imported_plan(
             message = f"The scales of {name} are {scale[:2].tolist()}, which no layer can use."
             raise ModelFault(Finding("vendor-scale", "error", message, "Calibrate again.", module=name))
         scales[name] = Scales(bits, scale[0], of_weight)
-        covered, seen = ((2 ** (bits - 1) - 1) / float(scale[0]), float(ranges[graph.point_of[name]].largest.max()))
+        covered = (2 ** (bits - 1) - 1) / float(scale[0])
+        seen = float(ranges[graph.point_of[name]].largest.max())
         if seen and not seen / 4 < covered < seen * 8:
             misfits.append((name, covered, seen))
         if "input_mean" in keys:

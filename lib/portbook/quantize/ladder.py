@@ -1,81 +1,24 @@
 """Climb the ladder: try each improvement, and keep it only if it helps on samples it was not fitted to."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from ..core.metrics import default_tolerance, match, pooled, powers, predict, worst_sqnr
 from ..core.recipe import Recipe
 from ..core.targets import Target
-from ..core.tensors import Tensors, decibels
+from ..core.tensors import Tensors
 from ..graph import Graph
-from ..graph.plan import Plan, simulate
+from ..graph.plan import Plan
 from .choices import Choices, make_grids, make_weights, min_max_plan, widen
 from .clipping import best_clips
-from .observe import Ranges, Seen, observe
-from .rank import Harm, harm_by_layer, what_counts
+from .observe import Ranges, RangesAt, Seen, observe
+from .rank import Harm, harm_by_layer
+from .referee import Referee
 from .result import Rung
-from .smoothing import smoothing_gain, streams
+from .smoothing import smoothing_gains
 
 WORTH_DB = 0.1
-AMPLIFY = 4
-
-
-@dataclass
-class Referee:
-    """Judges plans on the held-out calibration samples."""
-
-    graph: Graph
-    batches: list[Tensors]
-    task: str
-    expected: list[Tensors] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.expected = [self.graph(batch) for batch in self.batches]
-
-    def outputs(self, plan: Plan) -> Iterator[tuple[Tensors, Tensors]]:
-        return zip(self.expected, (simulate(self.graph, plan, batch) for batch in self.batches), strict=True)
-
-    def sqnr(self, pairs: Sequence[tuple[Tensors, Tensors]]) -> float:
-        """From each sample's noise amplitude, not its power: one wild sample changes only one answer."""
-        sums = []
-        for want, got in pairs:
-            both = zip(what_counts(self.task, want, want), what_counts(self.task, got, want), strict=False)
-            rows = len(want[0]) if self.graph.separable else 1
-            gaps = [(a, a - b if a.shape == b.shape else a) for a, b in both]
-            sums.append(
-                [[float(x.reshape(rows, -1).norm(dim=1).sum()) if x.numel() else 0 for x in gap] for gap in gaps]
-            )
-        return min(decibels(signal**2, noise**2) for signal, noise in np.sum(sums, axis=0))
-
-    def meets(self, pairs: Sequence[tuple[Tensors, Tensors]], recipe: Recipe, labelled: bool) -> bool:
-        """Estimate whether the evaluation will be within the tolerance.
-
-        A few samples hardly ever show a changed answer. But small errors change answers in proportion
-        to their size, so we count the changes under errors several times as large, and divide.
-        """
-        if self.task == "tensor":
-            return worst_sqnr(powers(*(on_cpu(side) for side in pair)) for pair in pairs) >= recipe.min_sqnr_db + 1
-        matches = []
-        for want, got in ([on_cpu(side) for side in pair] for pair in pairs):
-            for factor in (AMPLIFY, -AMPLIFY):
-                louder = [
-                    a.lerp(b, factor).clamp(a.min(), a.max()) if a.is_floating_point() else b
-                    for a, b in zip(want, got, strict=True)
-                ]
-                matches += [
-                    match(self.task, *two)
-                    for two in zip(predict(self.task, want), predict(self.task, louder), strict=True)
-                ]
-        # About half of the changed answers were wrong before, and cost nothing against labels.
-        loss = (1 - pooled(self.task, matches)) / AMPLIFY / (2 if labelled else 1)
-        return loss < (default_tolerance(labelled) if recipe.tolerance is None else recipe.tolerance)
-
-
-def on_cpu(tensors: Sequence[torch.Tensor]) -> Tensors:
-    return tuple(x.cpu() for x in tensors)
 
 
 def climb(
@@ -84,14 +27,14 @@ def climb(
     """`fitting` is a few of the samples behind `seen`. Without `fitted_rungs`, none is held out to judge by."""
     choices = Choices()
     plan = min_max_plan(graph, target, seen)
-    best = referee.sqnr(list(referee.outputs(plan)))
+    best = referee.sqnr(referee.outputs(plan))
     rungs = [Rung("min-max", best, True)]
 
     def attempt(name: str, changed: Choices, layers: Sequence[str] = (), worth: float = WORTH_DB) -> None:
         nonlocal choices, plan, best
         weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
         tried = Plan(make_grids(graph, target, seen, changed), plan.weights | weights)
-        score = referee.sqnr(list(referee.outputs(tried)))
+        score = referee.sqnr(referee.outputs(tried))
         rungs.append(Rung(name, score, score > best + worth))
         if rungs[-1].kept:
             choices, plan, best = changed, tried, score
@@ -109,17 +52,10 @@ def climb(
     if fitted_rungs:
         # The large gains come first, since a large error would hide what a later rung does for a small one.
         attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
-        early, gains, changed = (
-            observe(graph, fitting[: len(fitting) // 2 or 1]).points,
-            dict[str, torch.Tensor](),
-            [],
-        )
-        for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(needy)):
-            if (gain := smoothing_gain(graph, target, stream, seen.points, early, choices)) is not None:
-                gains |= dict.fromkeys(stream.points, gain)
-                changed += stream.readers
+        early = observe(graph, fitting[: len(fitting) // 2 or 1]).points
+        gains, readers = smoothing_gains(graph, target, needy, seen.points, early, choices)
         if gains:
-            attempt("input smoothing", replace(choices, gains=gains), changed)
+            attempt("input smoothing", replace(choices, gains=gains), readers)
         attempt("clipping", replace(choices, clips=best_clips(graph, plan, fitting, referee.task)))
     return choices, plan, rungs
 
@@ -137,7 +73,7 @@ def is_lopsided(ranges: Ranges) -> bool:
 
 
 def choose_wide_layers(
-    referee: Referee, ranges: Mapping[str, Ranges], narrow: Plan, worst_first: list[str], recipe: Recipe, labelled: bool
+    referee: Referee, ranges: RangesAt, narrow: Plan, worst_first: list[str], recipe: Recipe, labelled: bool
 ) -> tuple[dict[str, int], list[Rung]]:
     """int16 for the worst layers, twice as many each time, until the tolerance is met or the share is spent."""
     graph, pins = referee.graph, recipe.layer_bits
@@ -146,10 +82,9 @@ def choose_wide_layers(
     count = len(free) if recipe.tolerance == 0 and recipe.task != "tensor" else 0  # Nothing less can meet it.
     while free:
         bits = dict.fromkeys(free[:count], 16)
-        pairs = list(referee.outputs(widen(graph, recipe.chip, ranges, narrow, bits | pins, True)))
-        if count == len(free) or referee.meets(pairs, recipe, labelled):
-            return bits, [
-                Rung(f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(pairs), True)
-            ] if count else []
+        outputs = referee.outputs(widen(graph, ranges, narrow, bits | pins, True))
+        if count == len(free) or referee.meets(outputs, recipe, labelled):
+            rung = Rung(f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(outputs), True)
+            return bits, [rung] if count else []
         count = min(len(free), max(2, 2 * count))
     return {}, []

@@ -41,13 +41,8 @@ def describe_layers(graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Se
     own = {name: decibels(sums[name][0], sums[name][1]) for name in graph.layers}
     # Where no gradient reaches the output, as after an argmax, every harm is 0 and the own error decides.
     order = sorted(graph.layers, key=lambda name: (-harm[name].total, own[name]))
-    return [
-        Layer(
-            name,
-            order.index(name) + 1,
-            *(decibels(1, x) for x in vars(harm[name]).values()),
-            own[name],
-            decibels(*sums[name][::2]),
-        )  # type: ignore[call-arg]
-        for name in graph.layers
-    ]
+    layers = []
+    for name in graph.layers:
+        at_output = decibels(1, harm[name].total), decibels(1, harm[name].weights), decibels(1, harm[name].inputs)
+        layers.append(Layer(name, order.index(name) + 1, *at_output, own[name], decibels(*sums[name][::2])))
+    return layers

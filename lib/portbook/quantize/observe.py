@@ -37,6 +37,9 @@ class Ranges:
         return Ranges(low, high, self.squares + other.squares, self.count + other.count)
 
 
+RangesAt = Mapping[str, Ranges]  # By point.
+
+
 @dataclass
 class Seen:
     points: dict[str, Ranges] = field(default_factory=dict)
@@ -107,14 +110,18 @@ def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> See
     return seen
 
 
-def histograms(graph: Graph, plan: Plan, ranges: Mapping[str, Ranges], batches: Iterable[Tensors]) -> dict[str, Tensor]:
+def with_margin(low: float, high: float) -> tuple[float, float]:
+    margin = (high - low) * (REACH - 1) / 2
+    return low - margin, high + margin
+
+
+def histograms(graph: Graph, plan: Plan, ranges: RangesAt, batches: Iterable[Tensors]) -> dict[str, Tensor]:
     """How the values at each point spread over its grid, widened by REACH to show what lies outside."""
     counts: dict[str, Tensor] = {}
 
     def at_point(name: str, x: Tensor) -> Tensor:
         if grid := plan.grids.get(name):
-            low, high = grid.ends(ranges[name].largest.max())
-            low, high = low - (high - low) * (REACH - 1) / 2, high + (high - low) * (REACH - 1) / 2
+            low, high = with_margin(*grid.ends(ranges[name].largest.max()))
             values = (x if grid.gain is None else x * grid.gain).nan_to_num().clamp_(low, high)
             counts[name] = counts.get(name, 0) + torch.histc(values, BINS, low, high).double().cpu()
         return x

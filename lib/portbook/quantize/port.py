@@ -25,7 +25,7 @@ from .smoothing import Stream, streams
 def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None = None) -> Port:
     """The quantized model. `bits` tries other widths for some layers. The graph is left as it is."""
     target = TARGETS[result.target]
-    plan = widen(graph, target, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized)
+    plan = widen(graph, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized)
     graph, scales = graph.copy(), {}
     if target.runtime != "cambricon":
         for stream in streams(graph, target) if result.optimized else ():
@@ -119,12 +119,11 @@ def shift_input(graph: Graph, name: str, offset: float) -> None:
     """Subtract the middle of the range. A conv's zero padding must be shifted too, so it comes first."""
     layer = graph.modules[name]
     rows, columns = getattr(layer, "padding", (0, 0))
+    widths = [columns, columns, rows, rows]
     for point in (call.args[0] for call in graph.calls(name)):
         assert isinstance(point, fx.Node)
         if rows or columns:
-            insert(
-                graph, point.all_input_nodes[0], [point], aten.constant_pad_nd.default, [columns, columns, rows, rows]
-            )
+            insert(graph, point.all_input_nodes[0], [point], aten.constant_pad_nd.default, widths)
             layer.padding = (0, 0)
         insert(graph, point.all_input_nodes[0], [point], aten.sub.Tensor, offset)
 

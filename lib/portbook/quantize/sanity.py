@@ -1,4 +1,4 @@
-"""The silent failures: samples, preprocessing and results that raise no error and ruin the port."""
+"""Samples and preprocessing that raise no error, and ruin the port."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,18 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, Severity, some
+from ..core.findings import Finding, Findings, Severity
 from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.tensors import fresh_copy, run_model
-from ..graph import Graph
-from ..graph.graph import operator_name
-from .observe import Seen
 
 FEWEST = 8
-HALF_MAX = 65504
 PREPROCESSING = "Set mean, std and channel_order as in training. They apply after pixels are scaled to 0..1."
 
 
@@ -82,7 +78,8 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     if not inputs or not has_statistics(inputs[0][1]):
         return []
     name, norm, _ = inputs[0]
-    values, alive = (torch.cat([x for _, own, x in inputs if own is norm], dim=1), norm.running_var > 10 * norm.eps)
+    values = torch.cat([x for _, own, x in inputs if own is norm], dim=1)
+    alive = norm.running_var > 10 * norm.eps
     if values.shape[1] < 32 or not alive.any():
         return []
     spread = float((values.var(1) / norm.running_var)[alive].median().sqrt())
@@ -90,8 +87,8 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     if 0.35 < spread < 2.8 and shift < 1.5:
         return []
     message = f"The samples contradict the model: at its first BatchNorm, they spread {spread:.3g} times as much"
-    message += f" as in training, and lie {shift:.1f} standard deviations off. {likely_cause(spread)}"
-    return [Finding("pixel-range", "warning" if 1 / 15 < spread < 15 else "error", message, PREPROCESSING, module=name)]
+    message += f" as in training, and lie {shift:.1f} standard deviations off."
+    return [wrong_range(spread, message, PREPROCESSING, name)]
 
 
 def has_statistics(norm: Any) -> bool:
@@ -102,12 +99,15 @@ def has_statistics(norm: Any) -> bool:
     return steps == 0 or (1 - (norm.momentum or 1)) ** steps < 0.1
 
 
-def likely_cause(ratio: float) -> str:
+def wrong_range(ratio: float, message: str, fix: str, module: str | None = None) -> Finding:
+    """`ratio` is the samples' spread over training's. Past 15, it can only be a factor of 255."""
+    cause = "The normalisation (mean and std) seems to differ from training's."
     if ratio > 15:
-        return "Pixels seem to be in the range 0..255, where the model expects about 0..1."
-    if ratio < 1 / 15:
-        return "Pixels seem to be divided by 255 once too often."
-    return "The normalisation (mean and std) seems to differ from training's."
+        cause = "Pixels seem to be in the range 0..255, where the model expects about 0..1."
+    elif ratio < 1 / 15:
+        cause = "Pixels seem to be divided by 255 once too often."
+    severity: Severity = "warning" if 1 / 15 < ratio < 15 else "error"
+    return Finding("pixel-range", severity, f"{message} {cause}", fix, module=module)
 
 
 def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> list[Finding]:
@@ -125,29 +125,4 @@ def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> li
     message = f"The samples span {span[0]:.3g} to {span[1]:.3g},"
     message += f" but the model was trained on the pixel range {low:.3g} to {high:.3g}."
     fix = f"Set mean: {list(declared['mean'])} and std: {list(declared['std'])}; they apply after scaling to 0..1."
-    return [
-        Finding("pixel-range", "warning" if 1 / 15 < ratio < 15 else "error", f"{message} {likely_cause(ratio)}", fix)
-    ]
-
-
-def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
-    findings = Findings()
-    if (large := [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]) and recipe.target != "cpu":
-        message = f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows past {HALF_MAX}."
-        fix = "Keep float32 (half_input: false), or scale these layers down."
-        findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
-    for name in graph.layers if recipe.chip.integer else ():
-        ranges = seen.points[graph.point_of[name]]
-        like_scores = (ranges.low >= 0) & (ranges.high > 0) & (ranges.high <= 1)
-        if ranges.high.max() > 50 and like_scores.any() and is_joined(graph.calls(name)[0].all_input_nodes[0]):
-            message = f"The input of {name} joins values up to {float(ranges.high.max()):.0f}, such as boxes, with"
-            message += " values in 0..1, such as scores. Under one scale, the scores round to almost nothing."
-            fix = f"Normalise the boxes first, or give this layer {recipe.chip.widths[1]} bits in layer_bits."
-            findings.append(Finding("shared-scale", "warning", message, fix, *graph.places[name]))
-    return findings
-
-
-def is_joined(node: fx.Node) -> bool:
-    while operator_name(node) in ("point", "reshape", "view", "permute", "transpose", "squeeze", "unsqueeze"):
-        node = node.all_input_nodes[0]
-    return operator_name(node) in ("cat", "stack")
+    return [wrong_range(ratio, message, fix)]

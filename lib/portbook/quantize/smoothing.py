@@ -3,7 +3,6 @@
 The channel then gets more of the input's grid, and its weights less of theirs.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..graph.graph import operator_name, point
 from ..graph.plan import per_column
 from ..graph.points import norm_after
 from .choices import Choices
-from .observe import Ranges
+from .observe import Ranges, RangesAt
 
 MOST_GAIN = 32
 MOST_SURPRISE = 1.3
@@ -80,13 +79,21 @@ def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_ch
     return float((matters * (from_input + (largest / levels) ** 2 * power)).sum())
 
 
-def smoothing_gain(
-    graph: Graph,
-    target: Target,
-    stream: Stream,
-    seen: Mapping[str, Ranges],
-    early: Mapping[str, Ranges],
-    choices: Choices,
+def smoothing_gains(
+    graph: Graph, target: Target, points: list[str], seen: RangesAt, early: RangesAt, choices: Choices
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The gains that help at these points and at those that must share them, and the layers that undo them."""
+    gains: dict[str, Tensor] = {}
+    readers = []
+    for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(points)):
+        if (gain := best_gain(graph, target, stream, seen, early, choices)) is not None:
+            gains |= dict.fromkeys(stream.points, gain)
+            readers += stream.readers
+    return gains, readers
+
+
+def best_gain(
+    graph: Graph, target: Target, stream: Stream, seen: RangesAt, early: RangesAt, choices: Choices
 ) -> Tensor | None:
     """Per channel, the gain with the least expected noise; None if that is no gain at all.
 
@@ -94,7 +101,7 @@ def smoothing_gain(
     samples and loud on the next; if gains from those few would have clipped the others, we leave it be.
     """
 
-    def gain_for(ranges: Mapping[str, Ranges], strength: float) -> Tensor:
+    def gain_for(ranges: RangesAt, strength: float) -> Tensor:
         loudness = torch.stack([ranges[p].largest / ranges[p].largest.max() for p in stream.points]).amax(0)
         return loudness.clamp(min=max(float(loudness.median()), 1 / MOST_GAIN)) ** -strength
 

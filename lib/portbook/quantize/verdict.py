@@ -23,30 +23,32 @@ def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings
     if final and score.boxes and score.boxes[1] < 0.7 * score.boxes[0] - 1:
         message = f"The float model finds {score.boxes[0]} boxes and the ported one {score.boxes[1]},"
         message += f" though their outputs agree to {score.sqnr_db:.0f} dB."
-        findings.append(
-            Finding("lost-detections", "error", message, f"Start with {culprit}, which hurts most.", module=worst)
-        )
+        fix = f"Start with {culprit}, which hurts most."
+        findings.append(Finding("lost-detections", "error", message, fix, module=worst))
     if final and not score.passes(recipe.tolerance, recipe.min_sqnr_db):
-        limit = (
-            f"{recipe.min_sqnr_db:g} dB"
-            if score.name == "sqnr"
-            else f"a loss of {100 * score.tolerance(recipe.tolerance):g} points"
-        )
-        fix = f"Raise int16_share, or widen {culprit} in layer_bits" if recipe.optimize else "Set optimize: true"
-        fix = f"Give {culprit} 32 bits in layer_bits" if recipe.optimize and recipe.target == "cpu" else fix
-        fix += "; or accept the loss with " + ("min_sqnr_db." if score.name == "sqnr" else "tolerance.")
-        findings.append(Finding("tolerance-missed", "error", f"{score} The tolerance is {limit}.", fix))
+        findings.append(missed(score, recipe, culprit))
     return findings
+
+
+def missed(score: Score, recipe: Recipe, culprit: str) -> Finding:
+    key, limit = "tolerance", f"a loss of {100 * score.tolerance(recipe.tolerance):g} points"
+    if score.name == "sqnr":
+        key, limit = "min_sqnr_db", f"{recipe.min_sqnr_db:g} dB"
+    if not recipe.optimize:
+        cure = "Set optimize: true"
+    elif recipe.chip.widths[1] == 16:
+        cure = f"Raise int16_share, or widen {culprit} in layer_bits"
+    else:
+        cure = f"Give {culprit} 32 bits in layer_bits"
+    fix = f"{cure}; or accept the loss with {key}."
+    return Finding("tolerance-missed", "error", f"{score} The tolerance is {limit}.", fix)
 
 
 def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
     """The verdict as a person would give it."""
     passed = score.passes(recipe.tolerance, recipe.min_sqnr_db)
     words = f"{score} That is {'within' if passed else 'outside'} the tolerance."
-    margin = (
-        score.ported - recipe.min_sqnr_db if score.name == "sqnr" else score.loss - score.tolerance(recipe.tolerance)
-    )
-    if abs(margin) < 2 * score.uncertainty:
+    if abs(score.margin(recipe.tolerance, recipe.min_sqnr_db)) < 2 * score.uncertainty:
         words += " The margin is less than two standard errors, so more samples could change that."
     if not recipe.chip.integer:
         words += " It is what half precision would cost; the saved model stays in float32."

@@ -11,7 +11,8 @@ from torch import Tensor, fx
 
 from ..core.findings import InputError
 from ..core.recipe import Recipe
-from ..core.tensors import Tensors, shape_text, shapes_of
+from ..core.samples import rows_of
+from ..core.tensors import Tensors, dtype_text, shape_text, shapes_of
 from ..graph import Graph
 from ..graph.cut import crossing
 from ..graph.graph import operator_name
@@ -71,7 +72,7 @@ def write_bundle(
 
     plan, border, saved = vendor_plan(graph, scales), crossing(graph), []
     for sample in [sample for sample in samples if graph.accepts(shapes_of(sample))][:2]:
-        inputs = [x[:1] for x in sample] if graph.separable else list(sample)
+        inputs = next(rows_of(sample)) if graph.separable else sample
         with torch.no_grad():
             tensors = {
                 "inputs": inputs,
@@ -85,18 +86,16 @@ def write_bundle(
     def listed(names: Sequence[str], tensors: Sequence[Tensor]) -> list[dict[str, Any]]:
         half = torch.half if recipe.half_input else torch.float
         return [
-            {"name": name, "shape": list(x.shape), "dtype": str(half if x.is_floating_point() else x.dtype)[6:]}
+            {"name": name, "shape": list(x.shape), "dtype": dtype_text(half if x.is_floating_point() else x.dtype)}
             | {"layout": "NHWC", "board_shape": board_shape(x.shape, batch)}
             for name, x in zip(names, tensors, strict=True)
         ]
 
     names = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
     outputs = [node.meta["place"].module or "output" for node in border] if on_host else graph.output_names
-    chip = {"core_version": recipe.target.upper(), "batch_size": batch} | recipe.model_dump(
-        include={"core_number", "half_input"}
-    )
+    chip = {"core_version": recipe.target.upper(), "batch_size": batch, "core_number": recipe.core_number}
     return {
-        "chip": chip | {"function": "subnet0", "firstconv": False},
+        "chip": chip | {"half_input": recipe.half_input, "function": "subnet0", "firstconv": False},
         "chip_inputs": listed(names, saved[0]["inputs"]),
         "chip_outputs": listed(outputs, saved[0]["chip_outputs"]),
         "host_code": "host.py" if on_host else None,

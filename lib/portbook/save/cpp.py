@@ -10,7 +10,7 @@ import torch
 
 from ..core.findings import Finding, Findings, InputError
 from ..core.programs import run_program
-from ..core.tensors import shape_text
+from ..core.tensors import dtype_text, shape_text
 from ..core.traced import Trace
 from .source import TEMPLATES
 
@@ -27,7 +27,7 @@ def write_cpp(folder: Path, trace: Trace) -> None:
     inputs = [
         {
             "variable": f"in{index}_" + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_"),
-            "note": f"{str(x.dtype)[6:]}, such as {shape_text([x.shape])}",
+            "note": f"{dtype_text(x.dtype)}, such as {shape_text([x.shape])}",
         }
         for index, (name, x) in enumerate(zip(trace.input_names, trace.samples[0], strict=True))
     ]

@@ -14,7 +14,7 @@ from ..core.boxes import CONFIDENT, layout_of
 from ..core.files import checksum, write_json
 from ..core.recipe import LETTERBOX_GREY, Recipe
 from ..core.samples import varying_axes
-from ..core.tensors import Tensors
+from ..core.tensors import Tensors, dtype_text
 from ..core.traced import Trace
 
 FORMAT = 1
@@ -22,7 +22,7 @@ FORMAT = 1
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:
     return [
-        {"name": name, "shape": list(x.shape), "dtype": str(x.dtype)[6:]}
+        {"name": name, "shape": list(x.shape), "dtype": dtype_text(x.dtype)}
         | {"layout": "NCHW" if x.dim() == 4 else None, "varying_axes": axes}
         for name, x, axes in zip(names, samples[0], varying_axes(samples), strict=True)
     ]
@@ -33,18 +33,14 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     if not (source.startswith("demo:") or (source and Path(source).is_dir())):
         return None  # The samples were tensors already.
     steps = "Resize (bilinear), order the channels, divide by 255, subtract mean, divide by std."
-    return {"steps": steps, "padding_value": LETTERBOX_GREY} | recipe.model_dump(
-        include={"resize", "channel_order", "mean", "std"}
-    )
+    keys = recipe.model_dump(include={"resize", "channel_order", "mean", "std"})
+    return {"steps": steps, "padding_value": LETTERBOX_GREY} | keys
 
 
 def decoding(recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors) -> dict[str, Any] | None:
     if recipe.task in ("classification", "segmentation"):
-        return {
-            "kind": "argmax",
-            "axis": 1,
-            "note": "With one channel, threshold a probability at 0.5 or a logit at 0.",
-        }
+        note = "With one channel, threshold a probability at 0.5 or a logit at 0."
+        return {"kind": "argmax", "axis": 1, "note": note}
     if recipe.task != "detection":
         return None
     described: dict[str, Any] = {"kind": "boxes", "layout": layout_of(outputs), "confidence": CONFIDENT, "iou": 0.45}

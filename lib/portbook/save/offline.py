@@ -13,7 +13,7 @@ from ..core.findings import Finding, Findings, ModelFault
 from ..core.programs import run_program
 from ..core.recipe import Recipe
 from ..core.samples import varying_axes
-from ..core.tensors import fresh_copy, run_model, shapes_of
+from ..core.tensors import run_copy, shapes_of
 from ..core.traced import Trace
 from ..graph.plan import Port
 from .bundle import alone, write_bundle
@@ -49,11 +49,11 @@ def save_offline(
 ) -> Findings:
     """Replace `folder` by the target's files. `port` is the quantized model, which cuda does not need."""
     findings, more = Findings(), dict[str, Any]()
-    outputs = [run_model(fresh_copy(model), sample) for sample in trace.samples]
+    outputs = [run_copy(model, sample) for sample in trace.samples]
     pairs = list(zip(trace.samples, outputs, strict=True))
     kept = [pair for index, pair in enumerate(pairs) if index < 2 or shapes_of(pair[0]) != shapes_of(pairs[0][0])]
     if recipe.chip.integer and not port:
-        raise ValueError(f"{recipe.target} needs a quantized model: pass quantize(...).port()")
+        raise ValueError(f"{recipe.target} needs a quantized model: pass the result of quantize.make_port.")
     with replacing(Path(folder)) as new:
         new.mkdir()
         (new / "model.torchscript.pt").write_bytes(trace.module.save_to_buffer())

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..core.findings import Finding, ModelFault, first_line
 from ..core.samples import largest_of, stack
-from ..core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_model
+from ..core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy
 from ..core.traced import Trace
 from ..graph.capture import quietly
 from ..graph.recorder import free_name
@@ -62,12 +62,12 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Tr
 def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Path) -> None:
     """With a free batch if the model allows one."""
     largest = largest_of(trace.samples)
-    checks = [(sample, run_model(fresh_copy(model), sample)) for sample in trace.samples]
+    checks = [(sample, run_copy(model, sample)) for sample in trace.samples]
     attempts = [(largest, axes, checks)]
     try:
         doubled = stack([largest, largest])
         with_batch = [sorted({0, *each}) for each in axes]
-        attempts.insert(0, (doubled, with_batch, [*checks, (doubled, run_model(fresh_copy(model), doubled))]))
+        attempts.insert(0, (doubled, with_batch, [*checks, (doubled, run_copy(model, doubled))]))
     except Exception:  # The model may refuse another batch size in any way.
         pass
     write_verified(lambda: Flat(fresh_copy(model)), attempts, trace, path, SAME)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.samples import largest_of, stack
+from ..core.samples import largest_of, rows_of, stack
 from ..core.tensors import SAME, Tensors, relative_error, shapes_of
 from ..core.traced import Trace
 from ..graph import Graph
@@ -124,7 +124,7 @@ class WithQDQ(nn.Module):
 def write_quantized(port: Port, trace: Trace, path: Path) -> None:
     graph = port.graph
     samples = [sample for sample in trace.samples if graph.accepts(shapes_of(sample))][1:] or [graph.example]
-    samples = [tuple(x[:1] for x in sample) for sample in samples] if graph.separable else samples
+    samples = [next(rows_of(sample)) for sample in samples] if graph.separable else samples
     checks = [(sample, port(sample)) for sample in samples]
     # Real kernels round a few values the other way, which moves the output about as far as quantizing does.
     limit = SAME + 5 * max(relative_error(graph(sample), simulated) for sample, simulated in checks)

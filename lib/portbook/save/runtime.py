@@ -27,10 +27,9 @@ class Measured:
     findings: Findings
 
     def table(self) -> Table:
-        rows = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        return Table(
-            ["Measured here", "Latency, one thread", "File"], [(n, f"{t:.2f} ms", f"{mb:.2f} MB") for n, t, mb in rows]
-        )
+        files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
+        rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files]
+        return Table(["Measured here", "Latency, one thread", "File"], rows)
 
 
 def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
@@ -61,7 +60,7 @@ def measure_onnx(
     score.basis = "measured"
     with tempfile.TemporaryDirectory() as scratch:
         write_float(model, trace, varying_axes(trace.samples), plain := Path(scratch, "float.onnx"))
-        example = tuple(x[:1] for x in samples[0]) if one_at_a_time else samples[0]
+        example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
         slow, fast = latencies([partial(Session(file, threads=1), example) for file in (plain, path)])
         sizes = (plain.stat().st_size / 1e6, path.stat().st_size / 1e6)
     findings = Findings()
@@ -70,9 +69,8 @@ def measure_onnx(
         fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
         findings.append(Finding("no-speedup", "note", message, fix))
     # Two roundings of one model disagree on close calls, so their errors are about independent.
-    if abs(score.ported - simulated.ported) > 3 * (score.uncertainty + simulated.uncertainty) + (
-        1 if task == "tensor" else 0.005
-    ):
+    slack = 3 * (score.uncertainty + simulated.uncertainty) + (1 if task == "tensor" else 0.005)
+    if abs(score.ported - simulated.ported) > slack:
         message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
         findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
     return Measured(score, (slow, fast), sizes, findings)

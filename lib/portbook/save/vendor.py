@@ -45,9 +45,8 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
             message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"
             (folder / "compile.log").write_text(done.stdout, encoding="utf-8")
             update_manifest(folder)
-            return Findings(
-                [Finding("compile-failed", "error", message, "offline/compile.log has it all.")]
-            ), done.stdout
+            failed = Finding("compile-failed", "error", message, "offline/compile.log has it all.")
+            return Findings([failed]), done.stdout
     findings = check_twins(folder)
     update_manifest(folder)
     return findings, ""
@@ -61,9 +60,8 @@ def check_twins(folder: Path) -> Findings:
     twins, manifest = read_twins(path), json.loads((folder / "manifest.json").read_text())
     if twins.functions != 1:
         message = f"The offline model has {twins.functions} functions, not one: an operator runs on the CPU (inferred)."
-        return Findings(
-            [Finding("split-model", "error", message, "Rewrite the unproven operators, or cut before them.")]
-        )
+        fix = "Rewrite the unproven operators, or cut before them."
+        return Findings([Finding("split-model", "error", message, fix)])
     for side, listed in (("inputs", twins.inputs), ("outputs", twins.outputs)):
         promised = [spec["board_shape"] for spec in manifest[f"chip_{side}"]]
         if None not in promised and promised != listed:

@@ -40,10 +40,8 @@ class Conversion:
 
     def finding(self, severity: Severity, evidence: str) -> Finding:
         if self.of_values and self.function == "__bool__":
-            code, message = (
-                "value-branch",
-                "This branch depends on a tensor's values, and only one side was recorded.",
-            )
+            code = "value-branch"
+            message = "This branch depends on a tensor's values, and only one side was recorded."
             fix = "Mask without branching (torch.where), or filter outside the model."
         elif self.of_values:
             code = "frozen-value"

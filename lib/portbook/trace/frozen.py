@@ -62,27 +62,30 @@ def only_moved(value: Any) -> bool:
     return all(is_moved(use.user, use.offset) for use in value.uses())
 
 
+def names_a_device(node: Any, device: torch.device | None) -> bool:
+    """Whether this constant, as the node's device argument, leaves the result on the wrong device."""
+    uses = node.output().uses()
+    lengths = uses and all(use.user.kind() in STAYS_ON_CPU for use in uses)
+    moved_next = all(use.user.kind() == "aten::type_as" and not use.offset for use in uses)
+    if lengths or (moved_next and str(device or "cpu") == "cpu"):
+        return False
+    # In scripted code, a factory with no device and no tensor to copy makes its result on the CPU.
+    return device is not None or not any("Tensor" in x.type().kind() for x in node.inputs())
+
+
 def find_frozen(graph: Any) -> list[Frozen]:
     found = []
     for node in walk(graph):
-        inputs, at = list(node.inputs()), device_argument(node)
-        for index, value in enumerate(inputs):
+        at = device_argument(node)
+        for index, value in enumerate(node.inputs()):
             if value.node().kind() != "prim::Constant":
                 continue
             constant = value.toIValue()
             if isinstance(constant, torch.Tensor):
                 if constant.dim() and not is_moved(node, index):  # A GPU accepts a CPU tensor with no axes.
                     found.append(Frozen(node, index, constant))
-            elif index == at:
-                # In scripted code, a factory with no device and no tensor to copy makes its result on the CPU.
-                default = constant is None and not any("Tensor" in x.type().kind() for x in inputs)
-                uses = node.output().uses()
-                lengths = uses and all(use.user.kind() in STAYS_ON_CPU for use in uses)
-                followed = str(constant or "cpu") == "cpu" and all(
-                    u.user.kind() == "aten::type_as" and not u.offset for u in uses
-                )
-                if (constant is not None or default) and not lengths and not followed:
-                    found.append(Frozen(node, index, constant or torch.device("cpu")))
+            elif index == at and names_a_device(node, constant):
+                found.append(Frozen(node, index, constant or torch.device("cpu")))
     return found
 
 

@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, ModelFault, first_line, some, where
+from ..core.findings import Finding, Findings, ModelFault, Severity, first_line, some, where
 from ..core.samples import Samples, probes, stack
 from ..core.source import failing_line, return_line
 from ..core.standin import MIXED, OnDevice, move_weights, stand_in, to_host
@@ -20,10 +20,11 @@ from ..core.tensors import (
     SAME,
     Flat,
     Tensors,
-    call_model,
     fresh_copy,
+    nested_outputs,
     output_names,
     relative_error,
+    run_copy,
     run_model,
     shape_text,
     shapes_of,
@@ -70,7 +71,7 @@ def conversions(model: nn.Module, inputs: Tensors) -> list[Conversion]:
 
 
 def difference(model: nn.Module, traced: Any, inputs: Tensors) -> float:
-    expected = run_model(fresh_copy(model), inputs)
+    expected = run_copy(model, inputs)
     try:
         with torch.jit.optimized_execution(False):
             return relative_error(expected, run_model(traced, inputs))
@@ -92,8 +93,7 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         message = f"The model cannot be traced and saved: {first_line(error)}"
         fix = "Keep forward to PyTorch's own operators; a Python autograd.Function cannot be saved."
         raise ModelFault(Finding("trace-failed", "error", message, fix, *failing_line(error))) from error
-    with torch.no_grad():
-        result = call_model(fresh_copy(model), [x.clone() for x in samples[0]])
+    result = nested_outputs(model, samples[0])
     seen = conversions(model, samples[0])
     errors = [difference(model, traced, sample) for sample in samples]
     if max(errors) <= SAME and any(conversion.of_values for conversion in seen):
@@ -115,9 +115,8 @@ def blame(model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: 
     """The first Python value that differs between the traced sample and the failing one is the cause."""
     other_shape = shapes_of(sample) != shapes_of(traced_on)
     evidence = f"On a sample of shape {shape_text(shapes_of(sample))}" if other_shape else "On another sample"
-    evidence += ", the trace " + (
-        "fails, or gives another shape." if math.isinf(error) else f"is wrong by {error:.0%}."
-    )
+    outcome = "fails, or gives another shape" if math.isinf(error) else f"is wrong by {error:.0%}"
+    evidence += f", the trace {outcome}."
     pairs = zip_longest(seen, conversions(model, sample))
     if culprit := next((ours or theirs for ours, theirs in pairs if ours != theirs), None):
         finding = culprit.finding("error", evidence)
@@ -141,9 +140,8 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
     """What the tracer warns about, on the lines that no sample has shown to be wrong."""
     findings, harmless, done = [], [], {(finding.file, finding.line) for finding in blamed}
     for conversion in sorted(seen, key=lambda conversion: not conversion.of_values):
-        if conversion.place[:2] in done or (
-            conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop
-        ):
+        only_splits = conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop
+        if conversion.place[:2] in done or only_splits:
             continue
         done.add(conversion.place[:2])
         if conversion.of_values and not conversion.source.startswith("assert"):
@@ -166,7 +164,7 @@ def flattened(model: nn.Module, result: Any) -> list[Finding]:
     message = f"The output is {kind}, which torch.jit.trace refuses or C++ reads badly. portbook's trace returns"
     message += f" its tensors flat, in this order: {some([repr(name) for name in output_names(result)], 12)}."
     fix = "Return a tuple, or take the names in that order from manifest.json."
-    severity: Any = "warning" if isinstance(result, Mapping) else "note"
+    severity: Severity = "warning" if isinstance(result, Mapping) else "note"
     return [Finding("dict-output", severity, message, fix, *return_line(model.forward))]
 
 

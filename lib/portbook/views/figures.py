@@ -10,7 +10,7 @@ from ..core.traced import Trace
 from ..graph import Graph
 from ..graph.plan import per_column, per_row
 from ..quantize import Quantization
-from ..quantize.observe import REACH
+from ..quantize.observe import with_margin
 from .picture import BLUE, GREY, ORANGE, RED, Picture, drawing, log_axis, short
 
 
@@ -65,10 +65,8 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
         point, layer = graph.point_of[name], graph.modules[name]
         grid, counts, weights = (result.narrow.grids[point], result.histograms[point], result.narrow.weights[name])
         low, high = grid.ends(result.ranges[point].largest.max())
-        margin = (high - low) * (REACH - 1) / 2
-        left.stairs(
-            counts.numpy(), torch.linspace(low - margin, high + margin, len(counts) + 1).numpy(), fill=True, color=BLUE
-        )
+        edges = torch.linspace(*with_margin(low, high), len(counts) + 1)
+        left.stairs(counts.numpy(), edges.numpy(), fill=True, color=BLUE)
         if grid.scale is not None:
             left.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
             left.legend(loc="upper right")

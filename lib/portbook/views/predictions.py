@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.answers import predict
 from ..core.boxes import confident
-from ..core.metrics import Model, predict
+from ..core.metrics import Model
 from ..core.samples import Samples
 from ..core.tensors import shape_text
 from .picture import BLUE, ORANGE, Picture, drawing, short

@@ -1,12 +1,38 @@
 """Compare a run with an earlier report."""
 
 from pathlib import PureWindowsPath
+from typing import Any
 
 from ..core.findings import Finding, Findings, where
-from ..core.metrics import default_tolerance
+from ..core.metrics import allowed_loss
 from .report import Report
 
 SQNR_SLACK_DB = 1.0  # `tolerance` is a share, and says nothing about decibels.
+ACCEPT = "If that is intended, make this report the baseline."
+Changes = tuple[list[Finding], list[str]]  # What fails the run, and what is only worth telling.
+
+
+def against_baseline(report: Report, baseline: Report, tolerance: float | None) -> Findings:
+    """Errors for a metric that dropped past the tolerance and for each new warning or error; else what changed."""
+    dropped, moved = changed_metric(baseline.metrics, report.metrics, tolerance)
+    new, others = changed_findings(baseline.all, report.all)
+    before, now = ({layer["name"]: layer["bits"] for layer in run.layers} for run in (baseline, report))
+    widths = [f"{name} now has {bits} bits" for name, bits in now.items() if before.get(name, bits) != bits]
+    summary = "; ".join(dict.fromkeys(moved + others + widths)) or "nothing changed"
+    return Findings([*dropped, *new, Finding("baseline", "note", f"Against the baseline: {summary}.")])
+
+
+def changed_metric(old: dict[str, Any] | None, new: dict[str, Any] | None, tolerance: float | None) -> Changes:
+    if not old:
+        return [], []
+    if not new or any(old[key] != new[key] for key in ("name", "labelled") if key in old):
+        message = f"The baseline has the metric {old['name']}, and this run has nothing to compare with it."
+        return [Finding("metric-dropped", "error", message, ACCEPT)], []
+    allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed_loss(tolerance, new["labelled"])
+    change = f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}"
+    if old["quantized"] - new["quantized"] <= allowed + 1e-9:
+        return [], [change]
+    return [Finding("metric-dropped", "error", f"{change}, a drop of more than {allowed:g}.", ACCEPT)], [change]
 
 
 def identity(finding: Finding) -> tuple[object, ...]:
@@ -14,39 +40,15 @@ def identity(finding: Finding) -> tuple[object, ...]:
     return finding.code, finding.severity, PureWindowsPath(finding.file or "").name, finding.module
 
 
-def against_baseline(report: Report, baseline: Report, tolerance: float | None) -> Findings:
-    """Errors for a metric that dropped past the tolerance and for each new warning or error; else what changed."""
-    findings, changes = Findings(), []
-    old, new = baseline.metrics, report.metrics
-    accept = "If that is intended, make this report the baseline."
-    if old and (
-        not new or (old["name"], old.get("labelled")) != (new["name"], new["labelled"] if "labelled" in old else None)
-    ):
-        message = f"The baseline has the metric {old['name']}, and this run has nothing to compare with it."
-        findings.append(Finding("metric-dropped", "error", message, accept))
-    elif old and new:
-        allowed = default_tolerance(new["labelled"]) if tolerance is None else tolerance
-        allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed
-        changes.append(f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}")
-        if old["quantized"] - new["quantized"] > allowed + 1e-9:
-            findings.append(
-                Finding("metric-dropped", "error", f"{changes[0]}, a drop of more than {allowed:g}.", accept)
-            )
-    before, now = ([identity(finding) for finding in baseline.all], [identity(finding) for finding in report.all])
-    for finding in report.all:
-        if identity(finding) in before:
-            before.remove(identity(finding))
-        elif finding.severity == "note":
-            changes.append(f"new note {finding.code}")
+def changed_findings(old: Findings, new: Findings) -> Changes:
+    unmatched, errors, changes = list(map(identity, old)), [], []
+    for found in new:
+        if identity(found) in unmatched:
+            unmatched.remove(identity(found))
+        elif found.severity == "note":
+            changes.append(f"new note {found.code}")
         else:
-            message = f"The baseline has no {finding.severity} {finding.code} {where(finding)}".rstrip() + "."
-            findings.append(
-                Finding("new-finding", "error", message, accept, finding.file, finding.line, finding.module)
-            )
-    changes += [f"{gone[0]} is gone" for gone in before if gone[1] != "note" and gone not in now]
-    bits = {layer["name"]: layer["bits"] for layer in baseline.layers}
-    changes += [
-        f"{x['name']} now has {x['bits']} bits" for x in report.layers if bits.get(x["name"], x["bits"]) != x["bits"]
-    ]
-    summary = "; ".join(dict.fromkeys(changes)) or "nothing changed"
-    return Findings([*findings, Finding("baseline", "note", f"Against the baseline: {summary}.")])
+            message = f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip() + "."
+            errors.append(Finding("new-finding", "error", message, ACCEPT, found.file, found.line, found.module))
+    gone = [found for found in old if found.severity != "note" and identity(found) not in map(identity, new)]
+    return errors, changes + [f"{found.code} is gone" for found in gone]

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ..core.findings import InputError
 
-HEADER = "# Written by portbook. To repeat the run: portbook run recipe.yaml\n"
+MARK = "# Written by portbook."  # What makes a folder a run folder.
+HEADER = f"{MARK} To repeat the run: portbook run recipe.yaml\n"
 # The report leaves first and arrives last, so that it never describes another run's files.
 RESULTS = ("recipe.yaml", ".cache", "notebooks", "figures", "offline", "report.html", "report.json")
 
@@ -22,11 +23,10 @@ RESULTS = ("recipe.yaml", ".cache", "notebooks", "figures", "offline", "report.h
 def refuse_foreign(out: Path) -> None:
     """`-o .` must not replace the user's own recipe.yaml or notebooks/."""
     recipe = out / "recipe.yaml"
-    ours = recipe.is_file() and recipe.read_bytes().startswith(HEADER[:22].encode())
+    ours = recipe.is_file() and recipe.read_bytes().startswith(MARK.encode())
     if not ours and (theirs := [name for name in RESULTS if (out / name).exists()]):
-        raise InputError(
-            f"{out} is not a run folder, and a run would replace its {theirs[0]}.", "Name another with -o."
-        )
+        message = f"{out} is not a run folder, and a run would replace its {theirs[0]}."
+        raise InputError(message, "Name another with -o.")
 
 
 @contextmanager
