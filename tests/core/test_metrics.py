@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from portbook.core.boxes import candidates, map50
-from portbook.core.findings import Finding, Findings
+from portbook.core.findings import Finding, Findings, InputError
 from portbook.core.metrics import compare
 from portbook.core.samples import Samples
 from portbook.core.table import Table
@@ -43,3 +45,17 @@ def test_users_text_stays_text_in_html():
     finding = Finding("code", "error", "<b>{0}</b>", "<i>", module="<script>")
     for html in (Findings([finding])._repr_html_(), Table(["<i>"], [["<script>"]])._repr_html_()):
         assert "&lt;script&gt;" in html and "<i>" not in html
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1,), ()])
+@pytest.mark.parametrize("ending", [torch.clone, torch.sigmoid, lambda x: x > 0])
+def test_one_score_is_a_logit_or_a_probability_for_all_samples_alike(shape, ending):
+    logits = [0.2, 0.4, 0.9, -3.0, 2.0]  # The first three could pass for probabilities.
+    samples = replace(Samples.of((torch.full(shape, x),) for x in logits), labels=lambda name: int(name != "3"))
+    score = compare(lambda x: (ending(x[0]),), lambda x: (ending(x[0] - 0.3),), samples, "classification")
+    assert (score.original, score.ported) == (1, 0.8)
+
+
+def test_no_sample_to_judge_by():
+    with pytest.raises(InputError, match="No evaluation sample has the shape"):
+        compare(tuple, tuple, Samples.of([(torch.ones(1),)]).only([]), "tensor")

@@ -1,3 +1,4 @@
+import argparse
 import io
 import os
 import pickle
@@ -130,3 +131,29 @@ def test_a_broken_model_file_gets_its_cause(tmp_path, source, words):
     (tmp_path / "m.py").write_text(source)
     with pytest.raises(InputError, match=words):
         load_model(make_recipe({"model": f"{tmp_path}/m.py:build"}))
+
+
+def test_objects_that_point_at_one_another_are_searched_once(tmp_path):
+    callbacks = [argparse.Namespace(best=torch.ones(1)) for _ in range(25)]
+    for callback in callbacks:
+        callback.others = list(callbacks)
+    assert load(tmp_path, {"callbacks": callbacks, "state_dict": prefixed("")}).verdict == "pass"
+
+
+def test_a_pickled_model_that_uses_one_block_twice(tmp_path):
+    torch.save(nn.Sequential(block := nn.Linear(2, 2), block), tmp_path / "w.pth")
+    load_weights(model := nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), tmp_path / "w.pth")
+    assert torch.equal(model[1].weight, block.weight)
+
+
+def test_the_class_count_of_a_model_that_is_one_layer(tmp_path):
+    torch.save(nn.Linear(3, 2).state_dict(), tmp_path / "w.pth")
+    with pytest.raises(ModelFault, match="class-count"):
+        load_weights(nn.Linear(3, 5), tmp_path / "w.pth")
+
+
+def test_a_buffer_that_was_added_after_training(tmp_path):
+    torch.save((model := small()).state_dict(), tmp_path / "w.pth")
+    model.register_buffer("mean", torch.ones(3))
+    with pytest.raises(ModelFault, match="persistent=False"):
+        load_weights(model, tmp_path / "w.pth")

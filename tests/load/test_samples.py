@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from PIL import Image
 from torch import nn
 
 from portbook.core.findings import InputError
+from portbook.core.samples import Samples
 from portbook.load import load_samples, try_model
 from portbook.load.labels import read_table
 from tests.helpers import codes, recipe_with
@@ -100,3 +103,48 @@ def test_yolo_labels_follow_the_letterbox(tmp_path):
     (tmp_path / "a.txt").write_text("\ufeff7 0.5 0.5 0.5 1\r\n\r\n")
     evaluation = images(tmp_path, labels=str(tmp_path), task="detection", resize="letterbox")[1]
     assert evaluation.labels("a.png").tolist() == [[1, 1, 3, 3, 1, 7]]
+
+
+def test_one_subfolder_per_class_is_numbered_as_imagefolder_does(tmp_path):
+    for name in ("dog/1.png", "cat/1.png", "Zebra/deep/2.png", ".ipynb_checkpoints/3.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / name)
+    (tmp_path / "cow").mkdir()
+    evaluation = images(tmp_path, labels=str(tmp_path), task="classification")[1]
+    labels = {name: evaluation.labels(name) for name in evaluation.names}
+    assert labels == {"Zebra/deep/2.png": 0, "cat/1.png": 1, "dog/1.png": 3}
+    with pytest.raises(InputError, match="holds no labels"):
+        images(tmp_path, labels=str(tmp_path / "dog"), task="classification")
+
+
+def test_labels_in_an_npy(tmp_path):
+    np.savez(tmp_path / "s.npz", x=np.ones((3, 2)))
+    keys = {"calibration": str(tmp_path / "s.npz"), "labels": str(tmp_path / "y.npy"), "task": "classification"}
+    np.save(tmp_path / "y.npy", [[1.0], [0], [4]])
+    evaluation = load_samples(recipe_with(**keys), nn.Identity())[1]
+    assert list(map(evaluation.labels, evaluation.names)) == [1, 0, 4]
+    for wrong in (np.eye(3), [0.5, 1, 2], ["cat", "dog", "cat"]):
+        np.save(tmp_path / "y.npy", wrong)
+        with pytest.raises(InputError, match="not a vector of class numbers"):
+            load_samples(recipe_with(**keys), nn.Identity())
+
+
+@pytest.mark.parametrize("name", ["a.png", "a_mask.png", "GT_a.png"])
+def test_masks_hold_class_numbers_and_not_colours(tmp_path, name):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "masks").mkdir()
+    Image.new("RGB", (4, 4)).save(tmp_path / "photos/a.jpg")
+    Image.new("RGB", (4, 4), (2, 2, 2)).save(tmp_path / "masks" / name)
+    evaluation = images(tmp_path / "photos", labels=str(tmp_path / "masks"), task="segmentation")[1]
+    assert evaluation.labels("a.jpg").unique().tolist() == [2]
+    Image.new("RGB", (4, 4), (128, 0, 0)).save(tmp_path / "masks" / name)
+    with pytest.raises(InputError, match="in colours"):
+        try_model(nn.Identity(), evaluation, task="segmentation")
+
+
+def test_what_a_data_loader_yields_gets_its_cause():
+    with pytest.raises(InputError, match="Leave labels out"):
+        try_model(nn.Linear(2, 3), Samples.of([(torch.ones(4, 2), torch.ones(4))]))
+    batches = replace(Samples.of([(torch.ones(4, 2),)]), labels=int)
+    with pytest.raises(InputError, match="gives 4 answers"):
+        try_model(nn.Linear(2, 3), batches, task="classification")

@@ -188,3 +188,14 @@ def test_quantizing_on_a_gpu_gives_a_port_on_the_cpu(demo):
     port = quantize.make_port(graph, quantize.quantize(graph, calibration, recipe))
     assert torch.cuda.max_memory_allocated() > 0 and port(evaluation[0])[0].device.type == "cpu"
     assert quantize.evaluate(graph, port, evaluation, recipe.task).sqnr_db > 37
+
+
+@pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d, nn.Linear])
+def test_a_bias_is_no_error_of_half_precision(kind):
+    layer = kind(3, 3) if kind is nn.Linear else kind(3, 4, 1)
+    assert ported(nn.Sequential(layer), smooth_samples(1, 3, 3), target="cuda").result.layers[0].weights_db > 55
+
+
+def test_layers_that_stay_in_float_on_a_cpu_are_named():
+    done = ported(nn.Sequential(nn.Conv2d(3, 4, 1), nn.ConvTranspose2d(4, 2, 2)), SAMPLES, target="cpu")
+    assert [(f.code, f.module) for f in done.findings] == [("stays-float", "1")]

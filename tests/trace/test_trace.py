@@ -122,3 +122,9 @@ def test_the_repaired_trace_runs_on_a_real_gpu(tmp_path):
         torch.jit.load(tmp_path / "m.pt").cuda()(*on_gpu)
     trace.repair_archive(tmp_path / "m.pt", tmp_path / "f.pt")
     assert relative_error(run_model(model, sample), run_model(torch.jit.load(tmp_path / "f.pt").cuda(), on_gpu)) < 1e-2
+
+
+def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
+    model = Net(lambda m, x: m.lstm(x)[0] + torch.ones(2, device=x.device), lstm=nn.LSTM(3, 2))
+    found = trace.trace_model(model, smooth_samples(4, 1, 3)).findings
+    assert [f.severity for f in found if f.code == "baked-device"] == ["note", "warning"]

@@ -1,8 +1,9 @@
 import pytest
+import torch
 
 from portbook import views
 from portbook.core.recipe import read_recipe
-from tests.helpers import opened, ported
+from tests.helpers import opened, ported, smooth_samples
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,8 @@ def test_the_picker_shows_the_layers_figure_and_line(demo):
 def test_widening_layers_moves_the_metric(demo):
     choice, text = views.bits_switch(demo[0].graph, demo[0].result, demo[1], "classification").children
     choice.value = choice.options
-    assert "Agreement 100.0%" in text.value and "&#x27;head&#x27;: 16" in text.value
+    before, now, _ = text.value.split("<br>")
+    assert "Agreement 100.0%" not in before and "Agreement 100.0%" in now and "&#x27;head&#x27;: 16" in text.value
     choice.value = ()
     assert "Agreement 100.0%" not in text.value
 
@@ -33,16 +35,50 @@ def test_the_pager(demo):
     assert bytes(image.value) == views.predictions(models, demo[1], demo[1].names[1:2], "classification").png
 
 
-def test_the_form_saves_only_a_valid_recipe_and_overwrites_no_other_file(demo, tmp_path):
-    *fields, file, row = views.recipe_form(demo[0].recipe, tmp_path / "r.yaml").children
+@pytest.mark.parametrize(
+    ("task", "shape"),
+    [
+        ("classification", (1, 7)),
+        ("classification", (1,)),
+        ("segmentation", (1, 1, 4, 4)),
+        ("detection", (1, 9, 7)),
+        ("tensor", ()),
+    ],
+)
+def test_every_task_draws_where_the_models_differ(task, shape):
+    output, samples = torch.rand(shape, generator=torch.Generator().manual_seed(0)), smooth_samples(1, 3, 8, 8)
+    alike, unlike = (
+        views.predictions({"a": lambda x: (output,), "b": other}, samples, ["0"], task).png
+        for other in (lambda x: (output,), lambda x: (1 - output,))
+    )
+    assert alike != unlike
+
+
+def form_for(recipe):
+    *fields, row = views.recipe_form(recipe).children
     (button, status), fields = row.children, {field.description: field for field in fields}
-    fields["checkpoint"].value = "<missing>.pth"
-    button.click()
-    assert "&lt;missing&gt;.pth does not exist" in status.value and not (tmp_path / "r.yaml").exists()
-    fields["checkpoint"].value, fields["target"].value = "", "cpu"
-    button.click()
-    assert read_recipe(tmp_path / "r.yaml").target == "cpu"
+
+    def save(**typed):
+        for key, value in typed.items():
+            fields[key.replace("save_as", "save as")].value = value
+        button.click()
+        return status.value
+
+    return save
+
+
+def test_the_form_saves_only_a_valid_recipe_and_overwrites_only_its_own(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.py").touch()
+    save, file = form_for(demo[0].recipe), tmp_path / "my_recipe.yaml"
+    assert "&lt;missing&gt;.pth does not exist" in save(model="m.py", checkpoint="<missing>.pth")
+    assert "no function or class" in save(checkpoint="")
+    assert "no samples" in save(model="m.py:build") and not file.exists()
+    assert "Saved" in save(input_shape="1, 3, 8, 8") and "Saved" in save(target="cpu")
+    assert "model: m.py:build" in file.read_text() and read_recipe(file).task == "tensor"
+
+    assert "exists" in form_for(demo[0].recipe)(model="m.py:other", input_shape="1, 3, 8, 8")
+    assert "Saved" in form_for(read_recipe(file))(task="segmentation")
+    assert (read_recipe(file).task, read_recipe(file).target) == ("segmentation", "cpu")
     (tmp_path / "mine.yaml").write_text("mine")
-    file.value = str(tmp_path / "mine.yaml")
-    button.click()
-    assert (tmp_path / "mine.yaml").read_text() == "mine"
+    assert "exists" in save(save_as="mine.yaml") and (tmp_path / "mine.yaml").read_text() == "mine"

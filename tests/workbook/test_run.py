@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -27,7 +28,11 @@ def test_a_step_replaces_its_own_findings_and_a_changed_recipe_drops_the_stale_o
     assert "&lt;script&gt;" in (page := (tmp_path / "report.html").read_text()) and "<script" not in page
     assert open_run(tmp_path, 5).recipe.optimize is False
     assert record(2, [])["verdict"] == "pass"
-    assert list(record(2, [], target="cpu")["steps"]) == ["2"]
+    record(1, [])
+    assert list(record(5, [], vendor_python="python3")["steps"]) == ["1", "2", "3", "5"]
+    assert "Run 04_trace: the verdict does not cover it" in (tmp_path / "report.html").read_text()
+    assert list(record(2, [], target="cpu")["steps"]) == ["1", "2"]
+    assert "optimize = False" in repr(open_run(tmp_path, 3))
 
 
 def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
@@ -45,7 +50,8 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
         assert run.cached("x", lambda: computed.append(1) or [WARNING]) == [WARNING]
         return len(computed) == before
 
-    assert not reused() and reused() and reused(batch_size=2) and not reused(tolerance=0.5) and not reused()
+    assert not reused() and reused() and reused(batch_size=2, vendor_python="python3")
+    assert not reused(tolerance=0.5) and not reused()
     for change in (
         lambda: (tmp_path / "parts.py").write_text("from torch import nn  # Edited."),
         lambda: torch.save({"weight": torch.zeros(1, 3, 1, 1)}, tmp_path / "w.pth"),
@@ -76,18 +82,13 @@ def test_the_baseline():
     assert codes(against_baseline(Report(), report(0.8), None)) == ["metric-dropped"]
 
 
-def test_a_stored_run_folder_of_format_1_still_opens(tmp_path):
-    stored = shutil.copytree(ROOT / "tests/workbook/format_1", tmp_path / "run")
-    assert read_report(stored / "report.json").as_json() | {"steps": 0} == json.loads(
-        (stored / "report.json").read_text()
-    ) | {"steps": 0}
-    assert open_run(stored, 5).recipe.model == "demo:shapes" and list(open_run(stored, 5).report().findings) == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]
+@pytest.mark.parametrize("name", ["format_1", "format_1_with_keys"])
+def test_a_stored_run_folder_still_opens(tmp_path, name):
+    stored = shutil.copytree(ROOT / "tests/workbook" / name, tmp_path / "run")
+    written = json.loads((stored / "report.json").read_text())
+    assert read_report(stored / "report.json").as_json() == written | {"steps": ANY}
+    run = open_run(stored, 5)
+    assert run.recipe.model == "demo:shapes" and list(run.report().findings) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("text", "words"), [("[]", "not a portbook report"), ('{"format": 2}', "newer portbook")])

@@ -19,6 +19,7 @@ from ..graph.spelling import can_spell
 
 MODULE_OPERATORS = {nn.Conv2d: "conv2d", nn.Linear: "linear", nn.PReLU: "prelu", nn.LayerNorm: "layer_norm"}
 MODULE_OPERATORS |= {nn.Embedding: "embedding"}
+STAY_FLOAT = "conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm gru".split()
 EVIDENCE = {
     "proven": "known: seen in real offline models",
     "likely": "inferred: the SDK declares a kernel",
@@ -56,6 +57,9 @@ def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
                 message = f"No public evidence says that {name}, in this form, runs on the {target.title}."
                 fix = "Compile the bundle: if its twins file lists one function, it does. Or cut before it."
                 findings.append(Finding("unproven-operator", "warning", message, fix, *place))
+        if not target.operators and name in STAY_FLOAT:
+            message = f"{name} stays in float on this target, so it gets no smaller and no faster: {some(modules)}."
+            findings.append(Finding("stays-float", "note", message, "", *places[0]))
     if target.integer and not graph.point_of:
         message = "The model has no conv or linear layer, so there is nothing to quantize."
         findings.append(Finding("no-layers", "warning", message, "Check that the recipe builds the whole model."))

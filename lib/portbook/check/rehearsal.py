@@ -43,7 +43,7 @@ class Causes(TorchDispatchMode):
 
 def made_on_cpu() -> Finding:
     message = "This line makes or takes a tensor on the CPU, which then meets tensors on the device."
-    fix = "Make it a buffer with self.register_buffer, or follow another tensor with .type_as(x)."
+    fix = "Use self.register_buffer(..., persistent=False), or follow another tensor with .type_as(x)."
     return Finding("fixed-device", "error", message, fix, *running_line())
 
 
@@ -54,7 +54,7 @@ def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
             if attribute in ("_parameters", "_buffers", "_modules"):
                 continue
             held = list(flatten(value))
-            fix = f"Write self.register_buffer({attribute!r}, ...) instead of assigning it."
+            fix = f"Write self.register_buffer({attribute!r}, ..., persistent=False), which keeps checkpoints valid."
             items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
             if layers := [item for item in items if isinstance(item, nn.Module)]:
                 held = [tensor for layer in layers for tensor in (*layer.parameters(), *layer.buffers())]

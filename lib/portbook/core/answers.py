@@ -1,6 +1,5 @@
 """What a model answers for one item (a class, boxes or a mask), and how far two answers agree."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,27 +15,41 @@ from .tensors import shape_text
 IGNORED = -1  # In a mask of labels.
 
 
-def predict(task: str, outputs: Sequence[Tensor]) -> list[Any]:
-    """For each item of a batch: its class, its boxes or its mask."""
-    first = outputs[0]
+def predict(task: str, outputs: Sequence[Tensor], threshold: float = 0.5) -> list[Any]:
+    """For each item of a batch: its class, its boxes or its mask. `threshold` is for a model with one score."""
     if task == "detection":
         return boxes.detect(outputs)
+    scores = class_scores(task, outputs[0])
+    if scores.shape[1] > 1:
+        answers = scores.argmax(1)
+    else:  # Integers are class numbers already.
+        answers = (scores[:, 0] > threshold if scores.is_floating_point() else scores[:, 0]).long()
+    return answers.tolist() if task == "classification" else list(answers)
+
+
+def class_scores(task: str, output: Tensor) -> Tensor:
+    """(batch, classes) or (batch, classes, height, width), also where the model has squeezed an axis away."""
     if task == "classification":
-        if first.dim() < 2 or math.prod(first.shape[1:]) != max(first.shape[1:]):
-            raise wrong_output(task, first, "(batch, classes)")
-        scores = first.flatten(1)
-        return (scores.argmax(1) if scores.shape[1] > 1 else is_on(scores[:, 0]).long()).tolist()
-    if first.dim() not in (3, 4):
-        raise wrong_output(task, first, "(batch, classes, height, width)")
-    if first.dim() == 4 and first.shape[1] > 1:
-        return list(first.argmax(1))
-    first = first.flatten(0, -3)
-    return list((is_on(first) if first.is_floating_point() else first).long())
+        if sum(size > 1 for size in output.shape[1:]) > 1:
+            raise wrong_output(task, output, "(batch, classes)")
+        return output.reshape(len(output) if output.dim() else 1, -1)
+    if output.dim() not in (3, 4):
+        raise wrong_output(task, output, "(batch, classes, height, width)")
+    return output if output.dim() == 4 else output[:, None]
 
 
-def is_on(score: Tensor) -> Tensor:
-    """One score per item or pixel is a probability if it stays within 0..1, and else a logit."""
-    return score > (0.5 if score.min() >= 0 and score.max() <= 1 else 0)
+def threshold_for(task: str, outputs: Iterable[Sequence[Tensor]]) -> float:
+    """Where a single score starts to mean yes: 0.5 for a probability, and 0 for a logit.
+
+    One logit may lie in 0..1 by chance, so this looks at the float model's outputs for many samples.
+    """
+    count = 0
+    for first, *_ in outputs if task in ("classification", "segmentation") else ():
+        if class_scores(task, first).shape[1] > 1 or first.min() < 0 or first.max() > 1:
+            return 0.0
+        if (count := count + first.numel()) >= 256:
+            break
+    return 0.5
 
 
 def wrong_output(task: str, output: Tensor, wanted: str) -> InputError:

@@ -39,6 +39,12 @@ class Findings(list[Finding]):
             return "fail"
         return "warn" if any(finding.severity == "warning" for finding in self) else "pass"
 
+    @property
+    def summary(self) -> str:
+        """The verdict, with the codes that led to it."""
+        codes = dict.fromkeys(finding.code for finding in self if finding.severity != "note")
+        return f"{self.verdict}, because of {', '.join(codes)}" if codes else self.verdict
+
     def or_stop(self) -> "Findings":
         """Raise ModelFault if there is an error among these."""
         if self.errors:
@@ -66,7 +72,8 @@ def where(finding: Finding, full_path: bool = False) -> str:
 def describe(finding: Finding, full_path: bool = False) -> str:
     """Notebooks show only the file's name, so that their outputs are the same on every machine."""
     lines = [f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip(), finding.message]
-    return "\n  ".join([*lines, f"Fix: {finding.fix}"] if finding.fix else lines)
+    label = "" if finding.severity == "note" else "Fix: "  # A note has nothing to fix.
+    return "\n  ".join([*lines, label + finding.fix] if finding.fix else lines)
 
 
 def some(names: Sequence[object], limit: int = 4) -> str:

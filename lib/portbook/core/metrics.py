@@ -9,7 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from . import boxes
-from .answers import match, pooled, predict
+from .answers import match, pooled, predict, threshold_for
+from .findings import InputError
 from .samples import Samples
 from .tensors import Tensors, decibels
 
@@ -24,7 +25,7 @@ def powers(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> np.ndarray:
     pairs = list(zip(expected, actual, strict=True))
     rows = []
     for want, got in [pair for pair in pairs if pair[0].is_floating_point()] or pairs:
-        want = want.double()
+        want, got = want.double(), got.double()
         noise = want - got if want.shape == got.shape else want  # A list of boxes can change its length.
         finite = want.isfinite()
         rows.append([float(want[finite].square().sum()), float(noise[finite].square().sum())])
@@ -94,6 +95,9 @@ Model = Callable[[Tensors], Tensors]
 
 def compare(original: Model, ported: Model, samples: Samples, task: str, join: bool = False) -> Score:
     """Run both models over the samples, keeping only what the metric needs. `join` allows batches."""
+    if not samples:
+        message = "No evaluation sample has the shape that the port takes, which is the most common calibration shape."
+        raise InputError(message, "Resize or pad every input to one shape.")
     join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
     names = iter(samples.names)
     noise: dict[str, np.ndarray] = {}
@@ -101,6 +105,7 @@ def compare(original: Model, ported: Model, samples: Samples, task: str, join: b
     owners: list[str] = []
     answers: list[tuple[Any, Any, Any]] = []  # float, ported, label
     counts = np.zeros(2, dtype=int)
+    threshold = threshold_for(task, map(original, samples.spread(64)))
     for batch in samples.batches(join):
         both = original(batch), ported(batch)
         for row in range(len(batch[0]) if join else 1):
@@ -109,7 +114,7 @@ def compare(original: Model, ported: Model, samples: Samples, task: str, join: b
             noise[name] = powers(want, got)
             if task == "tensor":
                 continue
-            for first, second in zip(predict(task, want), predict(task, got), strict=True):
+            for first, second in zip(predict(task, want, threshold), predict(task, got, threshold), strict=True):
                 agree.append(match(task, first, second))
                 owners.append(name)
                 if task == "detection":

@@ -205,7 +205,14 @@ def read_recipe(path: str | Path, **changes: Any) -> Recipe:
     return make_recipe(read_keys(Path(path)) | changes)
 
 
-def recipe_text(recipe: Recipe) -> str:
-    # import_paths always, or the folder that this text is written to would become one.
-    keys = recipe.model_dump(exclude_unset=True) | {"import_paths": recipe.import_paths}
+def recipe_text(recipe: Recipe, folder: Path | None = None) -> str:
+    """The recipe as YAML. Given the `folder` of the file to be, paths inside it are relative, so that both can move."""
+    keys = recipe.model_dump(exclude_unset=True)
+    if folder:
+        paths = keys.keys() & set(PATH_KEYS) - {"vendor_python"}  # A bare name there is looked up on PATH.
+        keys |= {key: keys[key].removeprefix(f"{folder}{os.sep}") for key in paths}
+        if keys.get("import_paths") == [str(folder)]:
+            del keys["import_paths"]
+    else:  # Always, or the folder that this text is written to would become one.
+        keys["import_paths"] = recipe.import_paths
     return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1000)

@@ -20,6 +20,9 @@ PLAIN = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.Conv
 class EagerGraph(Graph):
     model: Any = None
 
+    def __repr__(self) -> str:
+        return f"The model as it is, with {len(self.layers)} conv and linear layers"
+
     def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
         def step(name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             self.places.setdefault(name, Place(*running_line()[:2], name))

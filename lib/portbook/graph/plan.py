@@ -82,7 +82,7 @@ def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
         return functional.linear(x, weight, bias)
     if isinstance(layer, nn.Conv2d):
         return layer._conv_forward(x, weight, bias)
-    return torch.func.functional_call(layer, {"weight": weight} | ({} if bias is None else {"bias": bias}), x)
+    return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)  # type: ignore[dict-item]
 
 
 def simulate(graph: Graph, plan: Plan, inputs: Sequence[Tensor]) -> Tensors:

@@ -120,11 +120,10 @@ def mismatches(
     fused_file = of_batchnorm(missing) and any_end(unused, ".bias")
     if fused_file or (of_batchnorm(unused) and any_end(missing, ".bias")):
         fused, unfused = ("checkpoint", "model") if fused_file else ("model", "checkpoint")
-        message = f"The {fused} has BatchNorm fused into its convs, and the {unfused} does not"
+        message = f"The {fused} has BatchNorm fused into its convs, and the {unfused} does not:"
+        message += f" {some(missing)} missing."
         fix = f"Use an unfused checkpoint, or fuse the model {'before' if fused_file else 'only after'} loading."
-        return [
-            Finding("fused-batchnorm", "error", f"{message}: {some(missing)} missing.", fix, module=owner(missing[0]))
-        ]
+        return [Finding("fused-batchnorm", "error", message, fix, module=owner(missing[0]))]
 
     findings = []
     if misfits:
@@ -133,7 +132,7 @@ def mismatches(
         shapes = f"{name} is {shape_text([theirs])} in the checkpoint and {shape_text([ours])} in the model"
         layers = [key for key, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)]
         only_outputs = all(match.weights[n].shape[1:] == wanted[n].shape[1:] for n in misfits)
-        if only_outputs and ours and theirs and all(owner(n) in layers for n in misfits):
+        if only_outputs and ours and theirs and all((owner(n) or "") in layers for n in misfits):
             message = f"The checkpoint has {theirs[0]} classes (outputs) and the model has {ours[0]}: {shapes}."
             fix = f"Build the model for {theirs[0]} outputs, for example with model_args: {{num_classes: {theirs[0]}}}."
             findings.append(Finding("class-count", "error", message, fix, module=owner(name)))
@@ -146,6 +145,8 @@ def mismatches(
         if instead := unused or (match.elsewhere if len(missing) > len(wanted) / 2 else []):
             message += f" It has {some(instead)} instead."
         fix = "Build the architecture that was trained. With strict=False these layers would stay random."
+        if not any(LEARNED.search(name) for name in missing) and set(missing) <= dict(model.named_buffers()).keys():
+            fix = "If these buffers are constants that you added after training, register them with persistent=False."
         findings.append(Finding("missing-weights", "error", message, fix, module=owner(missing[0])))
     elif inside:
         message = f"The checkpoint has {len(inside)} weights of layers that the model lacks: {some(inside)}."

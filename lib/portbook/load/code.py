@@ -6,14 +6,15 @@ import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from ..core.findings import InputError, first_line, some
 from ..core.seeds import seeded
-from ..core.source import failing_line
+from ..core.source import failing_line, is_model_code
 
-PARENT = "portbook_user"  # A package for the user's file to live in, so that `from .blocks import` works.
+PARENT = "portbook_user"  # A package for the user's file to live in.
 _imported: list[str] = []  # The user's modules that the last import brought in.
 SOURCE_FILES: set[Path] = set()  # Every file of the user's that has been imported.
 
@@ -33,6 +34,8 @@ def user_code(doing: str) -> Iterator[None]:
         fix = "Correct that line, or the recipe's model_args."
         if isinstance(error, ImportError):
             fix = "Install that package beside portbook, or add its folder to the recipe's import_paths."
+        elif isinstance(error, FileNotFoundError):
+            fix = f"Paths in model_args and in your code count from the current folder, {Path.cwd()}. Give a whole one."
         raise InputError(f"{doing} raised {first_line(error)}" + (f" ({file}:{line})" if file else ""), fix) from None
     finally:
         sys.dont_write_bytecode, sys.argv = before
@@ -43,7 +46,7 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
     if not source or spec.lower().endswith(".py"):
         raise InputError(f"{spec!r} names no callable.", "Write FILE.py:callable, such as model.py:build.")
     is_file = source.lower().endswith(".py")
-    folders = [str(Path(source).parent), *import_paths] if is_file else list(import_paths)
+    folders = [str(Path(source).parent), *import_paths, *package_root(Path(source))] if is_file else list(import_paths)
     for stale in _imported:  # The files may have been edited, or be another model's with the same names.
         sys.modules.pop(stale, None)
     sys.path[:] = list(dict.fromkeys(folders + sys.path))
@@ -53,7 +56,7 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
         with user_code(f"Importing {source}"):
             found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
     finally:
-        _imported[:] = [name for name in set(sys.modules) - known if lies_in(sys.modules[name], folders)]
+        _imported[:] = [name for name in set(sys.modules) - known if is_users(sys.modules[name], folders)]
         files = (vars(sys.modules[name]).get("__file__") for name in _imported)
         SOURCE_FILES.update(Path(file) for file in files if file)
     for part in name.split("."):
@@ -64,10 +67,20 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
     return found
 
 
+def package_root(path: Path) -> list[str]:
+    """The folder from which the file's own package can be imported by name, if it lies in one."""
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+    return [str(packages[-1].parent)] if packages else []
+
+
 def import_file(path: Path) -> types.ModuleType:
-    sys.modules[PARENT] = types.ModuleType(PARENT)
-    sys.modules[PARENT].__path__ = [str(path.parent)]
-    name = f"{PARENT}.{path.stem.replace('.', '_')}"
+    """Inside a stand-in package for each of the nearest folders, so that `from ..blocks import` works."""
+    name = PARENT
+    for level, folder in enumerate(path.parents[:3][::-1]):
+        name += f"._{level}" if level else ""
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [str(folder)]
+    name += f".{path.stem.replace('.', '_')}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
@@ -76,7 +89,9 @@ def import_file(path: Path) -> types.ModuleType:
     return module
 
 
-def lies_in(module: types.ModuleType, folders: Sequence[str]) -> bool:
+def is_users(module: types.ModuleType, folders: Sequence[str]) -> bool:
     file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", [])), "")
-    ours = "-packages" in file or vars(module).get("__name__", "").startswith("portbook.")
-    return not ours and any(Path(file).is_relative_to(folder) for folder in folders)
+    package = vars(module).get("__name__", "").partition(".")[0]
+    if package in (PARENT, "portbook") or "-packages" in file:
+        return package == PARENT
+    return is_model_code(file) and any(Path(file).is_relative_to(folder) for folder in folders)

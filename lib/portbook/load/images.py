@@ -16,17 +16,22 @@ SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", "
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
+def is_litter(name: str) -> bool:
+    """What archivers, editors and file servers leave behind."""
+    return name.startswith((".", "__MACOSX", "@eaDir"))
+
+
 def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> dict[str, Path]:
-    """The files in a folder and below, by relative name; without what archivers and editors leave behind."""
+    """The files in a folder and below, by relative name."""
     found, seen = {}, set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link back up.
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir")))
+        folders[:] = sorted(name for name in folders if not is_litter(name))
         for name in files:
-            if name.lower().endswith(suffixes) and not name.startswith("."):
+            if name.lower().endswith(suffixes) and not is_litter(name):
                 found[Path(parent, name).relative_to(folder).as_posix()] = Path(parent, name)
     return dict(sorted(found.items()))
 

@@ -1,4 +1,4 @@
-"""Labels: a table of classes, a folder of YOLO text files, or a folder of masks."""
+"""Labels: class numbers, a folder of YOLO text files, or a folder of masks."""
 
 import csv
 import re
@@ -17,11 +17,12 @@ from ..core.answers import IGNORED
 from ..core.files import read_text
 from ..core.findings import InputError
 from ..core.recipe import Recipe
-from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
+from .images import SUFFIXES, find_files, fit, input_shape, is_litter, open_image, place
 
 NUMBER = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d\d?)?")
 FILE_COLUMN = re.compile(r"file|image|img|path|photo|文件|图", re.IGNORECASE)
 LABEL_COLUMN = re.compile(r"label|class|target|category|标签|类", re.IGNORECASE)
+MASK_WORD = re.compile(r"[_-](mask|seg\w*|label|gt)(?=\.\w+$)|(?<![^/])(mask|gt)[_-]", re.IGNORECASE)  # 7_mask.png
 
 
 def is_class(cell: str) -> bool:
@@ -84,6 +85,25 @@ def read_table(path: Path) -> list[tuple[str, int]]:
     return entries
 
 
+def read_classes(path: Path) -> list[tuple[str, int]]:
+    """(sample, class) rows from a table, from a vector in an .npy, or from one subfolder per class."""
+    if path.is_dir():  # Numbered as torchvision's ImageFolder does.
+        classes = sorted(folder.name for folder in path.iterdir() if folder.is_dir() and not is_litter(folder.name))
+        if len(classes) < 2:
+            fix = "Name a file,label table, or a folder with one subfolder for each of the model's classes."
+            raise InputError(f"For classification, the folder {path} holds no labels.", fix)
+        return [(name, classes.index(name.partition("/")[0])) for name in find_files(path) if "/" in name]
+    if path.suffix.lower() != ".npy":
+        return read_table(path)
+    try:
+        labels = np.load(path, allow_pickle=False).squeeze()
+        if labels.ndim > 1 or (labels != labels.astype(int)).any():
+            raise ValueError
+    except (ValueError, EOFError):
+        raise InputError(f"{path} is not a vector of class numbers.", "Save one number for each sample.") from None
+    return [(str(index), int(label)) for index, label in enumerate(labels.flat)]
+
+
 def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tensor:
     """YOLO rows as x1, y1, x2, y2, 1, class on the model's input. No file means no objects."""
     rows = []
@@ -112,12 +132,23 @@ def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tens
     return boxes[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])]
 
 
+def without_colours(mask: Image.Image, path: Path) -> Image.Image:
+    """Greys are class numbers in three channels. Nothing says which class a colour is."""
+    pixels = np.asarray(mask)
+    if (pixels != pixels[..., :1]).any():
+        fix = "Save masks with one class number per pixel, as grey or palette PNGs; or in black and white."
+        raise InputError(f"The mask {path} is in colours, not in class numbers.", fix)
+    return mask.getchannel(0)
+
+
 def read_mask(path: Path, recipe: Recipe) -> Tensor:
     """Class numbers per pixel. Black and white means 0 and 1; beside other classes, 255 means 'ignore'."""
-    image = open_image(path)
+    image, lossy = open_image(path), path.suffix.lower() in (".jpg", ".jpeg")
+    if image.mode in ("RGB", "RGBA") and not lossy:
+        image = without_colours(image.convert("RGB"), path)
     indexed = image.mode in ("P", "L") or image.mode.startswith("I")
     mask = np.asarray(image if indexed else image.convert("L")).astype(np.int32)
-    if path.suffix.lower() in (".jpg", ".jpeg") or set(np.unique(mask)) <= {0, 255}:
+    if lossy or set(np.unique(mask)) <= {0, 255}:
         mask = (mask > 127).astype(np.int32)
     mask[mask == 255] = IGNORED
     if recipe.input_shape:
@@ -128,14 +159,14 @@ def read_mask(path: Path, recipe: Recipe) -> Tensor:
 def load_labels(recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> tuple[list[str], Callable[[str], Any]]:
     """The samples that have a label, and a function from a sample's name to its label."""
     path = Path(recipe.labels or "")
-    if path.is_dir() == (recipe.task == "classification"):
-        wanted = "a file,label table" if path.is_dir() else "a folder with one file per image"
-        raise InputError(f"For {recipe.task}, labels must be {wanted}; {path} is not.", "Change labels or task.")
     if recipe.task == "classification":
-        entries: list[tuple[str, Any]] = list(read_table(path))
+        entries: list[tuple[str, Any]] = list(read_classes(path))
+    elif not path.is_dir():
+        message = f"For {recipe.task}, labels must be a folder with one file per image; {path} is not."
+        raise InputError(message, "Change labels or task.")
     else:
         entries = list(find_files(path, (".txt",) if recipe.task == "detection" else SUFFIXES).items())
-    paired = pair_up(names, entries)
+    paired = pair_up(names, entries) or pair_up(names, [(MASK_WORD.sub("", name), label) for name, label in entries])
     if not paired or (recipe.task == "detection" and not images):
         fix = "Name labels after the evaluation images; samples from an .npz or a callable are named 0, 1, 2..."
         raise InputError(f"{path} has no label for any evaluation sample, such as {names[0]}.", fix)

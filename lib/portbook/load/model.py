@@ -54,6 +54,9 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
     if not isinstance(model, nn.Module):
         raise InputError(f"{recipe.model} returned {type(model).__name__}, not a model.", "Return an nn.Module.")
     findings = Findings(training_mode(model, Place() if inspect.isclass(build) else return_line(build)))
+    if not (recipe.checkpoint or recipe.vendor_checkpoint):
+        message = "The recipe names no checkpoint, so the weights are random unless your code loads them."
+        findings.append(Finding("no-checkpoint", "note", message))
     if cuda.lines:
         message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
         fix = "Leave the device out here, and move the finished model with .to(device)."

@@ -2,36 +2,54 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
+from ..core.findings import InputError
 from .pickles import Inert, as_tensor
 
 MAX_DEPTH = 32
+MAX_TENSORS = 200_000
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 AVERAGED = re.compile(r"(?<![a-z])ema|ema(?![a-z])|swa|averaged", re.IGNORECASE)
 
 
-def tensors_in(saved: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Tensor]]:
+def tensors_in(saved: Any) -> Iterator[tuple[str, Tensor]]:
     """Every tensor with its dotted path. Inside a pickled module, the paths are its state dict's."""
-    if (tensor := as_tensor(saved)) is not None:
-        yield path[:-1], tensor
-        return
-    if id(saved) in parents or len(parents) > MAX_DEPTH:
-        return
-    parents = (*parents, id(saved))
-    if isinstance(saved, Inert):
-        saved = vars(saved)
-        if "_modules" in saved:
-            unsaved = saved.get("_non_persistent_buffers_set", ())
-            parts = {**saved["_parameters"], **saved["_buffers"], **saved["_modules"]}
-            saved = {key: part for key, part in parts.items() if key not in unsaved}
-    items = saved.items() if isinstance(saved, Mapping) else enumerate(saved) if isinstance(saved, list | tuple) else ()
-    for key, item in items:
-        yield from tensors_in(item, f"{path}{key}.", parents)
+    # Trainers and configs point at one another, and every path through them would take for ever. Only a
+    # holder of weights is read again under another name, since a model may use one block twice.
+    closed: set[int] = set()
+
+    def search(value: Any, path: str, depth: int) -> Iterator[tuple[str, Tensor]]:
+        if (tensor := as_tensor(value)) is not None:
+            yield path[:-1], tensor
+        elif id(value) not in closed and depth <= MAX_DEPTH:
+            closed.add(id(value))
+            found = [pair for key, part in parts_of(value) for pair in search(part, f"{path}{key}.", depth + 1)]
+            if found and (not isinstance(value, Inert) or is_module(value)):
+                closed.remove(id(value))
+            if len(found) > MAX_TENSORS:
+                raise InputError(f"The checkpoint has over {MAX_TENSORS:,} tensors.", "Save model.state_dict() alone.")
+            yield from found
+
+    return search(saved, "", 0)
+
+
+def is_module(value: Inert) -> bool:
+    return "_modules" in vars(value)
+
+
+def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Inert):
+        held = vars(value)
+        if not is_module(value):
+            return held.items()
+        parts = {**held["_parameters"], **held["_buffers"], **held["_modules"]}
+        return [(key, part) for key, part in parts.items() if key not in held.get("_non_persistent_buffers_set", ())]
+    return value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
 
 
 @dataclass

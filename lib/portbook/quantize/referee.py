@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
-from ..core.answers import match, pooled, predict
+from ..core.answers import match, pooled, predict, threshold_for
 from ..core.metrics import allowed_loss, powers, worst_sqnr
 from ..core.recipe import Recipe
 from ..core.tensors import Tensors, decibels, to_device
@@ -46,11 +46,11 @@ class Referee:
         """
         if self.task == "tensor":
             return worst_sqnr(map(powers, self.expected, outputs)) >= recipe.min_sqnr_db + 1
-        matches = []
+        matches, threshold = [], threshold_for(self.task, self.expected)
         for want, got in zip(self.expected, outputs, strict=True):
             for factor in (AMPLIFY, -AMPLIFY):
                 louder = [amplified(a, b, factor) for a, b in zip(want, got, strict=True)]
-                answers = zip(predict(self.task, want), predict(self.task, louder), strict=True)
+                answers = zip(predict(self.task, want, threshold), predict(self.task, louder, threshold), strict=True)
                 matches += [match(self.task, *two) for two in answers]
         # About half of the changed answers were wrong before, and cost nothing against labels.
         loss = (1 - pooled(self.task, matches)) / AMPLIFY / (2 if labelled else 1)

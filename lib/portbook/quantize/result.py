@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..core.findings import Finding
 from ..core.table import Table
+from ..core.targets import TARGETS
 from ..graph.plan import Grid, Plan, Weights
 from .observe import Ranges
 
@@ -46,7 +47,9 @@ class Quantization:
 
     def __repr__(self) -> str:
         widths = list(self.bits.values())
-        return ", ".join(f"{widths.count(b)} layers at {b} bits" for b in sorted(set(widths))) or "No layers"
+        names = {8: "int8", 16: "int16" if TARGETS[self.target].integer else "half precision", 32: "float"}
+        counts = [f"{widths.count(bits)} of {len(widths)} layers in {names[bits]}" for bits in sorted(set(widths))]
+        return ", ".join(counts) or "No layers"
 
     @property
     def worst_first(self) -> list[Layer]:
@@ -55,10 +58,10 @@ class Quantization:
     def table(self, count: int = 10) -> Table:
         """The layers that hurt most."""
         columns = ["Rank", "Layer", "Bits", "Alone, dB", "Its weights", "Its input", "Own output", "Accumulated"]
-        rows = [
-            (x.rank, x.name, self.bits[x.name], *(f"{value:.1f}" for key, value in vars(x).items() if "_db" in key))
-            for x in self.worst_first[:count]
-        ]
+        rows = []
+        for layer in self.worst_first[:count]:
+            figures = (f"{db:.1f}" if db < 150 else "exact" for key, db in vars(layer).items() if key.endswith("_db"))
+            rows.append((f"{layer.rank} of {len(self.layers)}", layer.name, self.bits[layer.name], *figures))
         return Table(columns, rows)
 
     def layers_as_json(self) -> list[dict[str, Any]]:

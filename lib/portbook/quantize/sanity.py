@@ -12,13 +12,14 @@ from ..core.findings import Finding, Findings, Severity
 from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.tensors import fresh_copy, run_model
+from .conventions import check_conventions
 
 FEWEST = 8
 PREPROCESSING = "Set mean, std and channel_order as in training. They apply after pixels are scaled to 0..1."
 
 
 def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe) -> Findings:
-    """Whether the samples are what the model was trained on, and enough to calibrate with."""
+    """Whether the samples are what the model was trained on, are enough to calibrate with, and suit the task."""
     some_samples = list(calibration.spread(16))
     findings = Findings(batchnorm_witness(model, some_samples[::2]) or declared_witness(model, some_samples, recipe))
     both = spans(some_samples), spans(list(evaluation.spread(16)))
@@ -28,6 +29,7 @@ def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, r
             message += f" and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
             severity: Severity = "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
             findings.append(Finding("range-mismatch", severity, message, "Preprocess both in the same way."))
+    findings += check_conventions(model, evaluation, recipe.task)
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)
@@ -123,6 +125,6 @@ def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> li
     if ratio > 0.55 and span[0] > low - slack and span[1] < high + slack:
         return []
     message = f"The samples span {span[0]:.3g} to {span[1]:.3g},"
-    message += f" but the model was trained on the pixel range {low:.3g} to {high:.3g}."
+    message += f" but the model was trained on the pixel range {low:z.3g} to {high:.3g}."
     fix = f"Set mean: {list(declared['mean'])} and std: {list(declared['std'])}; they apply after scaling to 0..1."
     return [wrong_range(ratio, message, fix)]

@@ -1,5 +1,7 @@
 """Hold a score against the recipe's tolerance, and say what it means."""
 
+import math
+
 from ..core.findings import Finding, Findings
 from ..core.metrics import Score
 from ..core.recipe import Recipe
@@ -31,17 +33,18 @@ def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings
 
 
 def missed(score: Score, recipe: Recipe, culprit: str) -> Finding:
-    key, limit = "tolerance", f"a loss of {100 * score.tolerance(recipe.tolerance):g} points"
+    limit = f"tolerance is a loss of {100 * score.tolerance(recipe.tolerance):g}%"
+    enough = f"tolerance: {min(1, math.ceil(100 * score.loss) / 100):g}"
     if score.name == "sqnr":
-        key, limit = "min_sqnr_db", f"{recipe.min_sqnr_db:g} dB"
+        limit, enough = f"least that passes is {recipe.min_sqnr_db:g} dB", f"min_sqnr_db: {math.floor(score.ported)}"
     if not recipe.optimize:
         cure = "Set optimize: true"
     elif recipe.chip.widths[1] == 16:
         cure = f"Raise int16_share, or widen {culprit} in layer_bits"
     else:
         cure = f"Give {culprit} 32 bits in layer_bits"
-    fix = f"{cure}; or accept the loss with {key}."
-    return Finding("tolerance-missed", "error", f"{score} The tolerance is {limit}.", fix)
+    fix = f"{cure}; or accept the loss with {enough}."
+    return Finding("tolerance-missed", "error", f"{score} The {limit}.", fix)
 
 
 def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:

@@ -39,7 +39,8 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
     for mode in ("cpu", "offline"):
         done = run_vendor_python(vendor_python, [folder / "compile.py", "--mode", mode])
         if done.returncode and "needs the SDK's own Python" in done.stdout:  # Notebook 2 has warned of that.
-            return Findings([Finding("reloaded", "note", "compile.py --mode cpu passes in vendor_python."), ready]), ""
+            message = "compile.py --mode cpu passes in vendor_python, which lacks the SDK and so compiled nothing."
+            return Findings([Finding("reloaded", "note", message), ready]), ""
         if done.returncode:
             last = (done.stdout.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
             message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"

@@ -5,13 +5,15 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from ..core.aliases import restored
 from ..core.findings import Finding, Findings, InputError, Severity
-from ..core.source import FRAME_IN_TEXT, Place, innermost
+from ..core.source import FRAME_IN_TEXT, PACKAGE, Place, innermost
 from ..core.tensors import shape_text
 
 TRACED_FRAME = re.compile(r"(?m)^(?P<file>.+?)\((?P<line>\d+)\): (?P<name>\S+)$")
@@ -98,6 +100,12 @@ def place_of(node: Any) -> Place:
     return Place(file, line, restored(module) or None)
 
 
+def in_a_library(node: Any, file: str | None) -> bool:
+    """In an installed package, or in a layer of PyTorch's own, as an LSTM's first state is."""
+    installed = file is not None and "-packages" in file and not Path(file).is_relative_to(PACKAGE)
+    return installed or "torch/nn/modules/rnn.py" in node.sourceRange()
+
+
 def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix: str = "") -> Findings:
     """One finding for each line and kind. `prefix` is dropped from module names."""
     findings: dict[Any, Finding] = {}
@@ -108,13 +116,15 @@ def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix:
             code = "tensor-constant"
             message = f"This line uses a tensor ({shape_text([value.shape])}) that the trace holds as a constant,"
             message += " which .to(device) does not move."
-            fix = "In the source, make it a buffer with self.register_buffer."
+            fix = "In the source, make it a buffer with self.register_buffer(..., persistent=False)."
         else:
             code = "baked-device"
             message = f'This line ({node.kind()}) records device "{value}" in the trace, so it fails on any other.'
-            fix = "In the source, use a registered buffer or .type_as(x); or trace on the device that will run it."
+            fix = "In the source, derive it from a buffer or a parameter, or move it with .type_as(x)."
         finding = Finding(code, severity, f"{message} {cure}".strip(), fix, file, line, module)
-        findings.setdefault((code, file, line) if file else (code, module, node.kind()), finding)
+        if severity == "warning" and in_a_library(node, file):  # It is cured, and the line is not the user's to change.
+            finding = replace(finding, severity="note", fix="")
+        findings.setdefault((code, file, line, finding.severity) if file else (code, module, node.kind()), finding)
     return Findings(findings.values())
 
 

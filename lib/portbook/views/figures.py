@@ -1,6 +1,7 @@
 """One figure for each question that the notebooks ask about a model."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,11 +12,11 @@ from ..graph import Graph
 from ..graph.plan import per_column, per_row
 from ..quantize import Quantization
 from ..quantize.observe import with_margin
-from .picture import BLUE, GREY, ORANGE, RED, Picture, drawing, log_axis, short
+from .picture import BLUE, GREY, ORANGE, PALE, RED, Picture, drawing, log_axis, short
 
 
 def operator_counts(table: Table) -> Picture:
-    colours = {"known": BLUE, "runs": BLUE, "inferred": "#90cdf4", "no": ORANGE, "cannot": RED}
+    colours = {"known": BLUE, "runs": BLUE, "inferred": PALE, "no": ORANGE, "cannot": RED}
     rows = sorted(table.rows, key=lambda row: int(str(row[1])))[-20:]
     with drawing(picture := Picture("operators"), 7, 1.2 + 0.22 * len(rows)) as ((axes,),):
         for status in dict.fromkeys(str(row[2]) for row in rows):
@@ -33,21 +34,20 @@ def operator_counts(table: Table) -> Picture:
 def ladder(result: Quantization) -> Picture:
     rungs = result.rungs
     with drawing(picture := Picture("ladder"), 7, 1.2 + 0.3 * len(rungs)) as ((axes,),):
-        bars = axes.barh(
-            [r.name for r in rungs], [r.sqnr_db for r in rungs], color=[BLUE if r.kept else GREY for r in rungs]
-        )
-        axes.bar_label(bars, [f" {r.sqnr_db:.1f}" + ("" if r.kept else ", not kept") for r in rungs])
-        axes.set(
-            title="What did each rung buy?", xlabel="output SQNR on calibration samples, dB (simulated)", xmargin=0.2
-        )
+        colours = [BLUE if rung.kept else GREY for rung in rungs]
+        bars = axes.barh([rung.name for rung in rungs], [rung.sqnr_db for rung in rungs], color=colours)
+        axes.bar_label(bars, [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs])
+        axes.set_xlabel("output SQNR on calibration samples, dB (simulated)")
+        axes.set(title="What did each rung buy?", xmargin=0.2)
         axes.invert_yaxis()
     return picture
 
 
 def errors_by_layer(result: Quantization) -> Picture:
     layers = result.layers
+    lines = (("own_db", BLUE, "own: only this layer rounded"), ("accumulated_db", ORANGE, "accumulated: all so far"))
     with drawing(picture := Picture("errors_by_layer"), 8, 3.8) as ((axes,),):
-        for key, colour, label in (("own_db", BLUE, "its own error"), ("accumulated_db", ORANGE, "accumulated so far")):
+        for key, colour, label in lines:
             axes.plot([min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label)
         ticks = range(0, len(layers), len(layers) // 30 + 1)
         axes.set_xticks(ticks, [short(layers[i].name, 22) for i in ticks], rotation=45, ha="right", fontsize=8)
@@ -59,33 +59,42 @@ def errors_by_layer(result: Quantization) -> Picture:
 def layer_histograms(graph: Graph, result: Quantization, name: str | None = None) -> Picture:
     """A layer's input against its chosen range, and how much of the grid each filter uses. The worst by default."""
     name = name or next((layer.name for layer in result.worst_first), "")
-    with drawing(picture := Picture("layer_histograms"), 8, 2.9, columns=2) as ((left, right),):
-        if not name:
-            return picture
-        point, layer = graph.point_of[name], graph.modules[name]
-        grid, counts, weights = (result.narrow.grids[point], result.histograms[point], result.narrow.weights[name])
-        low, high = grid.ends(result.ranges[point].largest.max())
-        edges = torch.linspace(*with_margin(low, high), len(counts) + 1)
-        left.stairs(counts.numpy(), edges.numpy(), fill=True, color=BLUE)
-        if grid.scale is not None:
-            left.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
-            left.legend(loc="upper right")
-        log_axis(left.yaxis)
-        left.set(
-            title=f"Input of {short(name)}",
-            xlabel="value" if grid.gain is None else "value, after smoothing",
-            ylabel="count",
-        )
-        weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
-        largest = (weight * per_row(weight, weights.scale)).abs().flatten(1).amax(1).sort(descending=True).values
-        right.stairs(largest.detach().numpy(), fill=True, color="#90cdf4", label="as quantized")
-        if result.optimized:
-            plain = layer.weight.abs().flatten(1).amax(1).sort(descending=True).values
-            right.stairs((plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all")
-            right.legend(loc="center right")
-        unit = "largest weight" if grid.scale is None else "largest integer used"
-        right.set(title="Its weights", xlabel="output channels, sorted", ylabel=unit)
+    with drawing(picture := Picture("layer_histograms"), 8, 3.1, columns=2) as ((left, right),):
+        if name:
+            draw_input_range(left, result, graph.point_of[name])
+            left.set_title(f"Input of {short(name)}")
+            draw_filters(right, result, graph, name)
+            if left.get_legend_handles_labels()[0]:
+                left.figure.legend(loc="outside lower center", ncols=3)
     return picture
+
+
+def draw_input_range(axes: Any, result: Quantization, point: str) -> None:
+    grid, counts = result.narrow.grids[point], result.histograms[point]
+    low, high = grid.ends(result.ranges[point].largest.max())
+    axes.stairs(counts.numpy(), torch.linspace(*with_margin(low, high), len(counts) + 1).numpy(), fill=True, color=BLUE)
+    if grid.scale is not None:
+        axes.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
+    log_axis(axes.yaxis)
+    axes.set(xlabel="value" if grid.gain is None else "value, after smoothing", ylabel="count")
+
+
+def draw_filters(axes: Any, result: Quantization, graph: Graph, name: str) -> None:
+    layer, grid = graph.modules[name], result.narrow.grids[graph.point_of[name]]
+
+    def largest_first(weight: torch.Tensor) -> torch.Tensor:
+        weight = weight.transpose(0, 1) if getattr(layer, "transposed", False) else weight
+        return weight.detach().abs().flatten(1).amax(1).sort(descending=True).values
+
+    weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
+    largest = largest_first(weight * per_row(weight, result.narrow.weights[name].scale))
+    axes.stairs(largest.numpy(), fill=True, color=PALE, label="as quantized" if result.optimized else None)
+    if result.optimized:
+        plain = largest_first(layer.weight)
+        axes.stairs((plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    unit = "largest weight" if grid.scale is None else "largest integer used"
+    axes.set(title="Its weights", xlabel="filters (output channels), sorted", ylabel=unit)
 
 
 def trace_errors(trace: Trace) -> Picture:
@@ -103,11 +112,8 @@ def trace_errors(trace: Trace) -> Picture:
 
 
 def file_sizes(folder: Path) -> Picture:
-    sizes = {
-        file.relative_to(folder).as_posix(): file.stat().st_size / 1000
-        for file in sorted(folder.rglob("*"))
-        if file.is_file()
-    }
+    files = [file for file in sorted(folder.rglob("*")) if file.is_file()]
+    sizes = {file.relative_to(folder).as_posix(): file.stat().st_size / 1000 for file in files}
     with drawing(picture := Picture("file_sizes"), 7, 1.1 + 0.25 * len(sizes)) as ((axes,),):
         axes.bar_label(axes.barh(list(sizes), list(sizes.values()), color=BLUE), fmt=" {:,.0f}")
         axes.set(title="What was saved?", xlabel="kB", xmargin=0.12)

@@ -1,17 +1,18 @@
 """Samples as the model sees them, and the float model's answers beside the ported one's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.answers import predict
-from ..core.boxes import confident
+from ..core.answers import class_scores, predict, threshold_for
+from ..core.boxes import confident, detect
 from ..core.metrics import Model
 from ..core.samples import Samples
 from ..core.tensors import shape_text
-from .picture import BLUE, ORANGE, Picture, drawing, short
+from .picture import BLUE, ORANGE, RED, Picture, drawing, short
 
 
 def draw_input(axes: Any, x: Tensor) -> None:
@@ -37,44 +38,71 @@ def show_samples(samples: Samples) -> Picture:
     return picture
 
 
-def draw_answer(
-    axes: Any, task: str, x: Tensor, outputs: Sequence[Tensor], reference: Sequence[Tensor], colour: str
-) -> None:
-    if task == "classification":
-        scores, true = outputs[0][0].flatten(), reference[0][0].flatten()
-        top = true.topk(min(5, len(true))).indices
-        axes.bar([str(index) for index in top.tolist()], scores[top].numpy(), color=colour)
-        axes.set(xlabel=f"class (its answer: {predict(task, outputs)[0]})", ylabel="score")
-        axes.set_ylim(min(0, 1.2 * float(true[top].min())), max(0.01, 1.2 * float(true.max())))
-    elif task == "tensor":
-        axes.plot(outputs[0].flatten()[:500].float().numpy(), color=colour, linewidth=0.8)
-        axes.set(xlabel=f"position in {shape_text([outputs[0].shape])}", ylabel="first output")
-    elif task == "segmentation":
-        mask = predict(task, outputs)[0]
-        axes.imshow(mask.numpy(), cmap="viridis", vmin=0, vmax=max(1, outputs[0].shape[1] - 1), interpolation="nearest")
-        axes.set_axis_off()
-    else:
+Outputs = Sequence[Sequence[Tensor]]  # Each model's, for one sample. The first model is the reference.
+
+
+def draw_scores(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
+    scores = torch.stack([class_scores("classification", own[0])[0].float() for own in outputs])
+    likeliest = scores[0].argsort(descending=True)[:4].tolist()
+    shown = list(dict.fromkeys(likeliest + scores.argmax(1).tolist()))  # Every model's answer is among them.
+    low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
+    for axes, own, colour in zip(panels, scores, colours(), strict=False):
+        axes.bar([str(index) for index in shown], own[shown].numpy(), color=colour)
+        axes.set(ylabel="score", ylim=(min(0, 1.2 * low), max(0.01, 1.2 * high)))
+        axes.set_xlabel(f"class (its answer: {int(own.argmax())})" if len(own) > 1 else f"one output: {own[0]:.3g}")
+
+
+def draw_values(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
+    reference = outputs[0][0].flatten()[:500].float()
+    for index, (axes, own, colour) in enumerate(zip(panels, outputs, colours(), strict=False)):
+        values, style = own[0].flatten()[:500].float(), ".-" if len(reference) < 50 else "-"
+        axes.plot(values.numpy(), style, color=colour, linewidth=0.8)
+        axes.set(xlabel=f"position in {shape_text([own[0].shape])}", ylabel="first output")
+        if index and values.shape == reference.shape:
+            axes.plot((values - reference).numpy(), style, color=RED, linewidth=0.8, label="difference")
+            axes.legend(fontsize=7)
+
+
+def draw_masks(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
+    threshold = threshold_for("segmentation", outputs[:1])
+    masks = [predict("segmentation", own, threshold)[0] for own in outputs]
+    last_class = max(1, *(int(mask.max()) for mask in masks))
+    for index, (axes, mask) in enumerate(zip(panels, masks, strict=True)):
+        axes.imshow(mask.numpy(), cmap="viridis", vmin=0, vmax=last_class, interpolation="nearest")
+        axes.set(xticks=[], yticks=[])
+        if index:
+            rows, columns = (mask != masks[0]).nonzero(as_tuple=True)
+            axes.plot(columns, rows, "s", color="red", markersize=2, scalex=False, scaley=False)
+            axes.set_xlabel(f"pixels that differ, in red: {len(rows):,}")
+
+
+def draw_boxes(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
+    for axes, own, colour in zip(panels, outputs, colours(), strict=False):
         draw_input(axes, x)
-        for x1, y1, x2, y2, score, label in confident(predict(task, outputs)[0])[:40].tolist():
-            axes.plot(
-                [x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2, scalex=False, scaley=False
-            )
-            axes.text(
-                x1, y1, f"{label:.0f}: {score:.2f}", fontsize=7, color="white", backgroundcolor=colour, clip_on=True
-            )
+        axes.autoscale(False)
+        for x1, y1, x2, y2, score, label in confident(detect(own)[0])[:40].tolist():
+            axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
+            tag = {"facecolor": colour, "pad": 1, "linewidth": 0}
+            axes.text(x1, y1, f"{label:.0f}: {score:.2f}", fontsize=7, color="white", bbox=tag, clip_on=True)
+
+
+def colours() -> Iterator[str]:
+    return chain([BLUE], repeat(ORANGE))
+
+
+DRAW = {"classification": draw_scores, "tensor": draw_values, "segmentation": draw_masks, "detection": draw_boxes}
 
 
 def predictions(models: Mapping[str, Model], samples: Samples, names: Sequence[str], task: str) -> Picture:
     """One row per named sample: its input, then each model's answer. The first model is the reference."""
     size = (2.5 * (len(models) + 1), 2.3 * len(names), len(names), len(models) + 1)
     with drawing(picture := Picture("predictions"), *size) as rows:
-        for (first, *others), name in zip(rows, names, strict=True):
+        for (first, *panels), name in zip(rows, names, strict=True):
             sample = samples.read(name)
             draw_input(first, sample[0])
             label = f", label {samples.labels(name)}" if samples.labels and task == "classification" else ""
             first.set_title(f"{short(name, 20)}{label}")
-            outputs = [model(sample) for model in models.values()]
-            for index, (axes, title) in enumerate(zip(others, models, strict=True)):
-                draw_answer(axes, task, sample[0], outputs[index], outputs[0], ORANGE if index else BLUE)
+            DRAW[task](panels, sample[0], [model(sample) for model in models.values()])
+            for axes, title in zip(panels, models, strict=True):
                 axes.set_title(title)
     return picture

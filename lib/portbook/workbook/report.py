@@ -50,9 +50,7 @@ def read_report(path: Path) -> Report:
         steps = data.get("steps") or {"1": {"recipe": "", "findings": range(len(findings))}}
         report = Report(**{key: data[key] for key in ("metrics", "layers", "ladder", "seconds") if data.get(key)})
         for step, entry in steps.items():
-            report.findings[int(step)] = Findings(
-                findings[index] for index in entry["findings"] if index < len(findings)
-            )
+            report.findings[int(step)] = Findings(findings[i] for i in entry["findings"] if i < len(findings))
             report.made_with[int(step)] = entry["recipe"]
         # Findings that someone added by hand belong to no step.
         if loose := [finding for finding in findings if finding not in report.all]:
@@ -64,10 +62,12 @@ def read_report(path: Path) -> Report:
 
 def next_command(recipe: Recipe, report: Report) -> str:
     if report.all.errors:
-        return "Correct the first error above, then run again."
-    if 5 not in report.findings:
-        return f"Open {STEPS[min(set(STEPS) - set(report.findings))]}.ipynb."
-    if recipe.chip.runtime != "cambricon":
+        return "Correct the first error, then run again."
+    if left := [name for step, name in STEPS.items() if step not in report.findings]:
+        return f"Run {', '.join(left)}: the verdict does not cover {'them' if left[1:] else 'it'} yet."
+    if recipe.chip.runtime == "onnxruntime":
+        return "Run offline/model.onnx with ONNX Runtime. manifest.json describes its inputs and outputs."
+    if recipe.chip.runtime == "libtorch":
         return "In offline/: cmake -S cpp -B build && cmake --build build && build/run_model"
     if any(finding.code == "compiled" for finding in report.all):
         return "Copy offline/model.cambricon and manifest.json to the board."
@@ -92,7 +92,8 @@ def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
     saved = 5 in report.findings and (offline / "manifest.json").exists()
     if saved:
         met = not any(finding.code == "tolerance-missed" for finding in findings)
-        update_manifest(offline, verdict=findings.verdict, within_tolerance=met, metrics=report.metrics)
+        steps = sorted(report.findings.keys() & STEPS)
+        update_manifest(offline, verdict=findings.verdict, steps=steps, within_tolerance=met, metrics=report.metrics)
     files = [file for file in sorted(offline.rglob("*")) if file.is_file()] if saved else []
     figures = [file for step in sorted(report.findings) for file in sorted(folder.glob(f"figures/{step}-*.png"))]
     template = jinja2.Template(Path(__file__).with_name("report.html.jinja").read_text("utf-8"), autoescape=True)
@@ -100,6 +101,7 @@ def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
         model=recipe.model.rpartition("/")[2],
         target=recipe.chip.title,
         verdict=findings.verdict,
+        unfinished=not findings.errors and bool(STEPS.keys() - report.findings.keys()),
         metric=metric_text(report.metrics, recipe),
         findings=[(finding, where(finding)) for finding in findings],
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:15],

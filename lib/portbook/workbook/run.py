@@ -30,13 +30,15 @@ T = TypeVar("T")
 STAGING = "PORTBOOK_STAGING"  # Set by the driver: where the notebooks write until the whole run is done.
 FIRST_USED_IN = dict.fromkeys(("optimize", "int16_share", "layer_bits", "tolerance", "min_sqnr_db"), 3)
 FIRST_USED_IN |= dict.fromkeys(("core_number", "batch_size", "half_input", "build_cpp"), 5)
+# A stored report may have counted these in every step's digest, so either digest is good.
+ALSO_LATER = {"target": 2, "cut": 2, "vendor_python": 5}
 
 
-def digest_for(recipe: Recipe, step: int) -> str:
-    later = {key for key, first in FIRST_USED_IN.items() if first > step}
-    return hashlib.sha256(
-        repr(recipe.model_dump(exclude=later, exclude_defaults=True)).encode(errors="replace")
-    ).hexdigest()[:16]
+def digest_for(recipe: Recipe, step: int, first_used_in: dict[str, int] = FIRST_USED_IN | ALSO_LATER) -> str:
+    """Of the keys that this step's results depend on."""
+    later = {key for key, first in first_used_in.items() if first > step}
+    keys = repr(recipe.model_dump(exclude=later, exclude_defaults=True))
+    return hashlib.sha256(keys.encode(errors="replace")).hexdigest()[:16]
 
 
 @dataclass(repr=False)
@@ -49,7 +51,10 @@ class Run:
     fingerprint: str = ""
 
     def __repr__(self) -> str:
-        return f"Step {self.step}: {self.recipe.model.rpartition('/')[2]} for {self.recipe.chip.title}"
+        # A key stays in the run's recipe after its parameter is set back to None, so show those that are in force.
+        keys = self.recipe.model_dump(include={"cut", *FIRST_USED_IN}, exclude_defaults=True)
+        title = f"Step {self.step}: {self.recipe.model.rpartition('/')[2]} for {self.recipe.chip.title}"
+        return ", ".join([title, *(f"{key} = {value!r}" for key, value in keys.items())])
 
     @property
     def offline(self) -> Path:
@@ -81,11 +86,12 @@ class Run:
 
     def cached(self, name: str, compute: Callable[[], T]) -> T:
         """`compute()`, or its result from an earlier run with the same recipe, code, weights and samples."""
+        if not self.fingerprint:  # Nothing is known of what the result depends on.
+            return compute()
         result, reused = cached(self.folder / ".cache" / f"{name}.pt", self.fingerprint, compute)
         if reused and self.step == 3 and isinstance(result, Quantization):
-            self.add(
-                [Finding("reused", "note", "Nothing has changed since the last run, so its quantization is reused.")]
-            )
+            message = "Nothing has changed since the last run, so its quantization is reused."
+            self.add([Finding("reused", "note", message)])
             return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))  # type: ignore[return-value]
         return result
 
@@ -102,10 +108,8 @@ class Run:
         score = self.cached("score", lambda: evaluate(graph, port, evaluation, recipe.task))
         if 3 not in self.report().findings:
             third = Run(self.folder, recipe, 3)
-            third.add(
-                check_samples(model, calibration, evaluation, recipe) + result.findings + judge(score, result, recipe),
-                stop=False,
-            )
+            findings = check_samples(model, calibration, evaluation, recipe) + result.findings
+            third.add(findings + judge(score, result, recipe), stop=False)
             third.record(score, result)
         return port, score
 
@@ -116,7 +120,7 @@ class Run:
         except InputError:
             return Report()
         for step, digest in list(report.made_with.items()):
-            if digest != digest_for(self.recipe, step):
+            if digest not in (digest_for(self.recipe, step), digest_for(self.recipe, step, FIRST_USED_IN)):
                 del report.findings[step]
         if 3 not in report.findings:
             report.metrics, report.layers, report.ladder = None, [], []
@@ -125,13 +129,12 @@ class Run:
     def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
         """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
         report = self.report()
-        report.findings[self.step], report.made_with[self.step] = (self.findings, digest_for(self.recipe, self.step))
+        report.findings[self.step], report.made_with[self.step] = self.findings, digest_for(self.recipe, self.step)
         report.seconds[STEPS[self.step]] = round(time.perf_counter() - self.started, 2)
         if score:
-            simulated = (
-                {"simulated": report.metrics.get("simulated", report.metrics["quantized"])} if report.metrics else {}
-            )
-            report.metrics = score.as_json() | (simulated if score.basis == "measured" else {})
+            before, report.metrics = report.metrics, score.as_json()
+            if before and score.basis == "measured":
+                report.metrics["simulated"] = before.get("simulated", before["quantized"])
         if result:
             report.layers, report.ladder = result.layers_as_json(), [vars(rung) for rung in result.rungs]
             report.seconds |= {name: round(seconds, 2) for name, seconds in result.seconds.items()}
@@ -157,13 +160,20 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     if (folder / ".next").exists():
         with locked(folder):
             finish_move(folder)
-    if recipe or "model" in changes or not stored.exists():
+    anew = recipe or "model" in changes or not stored.exists()
+    if anew:
         refuse_foreign(folder)
         given = read_keys(Path(recipe)) if recipe else {} if "model" in changes else DEMO
     else:
         given = read_keys(stored)
-    run = Run(folder, make_recipe(given | changes), step)
-    if recipe or changes or not stored.exists():
+    try:
+        run = Run(folder, make_recipe(given | changes), step)
+    except InputError as error:
+        if anew:
+            raise
+        fix = f"{error.finding.fix} Keys from earlier runs of any notebook stay in {stored}, where you can edit them."
+        raise InputError(error.finding.message, fix) from None
+    if anew or changes:
         write_text(stored, HEADER + recipe_text(run.recipe))
     if shell:  # A fault that stops the notebook belongs in the report too.
         hooks = shell.events.callbacks["post_run_cell"]
