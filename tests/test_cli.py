@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -75,3 +78,13 @@ def test_check_prints_only_json_even_if_the_model_prints(tmp_path):
 def test_explain_reads_standard_input_in_any_encoding(tmp_path):
     log = "载入模型\r\n" * 100_000 + "RuntimeError: To do for CPU\r\n"
     assert "Line 100001" in portbook("explain", "-", cwd=tmp_path, stdin=log.encode("utf-16")).stdout
+
+
+def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
+    before, command = contents(earlier), [sys.executable, "-m", "portbook", "run", "-o", earlier]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
+        assert run.stderr.read(5) == b"[1/5]"
+        time.sleep(2)
+        run.terminate()  # Handled as Ctrl-C is, which a test runner may have told its children to ignore.
+        assert b"Interrupted" in run.stderr.read()
+    assert run.returncode and contents(earlier) == before

@@ -68,7 +68,11 @@ def run(
 
     name = recipe.stem if recipe else Path(keys.model.replace(".py:", "-").replace(":", "-")).name
     out = out or Path("runs", "demo" if name == "demo-shapes" else name)
-    report = run_workbook(keys, out, baseline, timeout)
+    try:
+        report = run_workbook(keys, out, baseline, timeout)
+    except KeyboardInterrupt:
+        print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
+        raise
     lines = [metric_text(report.metrics, keys), f"Report: {out / 'report.html'}", f"Next: {next_command(keys, report)}"]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 

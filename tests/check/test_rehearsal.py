@@ -93,3 +93,10 @@ def test_a_real_gpu_agrees_with_the_stand_in():
     assert codes(findings_for(Net(makes_on_cpu))) == ["fixed-device"]
     with pytest.raises(RuntimeError, match="same device"):
         Net(makes_on_cpu).cuda()(SAMPLES[0][0].cuda())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the line asks for it by name")
+def test_a_device_chosen_at_start_up_is_only_a_warning():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    found = check.rehearse(Net(lambda m, x: x + torch.ones(4).to(device)), SAMPLES, TARGETS["cuda"])
+    assert [(f.code, f.severity) for f in found] == [("fixed-device", "warning")]

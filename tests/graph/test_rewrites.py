@@ -230,3 +230,12 @@ def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path, target):
     else:
         outputs = run_model(bundled_model(done.folder), samples[1])
     assert relative_error(run_model(model, samples[1]), outputs) < 0.05
+
+
+def test_a_packed_sequence_is_named_as_the_cause():
+    def forward(m, x, lengths):
+        return m.rnn(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))[1][0]
+
+    samples = Samples.of((torch.rand(1, 5, 3), torch.tensor([n])) for n in (2, 4))
+    with pytest.raises(ModelFault, match="padded batch"):
+        ported(Net(forward, rnn=nn.LSTM(3, 2)), samples)

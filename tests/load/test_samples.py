@@ -148,3 +148,13 @@ def test_what_a_data_loader_yields_gets_its_cause():
     batches = replace(Samples.of([(torch.ones(4, 2),)]), labels=int)
     with pytest.raises(InputError, match="gives 4 answers"):
         try_model(nn.Linear(2, 3), batches, task="classification")
+
+
+def test_a_resized_black_and_white_mask_is_still_two_classes(tmp_path):
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "masks").mkdir()
+    Image.new("RGB", (32, 32)).save(tmp_path / "photos/a.png")
+    half = Image.fromarray(np.repeat([[0] * 8 + [255] * 8], 16, axis=0).astype(np.uint8))
+    half.resize((32, 32), Image.Resampling.BILINEAR).save(tmp_path / "masks/a.png")
+    keys = {"labels": str(tmp_path / "masks"), "task": "segmentation", "input_shape": [1, 3, 32, 32]}
+    assert images(tmp_path / "photos", **keys)[1].labels("a.png")[0].tolist() == [0] * 16 + [1] * 16

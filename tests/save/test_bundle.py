@@ -13,6 +13,7 @@ from torch import nn
 from portbook import check, load, quantize, save
 from portbook.core.files import checksum
 from portbook.core.findings import InputError
+from portbook.core.samples import Samples
 from tests.helpers import ROOT, Net, codes, compile_py, ported, recipe_with, smooth_samples
 
 SAMPLES = smooth_samples(1, 3, 6, 8)
@@ -162,3 +163,10 @@ def test_weights_have_the_form_of_a_real_vendor_checkpoint(data, tmp_path):
     scales = load.read_vendor_scales(model, data / "cambricon/headpose_quantize.pth")
     port = quantize.make_port(done.graph, quantize.quantize(done.graph, samples, done.recipe, scales))
     assert all(own.of_input == real[f"{name}.scale"][0] for name, own in port.scales.items())
+
+
+def test_an_input_too_large_for_half_input(tmp_path):
+    samples = Samples.of((x.abs() * 1e6,) for (x,) in smooth_samples(1, 6))
+    model = Net(lambda m, x: m.a(x / 1e6), a=nn.Linear(6, 2))
+    for half, found in ((False, []), (True, ["half-overflow"])):
+        assert codes(ported(model, samples, tmp_path / "o", half_input=half).findings) == found

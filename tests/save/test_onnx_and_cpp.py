@@ -6,8 +6,10 @@ import onnxruntime
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from portbook import quantize, save, trace
+from portbook.core.findings import ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.save.onnx_file import Session
@@ -89,3 +91,35 @@ def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
     (saved := torch.load(folder / "samples.pt"))[1][1][0].add_(1)
     torch.save(saved, folder / "samples.pt")
     assert run_program([tmp_path / "build/run_model", "cpu"]).returncode == 1
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target):
+    samples = Samples.of((x, torch.ones(1, 5, dtype=torch.long)) for (x,) in SAMPLES)
+    done = ported(Net(lambda m, x, ids: m.a(x), a=nn.Conv2d(3, 2, 1)), samples, tmp_path / "o", target=target)
+    names = [x["name"] for x in json.loads((done.folder / "manifest.json").read_text())["inputs"]]
+    feed = {name: x.numpy() for name, x in zip(names, samples[0], strict=True)}
+    session = onnxruntime.InferenceSession(done.folder / "model.onnx")
+    assert (session.run(None, feed)[0] == session.run(None, {names[0]: feed[names[0]]})[0]).all()
+
+
+def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
+    def forward(m, x):
+        return m.b(functional.max_unpool2d(*functional.max_pool2d(m.a(x), 2, return_indices=True), 2))
+
+    model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
+    done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
+    simulated = quantize.evaluate(done.graph, done.port, SAMPLES, "tensor")
+    measured = save.measure_onnx(done.folder, model, done.trace, SAMPLES, "tensor", simulated)
+    assert measured.score.ported == pytest.approx(simulated.ported, abs=3) and measured.table().rows[-1][0] == "int8"
+
+
+def test_an_operator_that_onnx_lacks_stops_a_cpu_port_at_its_line(tmp_path, capfd):
+    def forward(m, x):
+        x = m.a(x)
+        return torch.linalg.eigvalsh(x @ x.mT)
+
+    with pytest.raises(ModelFault) as fault:
+        ported(Net(forward, a=nn.Conv2d(3, 2, 1)), SAMPLES, tmp_path / "o", target="cpu")
+    assert [(f.code, f.line) for f in fault.value.findings] == [("onnx-failed", forward.__code__.co_firstlineno + 2)]
+    assert capfd.readouterr().out == ""

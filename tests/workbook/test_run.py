@@ -79,6 +79,10 @@ def test_the_baseline():
     dropped = against_baseline(report(0.78), report(0.8, WARNING), None)
     assert codes(dropped) == ["metric-dropped"] and "0.8000 to 0.7800; host-read is gone" in dropped[-1].message
     assert codes(against_baseline(report(0.78, WARNING), report(0.8), 0.05)) == ["new-finding"]
+    old, new = report(0.8), report(0.9)
+    for run, samples, layer in ((old, 60, "a"), (new, 200, "b")):
+        run.metrics["samples"], run.layers = samples, [{"name": layer, "bits": 8}]
+    assert "on 200 samples instead of 60; 1 of 1 layers are new" in against_baseline(new, old, None)[0].message
     assert codes(against_baseline(Report(), report(0.8), None)) == ["metric-dropped"]
 
 

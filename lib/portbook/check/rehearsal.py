@@ -1,6 +1,8 @@
 """Run the model on the stand-in device, and trace each clash of devices back to the line that caused it."""
 
 import dis
+import linecache
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -130,6 +132,7 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
     # On other targets portbook turns these tensors into buffers, and the model itself never moves.
     severity: Severity = "error" if target.runtime == "libtorch" else "warning"
     found = [replace(finding, severity=severity) if finding.severity == "error" else finding for finding in found]
+    found = [chosen_at_start(finding) for finding in found]
     message = "This line asks for a GPU by name, so the model runs on no other device, and cannot be traced on a CPU."
     fix = "Follow a tensor that is already there: .to(x.device), or .type_as(x)."
     findings = Findings([Finding("hard-coded-device", "error", message, fix, *at) for at in redirect.lines] + found)
@@ -140,6 +143,18 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
         close = "the CPU's outputs" if error_share < SAME else f"outputs {error_share:.1g} away from the CPU's"
         findings.append(Finding("rehearsed", "note", f"On a stand-in device, the model gives {close}."))
     return findings
+
+
+def chosen_at_start(finding: Finding) -> Finding:
+    """`device = "cuda" if torch.cuda.is_available() else "cpu"` clashes here only because this machine has no GPU."""
+    if finding.code not in ("fixed-device", "plain-attribute") or not finding.file or not finding.line:
+        return finding
+    named = re.search(r"(\.to\(|device *=) *(self\.)?device\b", linecache.getline(finding.file, finding.line), re.I)
+    if not named or "cuda.is_available" not in "".join(linecache.getlines(finding.file)):
+        return finding
+    message = "This tensor goes to a device that was chosen at start-up, and does not follow the model. That holds"
+    message += " in Python on one GPU, and not in a trace or on another device."
+    return replace(finding, severity="warning", message=message)
 
 
 def on_real_gpu(model: nn.Module, inputs: Tensors) -> list[Finding]:

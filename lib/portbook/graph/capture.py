@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -140,14 +141,24 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
             graph = Graph(recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes)
             error = max(relative_error(run_copy(model, sample), graph(sample)) for sample in checks)
     except Exception as failure:
-        data = "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
-        cause = "this line needs a tensor's values to decide what to do" if data else first_line(failure)
-        fix = "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering out of it."
-        message = f"The model cannot be captured as a graph: {cause.rstrip('.')}."
-        raise ModelFault(Finding("capture-failed", "error", message, fix, *failing_line(failure))) from failure
+        raise ModelFault(why_not(failure)) from failure
     if error > SAME:
         message = f"The captured graph differs from the model by {error:.2g} of its largest output."
         fix = "Look for state, randomness or Python values that change between calls of forward."
         raise ModelFault(Finding("capture-failed", "error", message, fix))
     graph.findings += rewrites
     return graph
+
+
+def why_not(failure: Exception) -> Finding:
+    cause = first_line(failure).rstrip(".")
+    fix = "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering out of it."
+    needs_values = "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
+    in_rnn = any(frame.filename.endswith("modules/rnn.py") for frame in traceback.extract_tb(failure.__traceback__))
+    if in_rnn and "FakeTensor" in str(failure):
+        cause = "the shape of a packed sequence depends on the values of its lengths"
+        fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."
+    elif needs_values:
+        cause = "this line needs a tensor's values to decide what to do"
+    message = f"The model cannot be captured as a graph: {cause}."
+    return Finding("capture-failed", "error", message, fix, *failing_line(failure))

@@ -141,6 +141,12 @@ def without_colours(mask: Image.Image, path: Path) -> Image.Image:
     return mask.getchannel(0)
 
 
+def is_black_and_white(mask: np.ndarray) -> bool:
+    """Also after a resize, which leaves thin edges of dark and light greys."""
+    greys = mask[(mask != 0) & (mask != 255)]
+    return not greys.size or bool(greys.size < mask.size / 3 and greys.min() < 128 and 190 <= greys.max() < 255)
+
+
 def read_mask(path: Path, recipe: Recipe) -> Tensor:
     """Class numbers per pixel. Black and white means 0 and 1; beside other classes, 255 means 'ignore'."""
     image, lossy = open_image(path), path.suffix.lower() in (".jpg", ".jpeg")
@@ -148,7 +154,7 @@ def read_mask(path: Path, recipe: Recipe) -> Tensor:
         image = without_colours(image.convert("RGB"), path)
     indexed = image.mode in ("P", "L") or image.mode.startswith("I")
     mask = np.asarray(image if indexed else image.convert("L")).astype(np.int32)
-    if lossy or set(np.unique(mask)) <= {0, 255}:
+    if lossy or is_black_and_white(mask):
         mask = (mask > 127).astype(np.int32)
     mask[mask == 255] = IGNORED
     if recipe.input_shape:

@@ -61,6 +61,7 @@ def save_offline(
             torch.save(tuple(tuple(tuple(map(alone, side)) for side in pair) for pair in kept[:6]), file)
         if port and recipe.chip.runtime == "cambricon":
             more = write_bundle(new, recipe, port.graph, port.scales, trace.samples)
+            findings += too_large_for_half(trace) if recipe.half_input else []
         elif port and recipe.chip.integer:
             write_quantized(port, trace, new / "model.onnx")
         else:
@@ -73,6 +74,15 @@ def save_offline(
         if port and recipe.chip.integer:
             more["layer_bits"] = {name: weights.bits for name, weights in port.plan.weights.items()}
         write_manifest(new, recipe, model, trace, outputs, more)
+    return findings
+
+
+def too_large_for_half(trace: Trace) -> list[Finding]:
+    findings = []
+    for name, column in zip(trace.input_names, zip(*trace.samples, strict=True), strict=True):
+        if any(x.is_floating_point() and x.half().isinf().any() for x in column):
+            message = f"half_input is on, but {name} holds values past 65504, which half precision makes infinite."
+            findings.append(Finding("half-overflow", "error", message, "Set half_input: false, or scale that input."))
     return findings
 
 

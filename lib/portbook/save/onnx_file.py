@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnxruntime
 import torch
@@ -28,7 +29,7 @@ class Session:
         self.names = self.session.get_modelmeta().custom_metadata_map["inputs"].split("\n")
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
-        used = {spec.name for spec in self.session.get_inputs()}  # An exporter may drop an unused input.
+        used = {spec.name for spec in self.session.get_inputs()}  # Without those that have a default.
         feed = {name: x.numpy() for name, x in zip(self.names, inputs, strict=True) if name in used}
         return tuple(map(torch.as_tensor, self.session.run(None, feed)))
 
@@ -46,7 +47,8 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Tr
         options["dynamic_axes"] = {
             name: {a: f"{name}_{a}" for a in each} for name, each in zip(inputs, axes, strict=True)
         }
-    with torch.no_grad(), quietly():
+    # On a failure, the older exporter prints its whole graph from C++, where `quietly` cannot reach.
+    with torch.no_grad(), quietly(), mock.patch.object(torch._C, "_jit_onnx_log", lambda *args: None):
         torch.onnx.export(module, tuple(x.clone() for x in example), path, dynamo=dynamo, **options)
     model = onnx.load(path, load_external_data=False)
     for node in list(model.graph.node):
@@ -55,6 +57,12 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Tr
             node.attribute[0].t.name = node.output[0]  # Other tools look for weights among the initializers.
             model.graph.initializer.append(node.attribute[0].t)
             model.graph.node.remove(node)
+    used = {spec.name for spec in model.graph.input}
+    for name, x in zip(inputs, example, strict=True):
+        if name not in used:  # The exporter drops an unused input. With a default, callers may pass it or not.
+            default = onnx.numpy_helper.from_array(x.new_zeros([1] * x.dim()).numpy(), name)
+            model.graph.initializer.append(default)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, default.data_type, [None] * x.dim()))
     onnx.helper.set_model_props(model, {"inputs": "\n".join(inputs)})
     onnx.save(model, path)
 
@@ -90,6 +98,6 @@ def write_verified(
             except Exception as failure:
                 failures.append(failure)
     path.unlink(missing_ok=True)
-    message = f"No correct ONNX file could be written: {first_line(failures[-2])}"
-    fix = "Rewrite the operator that the message names, or use the TorchScript file."
+    message = f"No correct ONNX file could be written: {first_line(failures[-2]).partition('  [Caused')[0]}"
+    fix = "Rewrite the operator that the message names, or move it out of the model."
     raise ModelFault(Finding("onnx-failed", "error", message, fix)) from failures[-2]

@@ -1,6 +1,8 @@
 """The quantized graph as ONNX, with Q/DQ pairs that ONNX Runtime fuses into int8 kernels."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..core.findings import ModelFault
 from ..core.samples import largest_of, rows_of, stack
+from ..core.source import Place
 from ..core.tensors import SAME, Tensors, relative_error, shapes_of
 from ..core.traced import Trace
 from ..graph import Graph
@@ -46,12 +50,18 @@ def written(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
     return x
 
 
+def unpooled(x: Tensor, indices: Tensor, size: list[int]) -> Tensor:
+    planes = x.new_zeros(x.size(0), x.size(1), size[0] * size[1]).scatter(2, indices.flatten(2), x.flatten(2))
+    return planes.reshape(x.size(0), x.size(1), *size)
+
+
 # The older exporter traces. It follows a size only through PyTorch's Python functions, and lacks some operators.
 TRACEABLE: dict[str, Callable[..., Any]] = {
     "sym_size": Tensor.size,
     "slice": lambda x, dim=0, start=None, end=None, step=1: x[along(dim, x, slice(start, end, step))],
     "slice_scatter": lambda x, y, dim=0, start=None, end=None, step=1: written(x, y, dim, slice(start, end, step)),
     "select_scatter": written,
+    "max_unpool2d": unpooled,
     "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
     "_to_copy": lambda x, dtype=None, **_: x.to(dtype or x.dtype),
     "upsample_nearest2d": torch._C._nn.upsample_nearest2d,
@@ -133,4 +143,15 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest
         attempts.insert(0, (doubled, graph.free_axes, [*checks, (doubled, port(doubled))]))
-    write_verified(lambda: WithQDQ(port), attempts, trace, path, limit)
+    try:
+        write_verified(lambda: WithQDQ(port), attempts, trace, path, limit)
+    except ModelFault as fault:
+        (failed,) = fault.findings
+        raise ModelFault(replace(failed, **place_named_in(failed.message, graph)._asdict())) from fault
+
+
+def place_named_in(message: str, graph: Graph) -> Place:
+    """The user's line for the operator that an exporter complains of."""
+    words = set(re.findall(r"\w+", message.lower()))
+    named = [node for node in graph.nodes.nodes if operator_name(node) in words]
+    return max(named, key=lambda node: len(operator_name(node))).meta["place"] if named else Place()

@@ -1,5 +1,6 @@
 """Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
 
+import math
 import statistics
 import tempfile
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from torch import nn
 
-from ..core.findings import Finding, Findings
+from ..core.findings import Finding, Findings, ModelFault
 from ..core.metrics import Score, compare
 from ..core.samples import Samples, rows_of, stack, varying_axes
 from ..core.table import Table
@@ -22,13 +23,13 @@ from .onnx_file import Session, write_float
 @dataclass
 class Measured:
     score: Score
-    milliseconds: tuple[float, float]  # Float, int8; on one thread.
+    milliseconds: tuple[float, float]  # Float, int8; on one thread. NaN if no float ONNX file can be written.
     megabytes: tuple[float, float]
     findings: Findings
 
     def table(self) -> Table:
         files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files]
+        rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files if not math.isnan(ms)]
         return Table(["Measured here", "Latency, one thread", "File"], rows)
 
 
@@ -58,14 +59,18 @@ def measure_onnx(
 
     score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
     score.basis = "measured"
+    example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
     with tempfile.TemporaryDirectory() as scratch:
-        write_float(model, trace, varying_axes(trace.samples), plain := Path(scratch, "float.onnx"))
-        example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
-        slow, fast = latencies([partial(Session(file, threads=1), example) for file in (plain, path)])
-        sizes = (plain.stat().st_size / 1e6, path.stat().st_size / 1e6)
+        files = [Path(scratch, "float.onnx"), path]
+        try:
+            write_float(model, trace, varying_axes(trace.samples), files[0])
+        except ModelFault:  # It is only there to compare with.
+            del files[0]
+        *slow, fast = latencies([partial(Session(file, threads=1), example) for file in files])
+        *large, small = (file.stat().st_size / 1e6 for file in files)
     findings = Findings()
-    if fast > slow / 1.1:
-        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
+    if slow and fast > slow[0] / 1.1:
+        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow[0]:.2f} ms."
         fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
         findings.append(Finding("no-speedup", "note", message, fix))
     # Two roundings of one model disagree on close calls, so their errors are about independent.
@@ -73,4 +78,4 @@ def measure_onnx(
     if abs(score.ported - simulated.ported) > slack:
         message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
         findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
-    return Measured(score, (slow, fast), sizes, findings)
+    return Measured(score, (slow[0] if slow else math.nan, fast), (large[0] if large else math.nan, small), findings)

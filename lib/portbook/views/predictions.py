@@ -44,7 +44,7 @@ Outputs = Sequence[Sequence[Tensor]]  # Each model's, for one sample. The first 
 def draw_scores(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
     scores = torch.stack([class_scores("classification", own[0])[0].float() for own in outputs])
     likeliest = scores[0].argsort(descending=True)[:4].tolist()
-    shown = list(dict.fromkeys(likeliest + scores.argmax(1).tolist()))  # Every model's answer is among them.
+    shown = sorted({*likeliest, *scores.argmax(1).tolist()})  # Every model's answer is among them.
     low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
     for axes, own, colour in zip(panels, scores, colours(), strict=False):
         axes.bar([str(index) for index in shown], own[shown].numpy(), color=colour)

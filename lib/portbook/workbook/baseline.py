@@ -18,6 +18,8 @@ def against_baseline(report: Report, baseline: Report, tolerance: float | None) 
     new, others = changed_findings(baseline.all, report.all)
     before, now = ({layer["name"]: layer["bits"] for layer in run.layers} for run in (baseline, report))
     widths = [f"{name} now has {bits} bits" for name, bits in now.items() if before.get(name, bits) != bits]
+    if before and (added := now.keys() - before):
+        widths.append(f"{len(added)} of {len(now)} layers are new")
     summary = "; ".join(dict.fromkeys(moved + others + widths)) or "nothing changed"
     return Findings([*dropped, *new, Finding("baseline", "note", f"Against the baseline: {summary}.")])
 
@@ -30,6 +32,8 @@ def changed_metric(old: dict[str, Any] | None, new: dict[str, Any] | None, toler
         return [Finding("metric-dropped", "error", message, ACCEPT)], []
     allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed_loss(tolerance, new["labelled"])
     change = f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}"
+    if old.get("samples", new.get("samples")) != new.get("samples"):
+        change += f", on {new['samples']} samples instead of {old['samples']}"
     if old["quantized"] - new["quantized"] <= allowed + 1e-9:
         return [], [change]
     return [Finding("metric-dropped", "error", f"{change}, a drop of more than {allowed:g}.", ACCEPT)], [change]
