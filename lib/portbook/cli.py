@@ -47,7 +47,7 @@ def open_recipe(path: Path | None, changes: dict[str, Any]) -> Recipe:
 
 def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
     for finding in findings:
-        if notes or finding.severity != "note" or finding.code in ("baseline", "reused"):
+        if notes or finding.severity != "note" or finding.code in ("baseline", "reused", "no-checkpoint"):
             print(describe(finding, full_path=True))
     print(f"{summary}Verdict: {findings.verdict}")
     raise typer.Exit(1 if findings.errors else 0)

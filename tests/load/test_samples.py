@@ -117,9 +117,9 @@ def test_one_subfolder_per_class_is_numbered_as_imagefolder_does(tmp_path):
         images(tmp_path, labels=str(tmp_path / "dog"), task="classification")
 
 
-def test_labels_in_an_npy(tmp_path):
-    np.savez(tmp_path / "s.npz", x=np.ones((3, 2)))
-    keys = {"calibration": str(tmp_path / "s.npz"), "labels": str(tmp_path / "y.npy"), "task": "classification"}
+def test_samples_and_labels_in_npy_files(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((3, 2)))
+    keys = {"calibration": str(tmp_path / "x.npy"), "labels": str(tmp_path / "y.npy"), "task": "classification"}
     np.save(tmp_path / "y.npy", [[1.0], [0], [4]])
     evaluation = load_samples(recipe_with(**keys), nn.Identity())[1]
     assert list(map(evaluation.labels, evaluation.names)) == [1, 0, 4]

@@ -128,3 +128,17 @@ def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
     model = Net(lambda m, x: m.lstm(x)[0] + torch.ones(2, device=x.device), lstm=nn.LSTM(3, 2))
     found = trace.trace_model(model, smooth_samples(4, 1, 3)).findings
     assert [f.severity for f in found if f.code == "baked-device"] == ["note", "warning"]
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_packed_sequences_keep_their_lengths_on_the_cpu(in_order):
+    def forward(m, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=in_order)
+        outputs, lengths = nn.utils.rnn.pad_packed_sequence(m.rnn(packed)[0], batch_first=True)
+        return outputs.sum(1) / lengths[:, None].type_as(x)
+
+    model = Net(forward, rnn=nn.GRU(3, 2))
+    samples = Samples.of((torch.rand(2, 5, 3), torch.tensor([5, n] if in_order else [n, 5])) for n in (2, 3))
+    traced = trace.trace_model(model, samples)
+    assert not traced.findings.errors and "baked-device" not in codes(traced.findings)
+    assert relative_error(run_model(model, samples[1]), trace.rehearse_trace(traced.module, samples[1])) < 1e-5

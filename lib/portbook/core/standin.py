@@ -74,6 +74,8 @@ class Operators(TorchDispatchMode):
             for tensor in tensors:
                 if not isinstance(tensor, OnDevice) and tensor.dim() > 0:
                     self.on_mix(tensor)
+        if func.overloadpacket is aten._pack_padded_sequence and isinstance(args[1], OnDevice):
+            raise RuntimeError("'lengths' argument should be a 1D CPU int64 tensor")
         return compute(func, args, kwargs or {})
 
 

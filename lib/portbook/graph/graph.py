@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from ..core.findings import Findings
+from ..core.findings import Findings, InputError, nearest
 from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text
 
@@ -94,6 +94,11 @@ class Graph:
 
     def calls(self, name: str) -> list[fx.Node]:
         return [node for node in self.nodes.nodes if node.op == "call_module" and node.target == name]
+
+    def refuse_unknown(self, pinned: Iterable[str]) -> None:
+        for name in pinned:
+            if name not in self.layers:
+                raise InputError(f"layer_bits names {name!r}, which is no quantized layer.", nearest(name, self.layers))
 
     def layer_calls(self) -> list[fx.Node]:
         """Every call of a conv or linear layer."""

@@ -92,8 +92,10 @@ def as_input(value: Any) -> Tensor:
 def from_npz(path: Path, model: nn.Module) -> Samples:
     scratch = tempfile.TemporaryDirectory(prefix="portbook-")  # Unpacked, so that arrays can stay on disk.
     try:
-        with zipfile.ZipFile(path) as archive:
-            files = {name.removesuffix(".npy"): archive.extract(name, scratch.name) for name in archive.namelist()}
+        files = {path.stem: str(path)}
+        if path.suffix.lower() != ".npy":
+            with zipfile.ZipFile(path) as archive:
+                files = {name.removesuffix(".npy"): archive.extract(name, scratch.name) for name in archive.namelist()}
         arrays = {name: np.load(file, mmap_mode="r", allow_pickle=False) for name, file in files.items()}
         counts = {name: len(array) for name, array in arrays.items()}
         first = tuple(as_input(array[:1]) for array in arrays.values())
@@ -112,9 +114,8 @@ def from_npz(path: Path, model: nn.Module) -> Samples:
 
     names = [str(index) for index in range(max(counts.values()))]
     inputs = keys if set(keys) <= set(arguments_of(model)) or not by_position else positional_names(model, len(keys))
-    return Samples(
-        names, read, dict.fromkeys(names, tuple(shape[key] for key in keys)), inputs, digest=lambda: checksum(path)
-    )
+    shapes = dict.fromkeys(names, tuple(shape[key] for key in keys))
+    return Samples(names, read, shapes, inputs, digest=lambda: checksum(path))
 
 
 def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:

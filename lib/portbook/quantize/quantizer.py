@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from ..core.findings import InputError, nearest
 from ..core.metrics import Model, Score, compare
 from ..core.recipe import Recipe
 from ..core.samples import Samples
@@ -65,8 +64,7 @@ def quantize(
 
     `vendor_scales`, from `load.read_vendor_scales`, takes the vendor's choices instead of making any.
     """
-    for name in recipe.layer_bits.keys() - graph.layers:
-        raise InputError(f"layer_bits names {name!r}, which is no quantized layer.", nearest(name, graph.layers))
+    graph.refuse_unknown(recipe.layer_bits)
     target, samples = recipe.chip, graph.fitting(calibration)
     optimize = recipe.optimize and target.integer and not vendor_scales and bool(graph.layers)
     result = Quantization(recipe.target, {}, Plan(), {}, optimize)

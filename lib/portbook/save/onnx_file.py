@@ -99,5 +99,5 @@ def write_verified(
                 failures.append(failure)
     path.unlink(missing_ok=True)
     message = f"No correct ONNX file could be written: {first_line(failures[-2]).partition('  [Caused')[0]}"
-    fix = "Rewrite the operator that the message names, or move it out of the model."
+    fix = "Look for an operator that ONNX lacks, such as an FFT or a packed sequence, and move it out of the model."
     raise ModelFault(Finding("onnx-failed", "error", message, fix)) from failures[-2]

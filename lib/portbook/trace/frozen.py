@@ -64,12 +64,22 @@ def only_moved(value: Any) -> bool:
     return all(is_moved(use.user, use.offset) for use in value.uses())
 
 
+def are_lengths(value: Any) -> bool:
+    """Whether this tensor is only used to pack a sequence, perhaps after sorting."""
+
+    def packs(use: Any) -> bool:
+        if use.user.kind() in ("aten::sort", "aten::to", "aten::detach"):
+            return not use.offset and are_lengths(use.user.outputsAt(0))
+        return use.user.kind() in STAYS_ON_CPU and use.offset == 1
+
+    return bool(value.uses()) and all(map(packs, value.uses()))
+
+
 def names_a_device(node: Any, device: torch.device | None) -> bool:
     """Whether this constant, as the node's device argument, leaves the result on the wrong device."""
     uses = node.output().uses()
-    lengths = uses and all(use.user.kind() in STAYS_ON_CPU for use in uses)
     moved_next = all(use.user.kind() == "aten::type_as" and not use.offset for use in uses)
-    if lengths or (moved_next and str(device or "cpu") == "cpu"):
+    if are_lengths(node.output()) or (moved_next and str(device or "cpu") == "cpu"):
         return False
     # In scripted code, a factory with no device and no tensor to copy makes its result on the CPU.
     return device is not None or not any("Tensor" in x.type().kind() for x in node.inputs())
@@ -103,7 +113,7 @@ def place_of(node: Any) -> Place:
 def in_a_library(node: Any, file: str | None) -> bool:
     """In an installed package, or in a layer of PyTorch's own, as an LSTM's first state is."""
     installed = file is not None and "-packages" in file and not Path(file).is_relative_to(PACKAGE)
-    return installed or "torch/nn/modules/rnn.py" in node.sourceRange()
+    return installed or bool(re.search(r"torch/nn/\w+/rnn\.py", node.sourceRange()))
 
 
 def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix: str = "") -> Findings:
@@ -160,6 +170,15 @@ def follow_input(graph: Any) -> None:
                 node.replaceInput(index, graph.insert("aten::to", [node.inputsAt(index), device]))
         else:
             node.replaceInput(index, device)
+    for node in list(walk(graph)):  # Lengths now follow the input too, but for the one operator that refuses that.
+        if node.kind() == "aten::_pack_padded_sequence":
+            with graph.insert_point_guard(node):
+                node.replaceInput(1, graph.insert("aten::cpu", [node.inputsAt(1)]))
+        elif node.kind() == "aten::_pad_packed_sequence":
+            lengths, uses = node.outputsAt(1), node.outputsAt(1).uses()
+            for use in uses:
+                with graph.insert_point_guard(use.user):
+                    use.user.replaceInput(use.offset, graph.insert("aten::to", [lengths, device]))
     torch._C._jit_pass_dce(graph)
 
 

@@ -29,7 +29,7 @@ def changed_metric(old: dict[str, Any] | None, new: dict[str, Any] | None, toler
         return [], []
     if not new or any(old[key] != new[key] for key in ("name", "labelled") if key in old):
         message = f"The baseline has the metric {old['name']}, and this run has nothing to compare with it."
-        return [Finding("metric-dropped", "error", message, ACCEPT)], []
+        return [Finding("metric-dropped", "error", message, ACCEPT)], ["the metric is another"]
     allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed_loss(tolerance, new["labelled"])
     change = f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}"
     if old.get("samples", new.get("samples")) != new.get("samples"):

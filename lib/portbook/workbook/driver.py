@@ -33,7 +33,8 @@ def own_kernel(**variables: str) -> Iterator[None]:
         command += ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"]
         spec = {"argv": command, "display_name": "portbook", "language": "python"}
         write_text(Path(folder, "kernels", KERNEL, "kernel.json"), json.dumps(spec))
-        variables["JUPYTER_PATH"] = folder
+        # libtorch's own warnings would pass the notebook by, and land on the terminal.
+        variables |= {"JUPYTER_PATH": folder, "TORCH_CPP_LOG_LEVEL": os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")}
         before = dict(os.environ)
         os.environ.update(variables)
         logging.disable(logging.CRITICAL)

@@ -29,6 +29,7 @@ def check_recipe(recipe: Recipe) -> Report:
         try:
             found += unreached_layers(model, calibration, chip)
             graph = capture(model, calibration, evaluation, target=chip, cut=recipe.cut, task=recipe.task)
+            graph.refuse_unknown(recipe.layer_bits)
             found += graph.findings + check_operators(graph, chip)[1]
         except ModelFault as fault:
             found += fault.findings
