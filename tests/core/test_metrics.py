@@ -59,3 +59,12 @@ def test_one_score_is_a_logit_or_a_probability_for_all_samples_alike(shape, endi
 def test_no_sample_to_judge_by():
     with pytest.raises(InputError, match="No evaluation sample has the shape"):
         compare(tuple, tuple, Samples.of([(torch.ones(1),)]).only([]), "tensor")
+
+
+def test_every_row_counts_when_a_model_gives_several_for_each_item():
+    samples = Samples.of((torch.ones(1, 4),) for _ in range(3))
+    wrong_last = torch.tensor([1, 1, 1, 0.0])
+    score = compare(
+        lambda x: (x[0].flatten(),), lambda x: ((x[0] * wrong_last).flatten(),), samples, "tensor", join=True
+    )
+    assert score.ported == pytest.approx(6.02, abs=0.01)

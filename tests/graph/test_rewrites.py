@@ -35,6 +35,10 @@ def tokens(x):
     return x.flatten(2).transpose(1, 2)
 
 
+def weights(*shape):
+    return nn.Parameter(torch.randn(shape))
+
+
 def groups():
     """Functions and modules of a (batch, 8, 6, 10) tensor."""
     torch.manual_seed(0)
@@ -88,6 +92,16 @@ def groups():
             lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
             *(nn.MaxPool2d(3, 2, ceil_mode=True), nn.MaxPool2d(1, 2, ceil_mode=True), nn.MaxPool2d(2, dilation=2)),
             *(nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False), nn.AvgPool2d(3, 2, 1, ceil_mode=True)),
+        ],
+        "rarer forms": [
+            Net(lambda m, x: torch.addmm(m.b, x.flatten(1)[:, :5], m.w), w=weights(5, 3), b=weights(3)),  # As in GPT-2.
+            Net(lambda m, x: x @ m.v + x.mean(3) @ m.w, v=weights(10), w=weights(6, 6)),
+            nn.InstanceNorm2d(8, track_running_stats=True),
+            lambda x: x.clamp(-x.flip(3).abs(), x.flip(2).abs()),
+            lambda x: torch.div(x * 3, 0.7, rounding_mode="trunc") * 0.01 + x,
+            lambda x: torch.var_mean(x, dim=(2, 3))[0] + x.norm(3, dim=(2, 3)),
+            lambda x: x[:, :1, :1].squeeze((1, 2)) + x.new_ones(x.size(0), 10),
+            lambda x: x.index_select(3, torch.tensor([9, 0, 4])),
         ],
         "arithmetic": [
             lambda x: torch.maximum(x, -x * 2) - torch.minimum(x, x.flip(3)),

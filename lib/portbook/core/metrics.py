@@ -1,9 +1,9 @@
 """Judge a ported model by its task: against labels where there are some, else against the float model."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -98,58 +98,63 @@ def compare(original: Model, ported: Model, samples: Samples, task: str, join: b
     if not samples:
         message = "No evaluation sample has the shape that the port takes, which is the most common calibration shape."
         raise InputError(message, "Resize or pad every input to one shape.")
-    join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
-    names = iter(samples.names)
-    noise: dict[str, np.ndarray] = {}
-    agree: list[Any] = []
-    owners: list[str] = []
-    answers: list[tuple[Any, Any, Any]] = []  # float, ported, label
-    counts = np.zeros(2, dtype=int)
     threshold = threshold_for(task, map(original, samples.spread(64)))
-    for batch in samples.batches(join):
-        both = original(batch), ported(batch)
-        for row in range(len(batch[0]) if join else 1):
-            name = next(names)
-            want, got = ([x[row : row + 1] if join else x for x in outputs] for outputs in both)
-            noise[name] = powers(want, got)
-            if task == "tensor":
-                continue
-            for first, second in zip(predict(task, want, threshold), predict(task, got, threshold), strict=True):
-                agree.append(match(task, first, second))
-                owners.append(name)
-                if task == "detection":
-                    counts += [len(boxes.confident(first)), len(boxes.confident(second))]
-                if samples.labels:
-                    answers.append(against_label(task, first, second, samples.labels(name)))
-    spread = list(noise.values())
-    db = worst_sqnr(spread)
-    own = {name: pooled(task, [one]) for name, one in zip(owners, agree, strict=True)}
+    noise, items = {}, []
+    for name, want, got in outputs_by_sample(original, ported, samples, join):
+        noise[name] = powers(want, got)
+        if task != "tensor":
+            label = samples.labels(name) if samples.labels else None
+            answers = zip(predict(task, want, threshold), predict(task, got, threshold), strict=True)
+            items += [judged(task, name, both, label) for both in answers]
+    own = {item.sample: pooled(task, [item.match]) for item in items}
     worst_first = sorted(noise, key=lambda name: (own.get(name, 0), worst_sqnr([noise[name]])))
+    by_sample, db = list(noise.values()), worst_sqnr(noise.values())
     if task == "tensor":
-        error = jackknife([worst_sqnr(spread[i] for i in subset) for subset in folds(len(spread))[1:]])
+        error = jackknife([worst_sqnr(by_sample[i] for i in subset) for subset in folds(len(samples))[1:]])
         return Score("sqnr", None, db, None, error, db, len(samples), False, worst_first=worst_first)
-    subsets = folds(len(agree))
-    agreement = [pooled(task, [agree[i] for i in subset]) for subset in subsets]
+    subsets, labelled = folds(len(items)), bool(samples.labels)
+    agreement = [pooled(task, [items[i].match for i in subset]) for subset in subsets]
     before, after = [1.0] * len(subsets), agreement
-    if answers:
-        before, after = (labelled_scores(task, answers, side, subsets) for side in (0, 1))
+    if labelled:
+        before, after = (labelled_scores(task, items, side, subsets) for side in (0, 1))
     error = jackknife([a - b for a, b in zip(before[1:], after[1:], strict=True)])
-    score = Score(METRIC[task], before[0], after[0], agreement[0], error, db, len(agree), bool(answers))
-    score.boxes = (int(counts[0]), int(counts[1])) if task == "detection" else None
+    score = Score(METRIC[task], before[0], after[0], agreement[0], error, db, len(items), labelled)
     score.worst_first = worst_first
+    if task == "detection":
+        in_float, in_port = (sum(len(boxes.confident(item.sides[side])) for item in items) for side in (0, 1))
+        score.boxes = in_float, in_port
     return score
 
 
-def against_label(task: str, first: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
+def outputs_by_sample(original: Model, ported: Model, samples: Samples, join: bool) -> Iterator[tuple[str, Any, Any]]:
+    join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
+    names = iter(samples.names)
+    for batch in samples.batches(join):
+        both, count = (original(batch), ported(batch)), len(batch[0]) if join else 1
+        for row in range(count):  # A model may give several rows for each item.
+            want, got = ([x.tensor_split(count)[row] if join else x for x in outputs] for outputs in both)
+            yield next(names), want, got
+
+
+class Item(NamedTuple):
+    """What the metric needs to know about the two models' answers for one item of a batch."""
+
+    sample: str
+    match: Any  # Of the two answers with each other.
+    sides: list[Any]  # Float, then ported: each one's match with the label, or its boxes.
+    label: Any = None
+
+
+def judged(task: str, sample: str, answers: tuple[Any, Any], label: Any) -> Item:
     if task == "detection":  # mAP ranks boxes across images, so they must all be kept.
-        return first, second, label
-    return match(task, first, label), match(task, second, label), None
+        return Item(sample, match(task, *answers), list(answers), label)
+    return Item(sample, match(task, *answers), [match(task, own, label) for own in answers if label is not None])
 
 
-def labelled_scores(task: str, answers: Sequence[Any], side: int, subsets: list[list[int]]) -> list[float]:
+def labelled_scores(task: str, items: Sequence[Item], side: int, subsets: list[list[int]]) -> list[float]:
     if task == "detection":
-        return boxes.map50([a[side] for a in answers], [a[2] for a in answers], subsets)
-    return [pooled(task, [answers[i][side] for i in subset]) for subset in subsets]
+        return boxes.map50([item.sides[side] for item in items], [item.label for item in items], subsets)
+    return [pooled(task, [items[i].sides[side] for i in subset]) for subset in subsets]
 
 
 def folds(count: int) -> list[list[int]]:

@@ -64,9 +64,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     path = Path(source)
     if source.startswith("demo:") and (seeds := demo.SEEDS.get(source[5:])):
         samples = from_images([str(seed) for seed in seeds], lambda name: demo.picture(int(name)), recipe, model)
-        return replace(
-            samples, labels=(lambda name: demo.label(int(name))) if recipe.task == "classification" else None
-        )
+        return replace(samples, labels=lambda n: demo.label(int(n))) if recipe.task == "classification" else samples
     if path.is_dir():
         if not (files := find_files(path)):
             raise InputError(

@@ -32,8 +32,8 @@ class Referee:
     def sqnr(self, outputs: list[Tensors]) -> float:
         """From each sample's noise amplitude, not its power: one wild sample changes only one answer."""
         sums = []
-        for want, got in zip(self.expected, outputs, strict=True):
-            rows = len(want[0]) if self.graph.separable else 1
+        for batch, want, got in zip(self.batches, self.expected, outputs, strict=True):
+            rows = len(batch[0]) if self.graph.separable else 1
             both = zip(what_counts(self.task, want, want), what_counts(self.task, got, want), strict=False)
             sums.append([(amplitude(a, rows), amplitude(a - b if a.shape == b.shape else a, rows)) for a, b in both])
         return min(decibels(signal**2, noise**2) for signal, noise in np.sum(sums, axis=0))
@@ -58,7 +58,7 @@ class Referee:
 
 
 def amplitude(x: Tensor, rows: int) -> float:
-    return float(x.reshape(rows, -1).norm(dim=1).sum()) if x.numel() else 0.0
+    return float(x.reshape(1 if x.numel() % rows else rows, -1).norm(dim=1).sum()) if x.numel() else 0.0
 
 
 def amplified(want: Tensor, got: Tensor, factor: float) -> Tensor:
