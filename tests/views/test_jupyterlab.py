@@ -81,4 +81,4 @@ def test_picking_a_layer_and_widening_it(tmp_path):
         Select(
             browser.find_element("css selector", ".widget-select-multiple select, .widget-select select")
         ).select_by_index(0)
-        wait.until(lambda _: "Output SQNR" in texts() and ": 16" in texts())
+        wait.until(lambda _: "Now, with 1 at 16 bits: output SQNR" in texts() and ": 16" in texts())

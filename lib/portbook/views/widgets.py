@@ -71,7 +71,8 @@ def bits_switch(graph: Graph, result: Quantization, samples: Samples, task: str)
     def outcome(widened: tuple[str, ...]) -> str:
         port = make_port(graph, result, {name: wide if name in widened else narrow for name in names})
         score = evaluate(graph, port, graph.fitting(samples).spread(64), task)
-        return f"{len(widened)} wide: output SQNR {score.sqnr_db:.1f} dB. {'' if task == 'tensor' else score}"
+        metric = "" if task == "tensor" else score  # That one is the SQNR.
+        return f"{len(widened)} at {wide} bits: output SQNR {score.sqnr_db:.1f} dB. {metric}"
 
     def show(change: object) -> None:
         text.value = "Simulating…"
