@@ -154,7 +154,10 @@ def test_a_resized_black_and_white_mask_is_still_two_classes(tmp_path):
     (tmp_path / "photos").mkdir()
     (tmp_path / "masks").mkdir()
     Image.new("RGB", (32, 32)).save(tmp_path / "photos/a.png")
+    mask = tmp_path / "masks/a.png"
     half = Image.fromarray(np.repeat([[0] * 8 + [255] * 8], 16, axis=0).astype(np.uint8))
-    half.resize((32, 32), Image.Resampling.BILINEAR).save(tmp_path / "masks/a.png")
+    half.resize((32, 32), Image.Resampling.BILINEAR).point(lambda x: min(x, 150) if x < 255 else x).save(mask)
     keys = {"labels": str(tmp_path / "masks"), "task": "segmentation", "input_shape": [1, 3, 32, 32]}
     assert images(tmp_path / "photos", **keys)[1].labels("a.png")[0].tolist() == [0] * 16 + [1] * 16
+    Image.fromarray(np.repeat([[0] * 8 + [200] * 4 + [255] * 20], 32, axis=0).astype(np.uint8)).save(mask)
+    assert images(tmp_path / "photos", **keys)[1].labels("a.png").unique().tolist() == [-1, 0, 200]

@@ -142,9 +142,12 @@ def without_colours(mask: Image.Image, path: Path) -> Image.Image:
 
 
 def is_black_and_white(mask: np.ndarray) -> bool:
-    """Also after a resize, which leaves thin edges of dark and light greys."""
-    greys = mask[(mask != 0) & (mask != 255)]
-    return not greys.size or bool(greys.size < mask.size / 3 and greys.min() < 128 and 190 <= greys.max() < 255)
+    """Also after a resize, whose greys lie along the edges. A class's number would fill whole areas."""
+    grey = (mask != 0) & (mask != 255)
+    if not grey.any() or mask.max() != 255:
+        return not grey.any()
+    flat = grey[1:, 1:] & (mask[1:, 1:] == mask[:-1, 1:]) & (mask[1:, 1:] == mask[1:, :-1])
+    return bool(mask[grey].max() >= 64 and flat.sum() < grey.sum() / 10)
 
 
 def read_mask(path: Path, recipe: Recipe) -> Tensor:

@@ -17,7 +17,7 @@ def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings
         message = "The float model detects nothing in the evaluation samples, so quantization is not the cause."
         findings.append(Finding("float-fails", "error", message, f"Check the checkpoint. {PREPROCESSING}"))
     elif first_look and score.labelled and score.original is not None and score.original < 0.25:
-        message = f"The float model itself reaches a {score.name} of only {score.original:.1%} on your labels."
+        message = f"The float model itself reaches only {score.original:.1%} {score.name} on your labels."
         fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
         findings.append(Finding("float-fails", "error" if score.original < 0.05 else "warning", message, fix))
     worst = result.worst_first[0].name if result and result.layers else None
