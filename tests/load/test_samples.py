@@ -9,7 +9,6 @@ from torch import nn
 from portbook.core.findings import InputError
 from portbook.core.samples import Samples
 from portbook.load import load_samples, try_model
-from portbook.load.labels import read_table
 from tests.helpers import codes, recipe_with
 
 
@@ -73,21 +72,6 @@ def test_an_npz_goes_by_argument_names_and_a_quarter_is_held_out(tmp_path):
     np.savez(tmp_path / "s.npz", picture=np.ones((2, 2)), mask=np.ones((2, 2)))
     with pytest.raises(InputError, match="picture, which forward does not take"):
         load_samples(recipe_with(calibration=str(tmp_path / "s.npz")), Three())
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"a.jpg,3\n\xe7\x8c\xab b.jpg,10\n",
-        "\ufeffFile;Label\r\na.jpg;3\r\n;\r\n猫 b.jpg;10\r\n".encode(),
-        "My labels\n\nlabel\tfile\n3\ta.jpg\n10.0\t猫 b.jpg\n".encode("utf-16"),
-        '文件,标签\na.jpg, 3\n"猫 b.jpg",10'.encode("gbk"),
-        "a.jpg 3\n猫 b.jpg 1.000e+01\n".encode(),
-    ],
-)
-def test_label_tables_as_people_save_them(tmp_path, content):
-    (tmp_path / "labels.csv").write_bytes(content)
-    assert read_table(tmp_path / "labels.csv") == [("a.jpg", 3), ("猫 b.jpg", 10)]
 
 
 def test_labels_match_in_any_letter_case_and_missing_ones_are_reported(tmp_path):

@@ -42,6 +42,9 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
     (tmp_path / "m.py").write_text("from parts import nn\ndef build(): return nn.Conv2d(3, 1, 1, bias=False)")
     torch.save({"weight": torch.ones(1, 3, 1, 1)}, tmp_path / "w.pth")
     (tmp_path / "r.yaml").write_text("model: m.py:build\ncheckpoint: w.pth\ncalibration: photos\ninput_shape: 1,3,4,4")
+    (tmp_path / "labels.csv").write_text("a.png,cat")
+    (tmp_path / "classes.txt").write_text("cat\ndog")
+    labelled = {"labels": str(tmp_path / "labels.csv"), "task": "classification"}
     computed = []
 
     def reused(**keys):
@@ -60,6 +63,9 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
     ):
         change()
         assert not reused() and reused()
+    assert not reused(**labelled) and reused(**labelled)
+    (tmp_path / "classes.txt").write_text("dog\ncat")
+    assert not reused(**labelled)
 
 
 def test_a_whole_quantization_survives_the_cache(tmp_path):

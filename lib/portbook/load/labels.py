@@ -1,6 +1,5 @@
-"""Labels: class numbers, a folder of YOLO text files, or a folder of masks."""
+"""Give each sample its label: a class, boxes from a YOLO text file, or a mask."""
 
-import csv
 import re
 import unicodedata
 from collections import defaultdict
@@ -17,17 +16,10 @@ from ..core.answers import IGNORED
 from ..core.files import read_text
 from ..core.findings import InputError
 from ..core.recipe import Recipe
-from .images import SUFFIXES, find_files, fit, input_shape, is_litter, open_image, place
+from .classes import read_classes
+from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
 
-NUMBER = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d\d?)?")
-FILE_COLUMN = re.compile(r"file|image|img|path|photo|文件|图", re.IGNORECASE)
-LABEL_COLUMN = re.compile(r"label|class|target|category|标签|类", re.IGNORECASE)
 MASK_WORD = re.compile(r"[_-](mask|seg\w*|label|gt)(?=\.\w+$)|(?<![^/])(mask|gt)[_-]", re.IGNORECASE)  # 7_mask.png
-
-
-def is_class(cell: str) -> bool:
-    """A whole number, also as spreadsheets and NumPy write one: 3, 3.0, 3,0 or 3.000e+00."""
-    return bool(NUMBER.fullmatch(cell)) and float(cell.replace(",", ".")).is_integer()
 
 
 def key_of(name: str) -> tuple[str, ...]:
@@ -53,55 +45,6 @@ def pair_up(samples: list[str], entries: list[tuple[str, Any]]) -> dict[str, Any
             raise InputError(f"The labels give {sample} several values: {sorted(map(str, best))}.", "Keep one.")
         paired |= {sample: best.pop()} if best else {}
     return paired
-
-
-def read_table(path: Path) -> list[tuple[str, int]]:
-    """(file, class) rows. The separator is the one that gives the most rows with a class number."""
-    lines = read_text(path).replace("，", ",").replace("\u00a0", " ").split("\n")
-    try:
-        tables = [list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in ",;\t|"]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table: {error}.", "Save it as CSV.") from None
-    tables.append([line.rsplit(None, 1) for line in lines])
-    tables = [[[cell.strip().strip("'") for cell in row] for row in table] for table in tables]
-    rows = max(tables, key=lambda table: sum(len(r) > 1 and any(map(is_class, r)) for r in table))
-    start = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1 and any(map(is_class, row))), None)
-    fix = "Write file,label rows, where a label is the index of the model's output, from 0."
-    if start is None:
-        raise InputError(f"{path} has no row with a file and a class number.", fix)
-    header = next((row for row in rows[:start][::-1] if sum(map(bool, row)) > 1), [])
-    numeric = [i for i, cell in enumerate(rows[start]) if is_class(cell)]
-    label = next((i for i in numeric if i < len(header) and LABEL_COLUMN.search(header[i])), numeric[-1])
-    others = [i for i, cell in enumerate(rows[start]) if cell and i != label]
-    named = [i for i in others if i < len(header) and FILE_COLUMN.search(header[i])]
-    file = (named or [i for i in others if i not in numeric] or others)[0]
-    entries = []
-    for number, row in enumerate(rows, start=1):
-        name, value = (row[i] if i < len(row) else "" for i in (file, label))
-        if name and is_class(value) and not name.startswith("#"):
-            entries.append((name, int(float(value.replace(",", ".")))))
-        elif value and name.lower().endswith(SUFFIXES):
-            raise InputError(f"{path}, line {number}: the label {value!r} is not a class number.", fix)
-    return entries
-
-
-def read_classes(path: Path) -> list[tuple[str, int]]:
-    """(sample, class) rows from a table, from a vector in an .npy, or from one subfolder per class."""
-    if path.is_dir():  # Numbered as torchvision's ImageFolder does.
-        classes = sorted(folder.name for folder in path.iterdir() if folder.is_dir() and not is_litter(folder.name))
-        if len(classes) < 2:
-            fix = "Name a file,label table, or a folder with one subfolder for each of the model's classes."
-            raise InputError(f"For classification, the folder {path} holds no labels.", fix)
-        return [(name, classes.index(name.partition("/")[0])) for name in find_files(path) if "/" in name]
-    if path.suffix.lower() != ".npy":
-        return read_table(path)
-    try:
-        labels = np.load(path, allow_pickle=False).squeeze()
-        if labels.ndim > 1 or (labels != labels.astype(int)).any():
-            raise ValueError
-    except (ValueError, EOFError):
-        raise InputError(f"{path} is not a vector of class numbers.", "Save one number for each sample.") from None
-    return [(str(index), int(label)) for index, label in enumerate(labels.flat)]
 
 
 def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tensor:

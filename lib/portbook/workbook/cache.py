@@ -19,6 +19,7 @@ from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.source import PACKAGE
 from ..core.tensors import flatten
+from ..load.classes import CLASS_LIST
 from ..load.code import SOURCE_FILES
 from ..quantize.result import PARTS
 
@@ -33,6 +34,7 @@ def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -
             files.add(Path(inspect.getfile(kind)))
     for path in map(Path, filter(None, (recipe.checkpoint, recipe.vendor_checkpoint, recipe.labels))):
         files |= {path, *path.rglob("*")}
+    files |= {Path(recipe.labels).parent / CLASS_LIST} if recipe.labels else set()
     texts = [f"{file}{checksum(file)}" for file in sorted(files) if file.is_file()]
     texts += [version(name) for name in ("torch", "torchvision", "numpy", "pillow")] + [repr(model)]
     digest.update("".join(texts + [samples.digest() for samples in groups]).encode(errors="replace"))
