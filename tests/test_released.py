@@ -22,7 +22,9 @@ def written(parameter):
 def test_names_and_arguments_stay(line):
     name, *arguments = line
     if name == "recipe":
-        assert set(arguments) <= set(Recipe.model_fields)
+        # Released copies of notebook 1 read a variable for each of these fields, so one more would stop them.
+        # A new key belongs in a subclass.
+        assert set(arguments) == set(Recipe.model_fields)
     elif name.endswith(".ipynb"):
         assert set(arguments) <= set(papermill.inspect_notebook(ROOT / "notebooks" / name))
     else:
