@@ -13,7 +13,7 @@ from portbook.core.findings import ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.save.onnx_file import Session
-from portbook.workbook import NOTEBOOKS
+from portbook.workbook import NOTEBOOKS, check_recipe
 from tests.helpers import Net, codes, opened, ported, recipe_with
 from tests.quantize.test_quantize import SAMPLES, tangle
 
@@ -123,3 +123,32 @@ def test_an_operator_that_onnx_lacks_stops_a_cpu_port_at_its_line(tmp_path, capf
         ported(Net(forward, a=nn.Conv2d(3, 2, 1)), SAMPLES, tmp_path / "o", target="cpu")
     assert [(f.code, f.line) for f in fault.value.findings] == [("onnx-failed", forward.__code__.co_firstlineno + 2)]
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "lacking"),
+    [("torch.linalg.eigvalsh(x @ x.mT)", True), ("x.cumsum(1).sigmoid()", False)],
+    ids=["eigvalsh", "cumsum"],
+)
+def test_check_finds_an_operator_that_onnx_lacks_before_quantizing(tmp_path, line, lacking):
+    source = "import torch\nclass Net(torch.nn.Conv2d):\n def forward(self, x):\n  x = super().forward(x)\n  return "
+    (tmp_path / "m.py").write_text(source + line)
+    keys = {"model": f"{tmp_path}/m.py:Net", "model_args": [3, 2, 1], "input_shape": [1, 3, 4, 4]}
+    errors = check_recipe(recipe_with(target="cpu", **keys)).findings[2].errors
+    assert [(f.code, f.line) for f in errors] == [("onnx-failed", 5)] * lacking
+    assert not check_recipe(recipe_with(target="cuda", **keys)).findings[2].errors
+
+
+@pytest.mark.parametrize("lengths", [(7, 7, 7), (2, 2, 2), (6, 6, 6), (6, 6, 11, 4)])
+@pytest.mark.parametrize(
+    "pool", [nn.AdaptiveAvgPool2d(3), nn.AdaptiveAvgPool2d((None, 3)), nn.AdaptiveAvgPool1d(3)], ids=str
+)
+def test_adaptive_pooling_of_any_size_reaches_a_cpu(tmp_path, pool, lengths):
+    torch.manual_seed(0)
+    flat = nn.Flatten(2) if isinstance(pool, nn.AdaptiveAvgPool1d) else nn.Identity()
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), flat, pool, nn.Linear(3, 2))
+    samples = Samples.of((torch.rand(1, 3, length, length + 3),) for length in lengths)
+    done = ported(model, samples, tmp_path / "o", target="cpu", optimize=False)
+    assert not save.check_onnx(done.graph, done.recipe.chip)
+    for sample in samples:
+        assert relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample)) < 0.05

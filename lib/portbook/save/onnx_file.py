@@ -17,6 +17,7 @@ from ..graph.capture import quietly
 from ..graph.recorder import free_name
 
 Attempt = tuple[Tensors, list[list[int]], list[tuple[Tensors, Tensors]]]  # An example, free axes, checks.
+Names = tuple[list[str], list[str]]  # Of the inputs, and of the outputs.
 
 
 class Session:
@@ -34,11 +35,11 @@ class Session:
         return tuple(map(torch.as_tensor, self.session.run(None, feed)))
 
 
-def export(module: nn.Module, example: Tensors, axes: list[list[int]], trace: Trace, path: Path, dynamo: bool) -> None:
+def export(module: nn.Module, example: Tensors, axes: list[list[int]], names: Names, path: Path, dynamo: bool) -> None:
     import onnx
 
-    inputs = trace.input_names
-    outputs = [free_name(name, inputs) for name in trace.output_names]
+    inputs = names[0]
+    outputs = [free_name(name, inputs) for name in names[1]]
     options: dict[str, Any] = {"input_names": inputs, "output_names": outputs, "opset_version": 18}
     if dynamo:  # With onnxscript 0.5, the optimizer silently writes a wrong ResNet.
         free = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
@@ -78,18 +79,18 @@ def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Pat
         attempts.insert(0, (doubled, with_batch, [*checks, (doubled, run_copy(model, doubled))]))
     except Exception:  # The model may refuse another batch size in any way.
         pass
-    write_verified(lambda: Flat(fresh_copy(model)), attempts, trace, path, SAME)
+    write_verified(lambda: Flat(fresh_copy(model)), attempts, (trace.input_names, trace.output_names), path, SAME)
 
 
 def write_verified(
-    make: Callable[[], nn.Module], attempts: Sequence[Attempt], trace: Trace, path: Path, limit: float
+    make: Callable[[], nn.Module], attempts: Sequence[Attempt], names: Names, path: Path, limit: float
 ) -> None:
     """Keep the first file that gives the expected outputs. Neither of PyTorch's exporters is always right."""
     failures: list[Exception] = []
     for example, free, pairs in attempts:
         for dynamo in (False, True):  # The older one is several times faster, and works in more environments.
             try:
-                export(make(), example, free, trace, path, dynamo)
+                export(make(), example, free, names, path, dynamo)
                 session = Session(path)
                 error = max(relative_error(expected, session(sample)) for sample, expected in pairs)
                 if error <= limit:

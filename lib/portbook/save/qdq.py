@@ -1,7 +1,8 @@
 """The quantized graph as ONNX, with Q/DQ pairs that ONNX Runtime fuses into int8 kernels."""
 
+import math
 import re
-from collections.abc import Callable
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import ModelFault
+from ..core.findings import Findings, ModelFault
 from ..core.samples import largest_of, rows_of, stack
 from ..core.source import Place
+from ..core.targets import Target
 from ..core.tensors import SAME, Tensors, relative_error, shapes_of
 from ..core.traced import Trace
 from ..graph import Graph
 from ..graph.graph import operator_name
-from ..graph.plan import Port, apply_layer, per_row
-from .onnx_file import Attempt, write_verified
+from ..graph.plan import Plan, Port, apply_layer, per_row
+from .onnx_file import Attempt, Names, write_verified
+from .traceable import traceable
 
 
 class Symbol(torch.autograd.Function):
@@ -38,46 +41,6 @@ def operator(name: str, x: Tensor, scale: Tensor, zero: Tensor, axis: int = 1) -
         return Symbol.apply(x, scale, zero, name, axis)
     dtype = torch.uint8 if name == "QuantizeLinear" else torch.float32
     return torch.onnx.ops.symbolic(name, (x, scale, zero), {"axis": axis}, dtype=dtype, shape=x.shape, version=18)
-
-
-def along(dim: int, x: Tensor, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * (dim % x.dim()), index)
-
-
-def written(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
-    x = x.clone()
-    x[along(dim, x, index)] = source
-    return x
-
-
-def unpooled(x: Tensor, indices: Tensor, size: list[int]) -> Tensor:
-    planes = x.new_zeros(x.size(0), x.size(1), size[0] * size[1]).scatter(2, indices.flatten(2), x.flatten(2))
-    return planes.reshape(x.size(0), x.size(1), *size)
-
-
-# The older exporter traces. It follows a size only through PyTorch's Python functions, and lacks some operators.
-TRACEABLE: dict[str, Callable[..., Any]] = {
-    "sym_size": Tensor.size,
-    "slice": lambda x, dim=0, start=None, end=None, step=1: x[along(dim, x, slice(start, end, step))],
-    "slice_scatter": lambda x, y, dim=0, start=None, end=None, step=1: written(x, y, dim, slice(start, end, step)),
-    "select_scatter": written,
-    "max_unpool2d": unpooled,
-    "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
-    "_to_copy": lambda x, dtype=None, **_: x.to(dtype or x.dtype),
-    "upsample_nearest2d": torch._C._nn.upsample_nearest2d,
-    "upsample_bilinear2d": torch._C._nn.upsample_bilinear2d,  # type: ignore[attr-defined]
-}
-TRACEABLE |= {name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "arange", "zeros", "ones", "full")}
-TRACEABLE |= {name: getattr(Tensor, name) for name in ("reshape", "expand", "repeat", "new_zeros", "new_ones")}
-
-
-def traceable(graph: Graph) -> Graph:
-    graph = graph.copy()
-    for node in graph.nodes.nodes:
-        node.meta.pop("on_grid", None)
-        if isinstance(node.target, torch._ops.OpOverload):
-            node.target = TRACEABLE.get(operator_name(node), node.target)
-    return graph
 
 
 class WithQDQ(nn.Module):
@@ -143,11 +106,30 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest
         attempts.insert(0, (doubled, graph.free_axes, [*checks, (doubled, port(doubled))]))
+    write_port(port, attempts, (trace.input_names, trace.output_names), path, limit)
+
+
+def check_onnx(graph: Graph, target: Target) -> Findings:
+    """Export the graph once in float, so that an operator that ONNX lacks shows before the slow step 3."""
+    if target.runtime != "onnxruntime":
+        return Findings()
+    names = [f"input_{index}" for index in range(len(graph.example))], graph.output_names
+    free = [[axis for axis in axes if axis] for axes in graph.free_axes]
+    attempt: Attempt = (graph.example, free, [(graph.example, graph(graph.example))])
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        try:  # The file only has to run. Step 5 judges the values of the real one.
+            write_port(Port(graph, Plan()), [attempt], names, Path(scratch, "model.onnx"), math.inf)
+        except ModelFault as fault:
+            return fault.findings
+    return Findings()
+
+
+def write_port(port: Port, attempts: list[Attempt], names: Names, path: Path, limit: float) -> None:
     try:
-        write_verified(lambda: WithQDQ(port), attempts, trace, path, limit)
+        write_verified(lambda: WithQDQ(port), attempts, names, path, limit)
     except ModelFault as fault:
         (failed,) = fault.findings
-        raise ModelFault(replace(failed, **place_named_in(failed.message, graph)._asdict())) from fault
+        raise ModelFault(replace(failed, **place_named_in(failed.message, port.graph)._asdict())) from fault
 
 
 def place_named_in(message: str, graph: Graph) -> Place:

@@ -7,6 +7,7 @@ from ..core.findings import Findings, ModelFault
 from ..core.recipe import Recipe
 from ..graph import capture
 from ..load import load_model, load_samples, try_model
+from ..save import check_onnx
 from ..trace import trace_model
 from .report import Report
 
@@ -30,7 +31,7 @@ def check_recipe(recipe: Recipe) -> Report:
             found += unreached_layers(model, calibration, chip)
             graph = capture(model, calibration, evaluation, target=chip, cut=recipe.cut, task=recipe.task)
             graph.refuse_unknown(recipe.layer_bits)
-            found += graph.findings + check_operators(graph, chip)[1]
+            found += graph.findings + check_operators(graph, chip)[1] + check_onnx(graph, chip)
         except ModelFault as fault:
             found += fault.findings
         try:

@@ -1,0 +1,71 @@
+"""The graph in a form that the older ONNX exporter can trace.
+
+That exporter follows a size only through PyTorch's Python functions, and lacks some operators.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from ..graph import Graph
+from ..graph.graph import operator_name
+
+
+def along(dim: int, x: Tensor, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * (dim % x.dim()), index)
+
+
+def written(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
+    x = x.clone()
+    x[along(dim, x, index)] = source
+    return x
+
+
+def unpooled(x: Tensor, indices: Tensor, size: list[int]) -> Tensor:
+    planes = x.new_zeros(x.size(0), x.size(1), size[0] * size[1]).scatter(2, indices.flatten(2), x.flatten(2))
+    return planes.reshape(x.size(0), x.size(1), *size)
+
+
+def averaged(x: Tensor, size: list[int]) -> Tensor:
+    """Adaptive pooling as one matrix product per axis, since ONNX pools only in windows of one fixed size."""
+    for dim, count in enumerate(size, start=x.dim() - len(size)):
+        length, window = x.size(dim), torch.arange(count)
+        position = torch.arange(length)[:, None]
+        inside = (((position + 1) * count > window * length) & (position * count < (window + 1) * length)).to(x.dtype)
+        x = (x.transpose(dim, -1) @ (inside / inside.sum(0))).transpose(dim, -1)
+    return x
+
+
+def pools_evenly(node: fx.Node, graph: Graph) -> bool:
+    size: Any = node.args[1]
+    fixed = not any(axis for axes in graph.free_axes for axis in axes)
+    pairs = zip(node.all_input_nodes[0].meta["shape"][-len(size) :], size, strict=True)
+    return all(count == 1 or (fixed and length % count == 0) for length, count in pairs)
+
+
+TRACEABLE: dict[str, Callable[..., Any]] = {
+    "sym_size": Tensor.size,
+    "slice": lambda x, dim=0, start=None, end=None, step=1: x[along(dim, x, slice(start, end, step))],
+    "slice_scatter": lambda x, y, dim=0, start=None, end=None, step=1: written(x, y, dim, slice(start, end, step)),
+    "select_scatter": written,
+    "max_unpool2d": unpooled,
+    "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
+    "_to_copy": lambda x, dtype=None, **_: x.to(dtype or x.dtype),
+    "upsample_nearest2d": torch._C._nn.upsample_nearest2d,
+    "upsample_bilinear2d": torch._C._nn.upsample_bilinear2d,  # type: ignore[attr-defined]
+}
+TRACEABLE |= {name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "arange", "zeros", "ones", "full")}
+TRACEABLE |= {name: getattr(Tensor, name) for name in ("reshape", "expand", "repeat", "new_zeros", "new_ones")}
+
+
+def traceable(graph: Graph) -> Graph:
+    graph = graph.copy()
+    for node in graph.nodes.nodes:
+        node.meta.pop("on_grid", None)
+        if operator_name(node).startswith("adaptive_avg_pool") and not pools_evenly(node, graph):
+            node.target = averaged
+        elif isinstance(node.target, torch._ops.OpOverload):
+            node.target = TRACEABLE.get(operator_name(node), node.target)
+    return graph
