@@ -1,4 +1,4 @@
-"""Each exercise's answer, typed into its notebook, does what the answer says."""
+"""Where an exercise asks for an edit, its answer, typed into the notebook, does what the answer says."""
 
 import nbformat
 import pytest
@@ -7,9 +7,10 @@ from nbclient import NotebookClient
 from portbook.workbook.driver import KERNEL, NOTEBOOKS, own_kernel
 
 MEAN = "torch.tensor([0.4, 0.5, 0.6])"
+BUFFER = f'self.register_buffer("mean", {MEAN}, persistent=False)'
 EXERCISES = [  # The notebook, a text to replace, the answer, a text in the last cell to run, and in its output.
     ("01_load_model", "another = nn.Linear(3, 2)", "another = nn.Linear(3, 5)", "another = ", "[class-count]"),
-    ("02_check_device", f"self.mean = {MEAN}", f'self.register_buffer("mean", {MEAN})', "rehearse(Cen", "[rehearsed]"),
+    ("02_check_device", f"self.mean = {MEAN}", BUFFER, "rehearse(Cen", "[rehearsed]"),
     ("02_check_device", "return (x -", "self.mean.to(x.device); return (x -", "rehearse(Cen", "[discarded-to]"),
     ("03_quantize_layers", "optimize: bool = None", "optimize: bool = False", "in_words", "through its weights"),
     ("04_trace", "-x if x.sum() < 0 else x * 1", "torch.where(x.sum() < 0, -x, x)", "trace_model(Flip", "pass"),
