@@ -44,7 +44,8 @@ def read_names(folder: Path) -> dict[str, list[int]]:
 
 
 def numbers_of(name: str, names: dict[str, list[int]]) -> list[int]:
-    return names.get(plain(name)) or names.get(plain(name).casefold(), [])
+    name = plain(name)
+    return names.get(name) or names.get(name.casefold(), [])
 
 
 def number_of(name: str, names: dict[str, list[int]], where: str) -> int:

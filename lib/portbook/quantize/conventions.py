@@ -17,9 +17,11 @@ def check_conventions(model: nn.Module, samples: Samples, task: str) -> list[Fin
     if task == "tensor" or not samples.labels:
         return []
     scores = class_scores(task, run_copy(model, samples[0])[0])
+    if not scores.is_floating_point():  # Class numbers do not say how many classes there are.
+        return []
     classes = max(2, scores.shape[1])  # One score tells two classes apart.
     largest, name = max((int(torch.as_tensor(samples.labels(name)).max()), name) for name in samples.names)
-    if largest < classes or not scores.is_floating_point():
+    if largest < classes:
         return []
     message = f"The label of {name} has class {largest}, but the model's classes are 0 to {classes - 1}."
     fix = "Number the classes from 0. In a mask, a pixel's value is its class number, not a shade of grey."

@@ -69,11 +69,11 @@ def quantize(
     optimize = recipe.optimize and target.integer and not vendor_scales and bool(graph.layers)
     result = Quantization(recipe.target, {}, Plan(), {}, optimize)
     with fastest(graph) as (graph, device):
-        few = list(batches(graph, as_many_as_fit(samples, RANKING_VALUES, fewest=4), device))
         if optimize:
             seen, plan, referee = optimized_plan(graph, samples, recipe, device, result)
         else:
             seen, plan = plain_plan(graph, samples, recipe, device, result, vendor_scales)
+        few = list(batches(graph, as_many_as_fit(samples, RANKING_VALUES, fewest=4), device))
         with timed(result.seconds, "rank_layers"):
             harm = harm_by_layer(graph, plan, few, recipe.task)
         with timed(result.seconds, "layer_errors"):

@@ -61,16 +61,18 @@ def measure_onnx(
     score.basis = "measured"
     example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
     with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, "float.onnx"), path]
+        files = {"float": Path(scratch, "float.onnx"), "int8": path}
         try:
-            write_float(model, trace, varying_axes(trace.samples), files[0])
+            write_float(model, trace, varying_axes(trace.samples), files["float"])
         except ModelFault:  # It is only there to compare with.
-            del files[0]
-        *slow, fast = latencies([partial(Session(file, threads=1), example) for file in files])
-        *large, small = (file.stat().st_size / 1e6 for file in files)
+            del files["float"]
+        calls = [partial(Session(file, threads=1), example) for file in files.values()]
+        times = dict(zip(files, latencies(calls), strict=True))
+        sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
+    slow, fast = times.get("float", math.nan), times["int8"]
     findings = Findings()
-    if slow and fast > slow[0] / 1.1:
-        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow[0]:.2f} ms."
+    if fast > slow / 1.1:
+        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
         fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
         findings.append(Finding("no-speedup", "note", message, fix))
     # Two roundings of one model disagree on close calls, so their errors are about independent.
@@ -78,4 +80,4 @@ def measure_onnx(
     if abs(score.ported - simulated.ported) > slack:
         message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
         findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
-    return Measured(score, (slow[0] if slow else math.nan, fast), (large[0] if large else math.nan, small), findings)
+    return Measured(score, (slow, fast), (sizes.get("float", math.nan), sizes["int8"]), findings)

@@ -54,5 +54,6 @@ def changed_findings(old: Findings, new: Findings) -> Changes:
         else:
             message = f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip() + "."
             errors.append(Finding("new-finding", "error", message, ACCEPT, found.file, found.line, found.module))
-    gone = [found for found in old if found.severity != "note" and identity(found) not in map(identity, new)]
+    now = set(map(identity, new))
+    gone = [found for found in old if found.severity != "note" and identity(found) not in now]
     return errors, changes + [f"{found.code} is gone" for found in gone]

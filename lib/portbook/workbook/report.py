@@ -60,10 +60,14 @@ def read_report(path: Path) -> Report:
         raise InputError(f"{path} is not a portbook report.", "Name the report.json of an earlier run.") from None
 
 
+def steps_left(report: Report) -> list[str]:
+    return [name for step, name in STEPS.items() if step not in report.findings]
+
+
 def next_command(recipe: Recipe, report: Report) -> str:
     if report.all.errors:
         return "Correct the first error, then run again."
-    if left := [name for step, name in STEPS.items() if step not in report.findings]:
+    if left := steps_left(report):
         return f"Run {', '.join(left)}: the verdict does not cover {'them' if left[1:] else 'it'} yet."
     if recipe.chip.runtime == "onnxruntime":
         return "Run offline/model.onnx with ONNX Runtime. manifest.json describes its inputs and outputs."
@@ -101,7 +105,7 @@ def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
         model=recipe.model.rpartition("/")[2],
         target=recipe.chip.title,
         verdict=findings.verdict,
-        unfinished=not findings.errors and bool(STEPS.keys() - report.findings.keys()),
+        unfinished=not findings.errors and bool(steps_left(report)),
         metric=metric_text(report.metrics, recipe),
         findings=[(finding, where(finding)) for finding in findings],
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:15],
