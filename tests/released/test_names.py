@@ -1,4 +1,4 @@
-"""What a release offered keeps working. released.txt lists it: add to that file, and never take from it."""
+"""What a release offered keeps working. names.txt lists it: add to that file, and never take from it."""
 
 import inspect
 import pkgutil
@@ -9,11 +9,11 @@ import pytest
 from portbook.core.recipe import Recipe
 from tests.helpers import ROOT
 
-RELEASED = [line.split() for line in (ROOT / "tests/released.txt").read_text().splitlines()]
+RELEASED = [line.split() for line in (ROOT / "tests/released/names.txt").read_text().splitlines()]
 
 
 def written(parameter):
-    """As in released.txt: stars before the name, and = after it if there is a default."""
+    """As in names.txt: stars before the name, and = after it if there is a default."""
     stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
     return stars + parameter.name + ("" if parameter.default is parameter.empty else "=")
 
