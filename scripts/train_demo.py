@@ -1,8 +1,9 @@
 """Train the demo model: python scripts/train_demo.py (two minutes on one core).
 
-In networks trained for weeks, a few filters end up far larger than the rest of their layer, and that
-is what makes one int8 scale per layer costly. Two minutes of training leave filters too even to teach
-from, so one filter in eight starts up to 150 times larger. BatchNorm hides that from the float model.
+In networks trained for weeks, a few filters end up far larger than the rest of their layer, and
+that is what makes one int8 scale per layer costly. Two minutes of training leave filters too even
+to teach from, so one filter in eight starts up to 150 times larger. BatchNorm hides that from the
+float model.
 """
 
 import torch

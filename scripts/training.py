@@ -17,7 +17,9 @@ def as_batch(images: Sequence[Image.Image]) -> Tensor:
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
 
 
-def train(model: nn.Module, loss_of: Callable[[range], Tensor], steps: int, batch: int, rate: float) -> None:
+def train(
+    model: nn.Module, loss_of: Callable[[range], Tensor], steps: int, batch: int, rate: float
+) -> None:
     """Every batch is drawn anew from its own seeds, so nothing is seen twice."""
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)

@@ -16,7 +16,11 @@ from portbook.core.samples import Samples
 from portbook.graph import capture
 
 ROOT = Path(__file__).parents[1]
-IMAGENET = {"input_shape": [1, 3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+IMAGENET = {
+    "input_shape": [1, 3, 224, 224],
+    "mean": [0.485, 0.456, 0.406],
+    "std": [0.229, 0.224, 0.225],
+}
 
 
 class Net(nn.Module):
@@ -34,13 +38,20 @@ class Net(nn.Module):
 
 
 def codes(findings, *severities):
-    return [finding.code for finding in findings if finding.severity in (severities or ("error", "warning"))]
+    return [
+        finding.code
+        for finding in findings
+        if finding.severity in (severities or ("error", "warning"))
+    ]
 
 
 def smooth_samples(*shape, count=8, seed=0):
     """Seeded samples whose neighbouring values are alike, as in photos."""
     generator = torch.Generator().manual_seed(seed)
-    return Samples.of((torch.randn(shape, generator=generator).cumsum(-1) / shape[-1] ** 0.5,) for _ in range(count))
+    return Samples.of(
+        (torch.randn(shape, generator=generator).cumsum(-1) / shape[-1] ** 0.5,)
+        for _ in range(count)
+    )
 
 
 def with_statistics(model, samples):
@@ -71,7 +82,9 @@ def ported(model, samples, folder=None, recipe=None, **keys):
     graph = capture(model, samples, target=recipe.chip, cut=recipe.cut, task=recipe.task)
     findings = Findings(graph.findings + check.check_operators(graph, recipe.chip)[1]).or_stop()
     result = quantize.quantize(graph, samples, recipe)
-    done = SimpleNamespace(recipe=recipe, graph=graph, findings=findings, result=result, folder=folder)
+    done = SimpleNamespace(
+        recipe=recipe, graph=graph, findings=findings, result=result, folder=folder
+    )
     done.port = quantize.make_port(graph, result)
     if folder:
         done.trace = trace.trace_model(model, samples)
@@ -83,14 +96,18 @@ def bundled_model(folder):
     """The bundle's model with its float weights, loaded as a user would."""
     model = runpy.run_path(str(folder / "model.py"))["build"]()
     state = torch.load(folder / "weights.pth")
-    model.load_state_dict({k: v for k, v in state.items() if not k.endswith((".scale", ".quantized_mode"))})
+    model.load_state_dict(
+        {k: v for k, v in state.items() if not k.endswith((".scale", ".quantized_mode"))}
+    )
     return model
 
 
 def compile_py(python, folder, mode="cpu", env=None):
     """Isolated and from another folder, so that nothing but the bundle can be imported."""
     command = [python, *([] if env else ["-I"]), folder / "compile.py", "--mode", mode]
-    return subprocess.run(command, cwd="/", text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env)
+    return subprocess.run(
+        command, cwd="/", text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env
+    )
 
 
 def portbook(*arguments, cwd, stdin=None):

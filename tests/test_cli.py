@@ -25,26 +25,57 @@ def earlier(tmp_path):
 
 def test_a_run_that_misses_its_tolerance_fails_and_still_saves(tmp_path):
     baseline = shutil.copy(ROOT / "tests/workbook/format_1/report.json", tmp_path)
-    options = ["-p", "optimize", "false", "-p", "target", "mlu270", "-p", "layer_bits", "{head: 16}"]
+    options = [
+        "-p",
+        "optimize",
+        "false",
+        "-p",
+        "target",
+        "mlu270",
+        "-p",
+        "layer_bits",
+        "{head: 16}",
+    ]
     done = portbook("run", DEMO, *options, "--baseline", baseline, cwd=tmp_path)
     assert done.returncode == 1 and "[5/5]" in done.text, done.text
     report, manifest = (
-        json.loads((tmp_path / "runs/demo" / n).read_text()) for n in ("report.json", "offline/manifest.json")
+        json.loads((tmp_path / "runs/demo" / n).read_text())
+        for n in ("report.json", "offline/manifest.json")
     )
     errors = [finding["code"] for finding in report["findings"] if finding["severity"] == "error"]
     assert errors == ["tolerance-missed", "metric-dropped", "new-finding"]
-    assert report["metrics"]["float"] - report["metrics"]["quantized"] > 0.05 and report["metrics"]["samples"] == 600
+    assert (
+        report["metrics"]["float"] - report["metrics"]["quantized"] > 0.05
+        and report["metrics"]["samples"] == 600
+    )
     assert [layer["name"] for layer in report["layers"] if layer["bits"] == 16] == ["head"]
-    assert (manifest["within_tolerance"], manifest["verdict"], manifest["target"]) == (False, "fail", "mlu270")
+    assert (manifest["within_tolerance"], manifest["verdict"], manifest["target"]) == (
+        False,
+        "fail",
+        "mlu270",
+    )
     assert len(list((tmp_path / "runs/demo/notebooks").iterdir())) == 5
 
 
 def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
     case = ROOT / "tests/cases/device_plain_attribute.py"
-    options = ["-p", "model", f"{case}:build", "-p", "calibration", f"{case}:samples", "-p", "target", "cuda"]
+    options = [
+        "-p",
+        "model",
+        f"{case}:build",
+        "-p",
+        "calibration",
+        f"{case}:samples",
+        "-p",
+        "target",
+        "cuda",
+    ]
     done = portbook("run", "-o", "out", *options, cwd=earlier.parent)
     assert done.returncode == 1 and f"[plain-attribute] {case}:" in done.stdout
-    assert json.loads((earlier / "report.json").read_text())["verdict"] == "fail" and not (earlier / "offline").exists()
+    assert (
+        json.loads((earlier / "report.json").read_text())["verdict"] == "fail"
+        and not (earlier / "offline").exists()
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,7 +86,11 @@ def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
         ("", ["-p", "tolerance"], "takes a name and a value"),
         ("1 / 0", ["-p", "model", "m.py:build"], "ZeroDivisionError"),
         ("import os; os._exit(1)", ["-p", "model", "m.py:build"], "kernel died"),
-        ("import time; time.sleep(600)", ["-p", "model", "m.py:build", "--timeout", "2"], "timed out"),
+        (
+            "import time; time.sleep(600)",
+            ["-p", "model", "m.py:build", "--timeout", "2"],
+            "timed out",
+        ),
     ],
 )
 def test_unusable_input_leaves_the_earlier_run(earlier, source, options, words):
@@ -67,17 +102,29 @@ def test_unusable_input_leaves_the_earlier_run(earlier, source, options, words):
 
 
 def test_check_prints_only_json_even_if_the_model_prints(tmp_path):
-    (tmp_path / "m.py").write_text("print('hello')\n" + (ROOT / "tests/cases/trace_dict_output.py").read_text())
+    (tmp_path / "m.py").write_text(
+        "print('hello')\n" + (ROOT / "tests/cases/trace_dict_output.py").read_text()
+    )
     (tmp_path / "r.yaml").write_text("model: m.py:build\ncalibration: m.py:samples")
     done = portbook("check", "r.yaml", "--json", "-p", "target", "cuda", cwd=tmp_path)
     report = json.loads(done.stdout)
     assert (done.returncode, report["format"], report["verdict"]) == (0, 1, "warn")
-    assert list(report["findings"][-1]) == ["code", "severity", "message", "fix", "file", "line", "module"]
+    assert list(report["findings"][-1]) == [
+        "code",
+        "severity",
+        "message",
+        "fix",
+        "file",
+        "line",
+        "module",
+    ]
 
 
 def test_explain_reads_standard_input_in_any_encoding(tmp_path):
     log = "载入模型\r\n" * 100_000 + "RuntimeError: To do for CPU\r\n"
-    assert "Line 100001" in portbook("explain", "-", cwd=tmp_path, stdin=log.encode("utf-16")).stdout
+    assert (
+        "Line 100001" in portbook("explain", "-", cwd=tmp_path, stdin=log.encode("utf-16")).stdout
+    )
 
 
 def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
@@ -85,6 +132,7 @@ def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
     with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
         assert run.stderr.read(5) == b"[1/5]"
         time.sleep(2)
-        run.terminate()  # Handled as Ctrl-C is, which a test runner may have told its children to ignore.
+        # Handled as Ctrl-C is, which a test runner may have told its children to ignore.
+        run.terminate()
         assert b"Interrupted" in run.stderr.read()
     assert run.returncode and contents(earlier) == before

@@ -23,7 +23,9 @@ PAGES = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
 def codes_in(node):
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         yield from node.args[
-            {"Finding": slice(1), "unusable": slice(1), "InputError": slice(2, 3)}.get(node.func.id, slice(0))
+            {"Finding": slice(1), "unusable": slice(1), "InputError": slice(2, 3)}.get(
+                node.func.id, slice(0)
+            )
         ]
         yield from (keyword.value for keyword in node.keywords if keyword.arg == "code")
     if isinstance(node, ast.Assign) and re.match(r"\(?code(,|$)", ast.unparse(node.targets[0])):
@@ -31,8 +33,12 @@ def codes_in(node):
 
 
 def test_the_table_of_findings_has_every_code_and_no_other():
-    nodes = (node for file in ROOT.glob("lib/**/*.py") for node in ast.walk(ast.parse(file.read_text())))
-    codes = {value.value for node in nodes for value in codes_in(node) if isinstance(value, ast.Constant)}
+    nodes = (
+        node for file in ROOT.glob("lib/**/*.py") for node in ast.walk(ast.parse(file.read_text()))
+    )
+    codes = {
+        value.value for node in nodes for value in codes_in(node) if isinstance(value, ast.Constant)
+    }
     listed = re.findall(r"(?m)^\| `([\w-]+)` \|", (ROOT / "docs/findings.md").read_text())
     assert sorted(listed) == sorted(codes | {known["code"] for known in KNOWN} | {"bad-input"})
 
@@ -43,14 +49,20 @@ def test_every_recipe_key_and_public_name_is_documented():
     page = (ROOT / "docs/api.md").read_text()
     for package in ("load", "check", "graph", "quantize", "trace", "save", "views", "workbook"):
         assert [
-            name for name in importlib.import_module(f"portbook.{package}").__all__ if f"`{name}`" not in page
+            name
+            for name in importlib.import_module(f"portbook.{package}").__all__
+            if f"`{name}`" not in page
         ] == []
 
 
 @pytest.mark.parametrize("file", PAGES + NOTEBOOKS, ids=lambda file: file.name)
 def test_links_and_make_targets_exist(file):
     text = file.read_text()
-    assert [link for link in re.findall(r"\]\(([\w./-]+\.\w+)\)", text) if not (file.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\(([\w./-]+\.\w+)\)", text)
+        if not (file.parent / link).exists()
+    ] == []
     for target in re.findall(r"(?m)(?:^|`)make ([a-z-]+)", text):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
@@ -67,7 +79,9 @@ def test_each_notebook_has_the_same_shape(file):
     assert all(cell.execution_count for cell in code), "Run `make notebooks`."
     outputs = [output for cell in code for output in cell.outputs]
     assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not any(output.get("name") == "stderr" or str(ROOT) in json.dumps(output) for output in outputs)
+    assert not any(
+        output.get("name") == "stderr" or str(ROOT) in json.dumps(output) for output in outputs
+    )
 
 
 def blocks(page, language):
@@ -92,7 +106,9 @@ def test_the_readmes_recipe_and_commands(tmp_path):
     torch.jit.trace(demo.shapes(), torch.rand(1, 3, 32, 32)).save(str(tmp_path / "traced.pt"))
     (tmp_path / "error.log").write_text("RuntimeError: To do for CPU")
     lines = "".join(blocks("README.md", "sh") + blocks("docs/files.md", "sh")).splitlines()
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("portbook ")]
+    commands = [
+        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("portbook ")
+    ]
     assert len(commands) > 4
     for command in commands:
         if "--baseline" in command:

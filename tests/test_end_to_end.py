@@ -23,23 +23,36 @@ def run(folder, keys, *options, status=0):
     (folder / "r.yaml").write_text(yaml.safe_dump(keys))
     done = portbook("run", "r.yaml", "-o", "my {out} 目录", *options, cwd=folder)
     assert done.returncode == status, done.text
-    return json.loads((folder / "my {out} 目录/report.json").read_text()), folder / "my {out} 目录/offline"
+    return json.loads(
+        (folder / "my {out} 目录/report.json").read_text()
+    ), folder / "my {out} 目录/offline"
 
 
 class TestRealModels:
-    def test_resnet18_with_plain_min_max_matches_the_vendors_quantizer(self, data, tmp_path, legacy_python):
+    def test_resnet18_with_plain_min_max_matches_the_vendors_quantizer(
+        self, data, tmp_path, legacy_python
+    ):
         report, offline = run(tmp_path, hub_keys(data, "resnet18") | {"optimize": False}, status=1)
         assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.025)
-        assert [f["code"] for f in report["findings"] if f["severity"] != "note"] == ["tolerance-missed"]
+        assert [f["code"] for f in report["findings"] if f["severity"] != "note"] == [
+            "tolerance-missed"
+        ]
         assert compile_py(legacy_python, offline).returncode == 0
 
     def test_yolov5n(self, data, tmp_path, legacy_python):
         # Wider than the target, which `make bench` holds: the last half point depends on the CPU.
         report, offline = run(tmp_path, yolov5n_keys(data) | {"tolerance": 0.02})
-        assert report["verdict"] == "pass" and report["metrics"]["float"] == pytest.approx(0.51, abs=0.01)
-        assert "detect.py finds" in (done := compile_py(legacy_python, offline)).stdout and not done.returncode
+        assert report["verdict"] == "pass" and report["metrics"]["float"] == pytest.approx(
+            0.51, abs=0.01
+        )
+        assert (
+            "detect.py finds" in (done := compile_py(legacy_python, offline)).stdout
+            and not done.returncode
+        )
         report, offline = run(tmp_path, yolov5n_keys(data), "-p", "std", "1/255", status=1)
-        assert [f["code"] for f in report["findings"] if f["severity"] == "error"] == ["pixel-range"]
+        assert [f["code"] for f in report["findings"] if f["severity"] == "error"] == [
+            "pixel-range"
+        ]
 
 
 class TestTargets:
@@ -47,14 +60,25 @@ class TestTargets:
     def test_each_case_model_on_the_cpu_target(self, tmp_path, case):
         keys = ALBEF
         if case == "ocr":
-            keys = {"model": "portbook.models.dbnet:build", "checkpoint": str(NOTEBOOKS / "cases/dbnet.pth")}
-            keys |= {"input_shape": [1, 3, 128, 128], "task": "segmentation"} | write_samples("pages", tmp_path)
+            keys = {
+                "model": "portbook.models.dbnet:build",
+                "checkpoint": str(NOTEBOOKS / "cases/dbnet.pth"),
+            }
+            keys |= {"input_shape": [1, 3, 128, 128], "task": "segmentation"} | write_samples(
+                "pages", tmp_path
+            )
         if case == "yolov5":
-            keys = {"model": "yolov5", "checkpoint": str(NOTEBOOKS / "cases/best.pt"), "input_shape": [1, 3, 160, 160]}
+            keys = {
+                "model": "yolov5",
+                "checkpoint": str(NOTEBOOKS / "cases/best.pt"),
+                "input_shape": [1, 3, 160, 160],
+            }
             keys |= write_samples("scenes", tmp_path)
         metrics = run(tmp_path, keys | {"target": "cpu"})[0]["metrics"]
         assert metrics["basis"] == "measured"
-        assert metrics["quantized"] == pytest.approx(metrics["simulated"], abs=3 if case == "albef" else 0.01)
+        assert metrics["quantized"] == pytest.approx(
+            metrics["simulated"], abs=3 if case == "albef" else 0.01
+        )
 
     def test_cuda_with_cpp_and_a_second_run_that_reuses_step_3(self, tmp_path):
         first, offline = run(tmp_path, ALBEF | {"target": "cuda"})
@@ -83,30 +107,61 @@ class TestCases:
     )
     def test_with_other_parameters(self, tmp_path, legacy_python, name, parameters):
         with own_kernel():
-            options = {"kernel_name": KERNEL, "execution_timeout": 900, "progress_bar": False, "cwd": tmp_path}
-            papermill.execute_notebook(NOTEBOOKS / f"cases/{name}.ipynb", None, parameters | {"out": "o"}, **options)
+            options = {
+                "kernel_name": KERNEL,
+                "execution_timeout": 900,
+                "progress_bar": False,
+                "cwd": tmp_path,
+            }
+            papermill.execute_notebook(
+                NOTEBOOKS / f"cases/{name}.ipynb", None, parameters | {"out": "o"}, **options
+            )
         if name == "albef":
             assert (tmp_path / "o/offline/cpp/main.cpp").exists()
         else:
-            assert (done := compile_py(legacy_python, tmp_path / "o/offline")).returncode == 0, done.stdout
+            assert (done := compile_py(legacy_python, tmp_path / "o/offline")).returncode == 0, (
+                done.stdout
+            )
 
     def test_a_misspelled_notebook_parameter_is_refused(self, tmp_path):
-        with own_kernel(), pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'optimize'"):
-            options = {"kernel_name": KERNEL, "execution_timeout": 900, "progress_bar": False, "cwd": tmp_path}
-            papermill.execute_notebook(NOTEBOOKS / "03_quantize_layers.ipynb", None, {"optimise": False}, **options)
+        with (
+            own_kernel(),
+            pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'optimize'"),
+        ):
+            options = {
+                "kernel_name": KERNEL,
+                "execution_timeout": 900,
+                "progress_bar": False,
+                "cwd": tmp_path,
+            }
+            papermill.execute_notebook(
+                NOTEBOOKS / "03_quantize_layers.ipynb", None, {"optimise": False}, **options
+            )
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "/runs/" in name or "checkpoints/" in name]
-    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "check": True}
-    where = "from portbook.workbook import NOTEBOOKS; print(NOTEBOOKS)"
-    assert subprocess.run([sys.executable, "-c", where], capture_output=True, **options).stdout.startswith(
-        bytes(tmp_path)
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True
     )
+    (wheel,) = tmp_path.glob("*.whl")
+    assert not [
+        name
+        for name in zipfile.ZipFile(wheel).namelist()
+        if "/runs/" in name or "checkpoints/" in name
+    ]
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
+    options = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        "check": True,
+    }
+    where = "from portbook.workbook import NOTEBOOKS; print(NOTEBOOKS)"
+    assert subprocess.run(
+        [sys.executable, "-c", where], capture_output=True, **options
+    ).stdout.startswith(bytes(tmp_path))
     for arguments in (["init", "mine"], ["run", "mine/recipes/demo.yaml"]):
         subprocess.run([tmp_path / "site/bin/portbook", *arguments], **options)
-    assert (tmp_path / "mine/cases/best.pt").exists() and (tmp_path / "runs/demo/offline/model.py").exists()
+    assert (tmp_path / "mine/cases/best.pt").exists() and (
+        tmp_path / "runs/demo/offline/model.py"
+    ).exists()

@@ -19,7 +19,10 @@ from .core.recipe import DEMO, Recipe, make_recipe, read_keys
 from .core.typed_yaml import key_name
 
 LOG_LIMIT_MB = 256
-NOTHING = "Nothing in this log is recognised. Read its first error, not its last, and try `portbook check`."
+NOTHING = (
+    "Nothing in this log is recognised. Read its first error, not its last, and try `portbook"
+    " check`."
+)
 app = typer.Typer(
     help="Port a PyTorch model to a Cambricon MLU, to CUDA from C++, or to int8 on a CPU.",
     no_args_is_help=True,
@@ -47,7 +50,11 @@ def open_recipe(path: Path | None, changes: dict[str, Any]) -> Recipe:
 
 def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
     for finding in findings:
-        if notes or finding.severity != "note" or finding.code in ("baseline", "reused", "no-checkpoint"):
+        if (
+            notes
+            or finding.severity != "note"
+            or finding.code in ("baseline", "reused", "no-checkpoint")
+        ):
             print(describe(finding, full_path=True))
     print(f"{summary}Verdict: {findings.verdict}")
     raise typer.Exit(1 if findings.errors else 0)
@@ -56,10 +63,18 @@ def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
 @app.command()
 def run(
     context: typer.Context,
-    recipe: Annotated[Path | None, typer.Argument(help="A YAML recipe. Without one, the built-in demo.")] = None,
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="The run folder; runs/NAME by default.")] = None,
-    baseline: Annotated[Path | None, typer.Option(help="An earlier report.json. Fail if this run is worse.")] = None,
-    timeout: Annotated[int, typer.Option(min=1, help="The seconds that one notebook cell may take.")] = 3600,
+    recipe: Annotated[
+        Path | None, typer.Argument(help="A YAML recipe. Without one, the built-in demo.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The run folder; runs/NAME by default.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="An earlier report.json. Fail if this run is worse.")
+    ] = None,
+    timeout: Annotated[
+        int, typer.Option(min=1, help="The seconds that one notebook cell may take.")
+    ] = 3600,
 ) -> None:
     """Run the five notebooks. Change any recipe key with -p NAME VALUE."""
     keys = open_recipe(recipe, context.obj)
@@ -73,7 +88,11 @@ def run(
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
-    lines = [metric_text(report.metrics, keys), f"Report: {out / 'report.html'}", f"Next: {next_command(keys, report)}"]
+    lines = [
+        metric_text(report.metrics, keys),
+        f"Report: {out / 'report.html'}",
+        f"Next: {next_command(keys, report)}",
+    ]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 
 
@@ -81,16 +100,26 @@ def run(
 def check(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A recipe, or a TorchScript archive.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the shape of report.json.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the shape of report.json.")
+    ] = False,
 ) -> None:
-    """Find what will break on the device, without quantizing. Change any recipe key with -p NAME VALUE."""
+    """Find what will break on the device, without quantizing.
+
+    Change any recipe key with -p NAME VALUE.
+    """
     from .trace import check_archive
     from .workbook import check_recipe
     from .workbook.report import Report
 
     try:
         with redirect_stdout(sys.stderr):  # The user's model may print.
-            if zipfile.is_zipfile(file) or file.suffix.lower() in (".pt", ".pth", ".ts", ".torchscript"):
+            if zipfile.is_zipfile(file) or file.suffix.lower() in (
+                ".pt",
+                ".pth",
+                ".ts",
+                ".torchscript",
+            ):
                 report = Report({4: check_archive(file)})
             else:
                 report = check_recipe(open_recipe(file, context.obj))
@@ -105,7 +134,9 @@ def check(
 
 
 @app.command()
-def repair(archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help="The copy to write.")]) -> None:
+def repair(
+    archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help="The copy to write.")]
+) -> None:
     """Free a TorchScript file from the device that it was traced on."""
     from .trace import repair_archive
 
@@ -113,9 +144,15 @@ def repair(archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help=
 
 
 @app.command()
-def explain(log: Annotated[str, typer.Argument(help="A text file, or - for standard input.")]) -> None:
+def explain(
+    log: Annotated[str, typer.Argument(help="A text file, or - for standard input.")],
+) -> None:
     """Name the first cause in an error log."""
-    text = decode(sys.stdin.buffer.read(LOG_LIMIT_MB * 2**20)) if log == "-" else read_text(Path(log), LOG_LIMIT_MB)
+    text = (
+        decode(sys.stdin.buffer.read(LOG_LIMIT_MB * 2**20))
+        if log == "-"
+        else read_text(Path(log), LOG_LIMIT_MB)
+    )
     if log == "-" and not sys.stdin.isatty() and sys.stdin.buffer.read(1):
         raise InputError(f"The log is larger than {LOG_LIMIT_MB} MB.", "Pass its beginning.")
     from .check import explain as explain_log
@@ -129,11 +166,15 @@ def init(folder: Path) -> None:
     """Copy the notebooks, the cases and the recipes into a folder of your own."""
     from .workbook.driver import copy_notebooks
 
-    print(f"Copied {len(copy_notebooks(folder))} files. Open {folder / '01_load_model.ipynb'} in JupyterLab.")
+    print(
+        f"Copied {len(copy_notebooks(folder))} files. Open {folder / '01_load_model.ipynb'} in"
+        " JupyterLab."
+    )
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a stopped run cleans up too.
+    # So that a stopped run cleans up too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

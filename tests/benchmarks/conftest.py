@@ -19,7 +19,10 @@ def vit():
 
 @pytest.fixture(scope="session")
 def subject(data):
-    """A model with its samples. Its float outputs are computed once, however many ports are judged."""
+    """A model with its samples.
+
+    Its float outputs are computed once, however many ports are judged.
+    """
 
     @cache
     def subject(name):
@@ -38,7 +41,9 @@ def subject(data):
         def score(ported):
             return compare(original, ported, evaluation, recipe.task, join=True)
 
-        return SimpleNamespace(keys=keys, model=model, calibration=calibration, evaluation=evaluation, score=score)
+        return SimpleNamespace(
+            keys=keys, model=model, calibration=calibration, evaluation=evaluation, score=score
+        )
 
     return subject
 

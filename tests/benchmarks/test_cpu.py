@@ -1,4 +1,4 @@
-"""The saved int8 file on ONNX Runtime, measured, beside that runtime's own quantizer at its best setting."""
+"""The saved int8 file on ONNX Runtime, measured, beside that runtime's own best quantizer."""
 
 from functools import partial
 
@@ -11,7 +11,8 @@ from portbook.save.onnx_file import Session, write_float
 from portbook.save.runtime import latencies
 from tests.helpers import ported
 
-NNCF = {"resnet18": 0.94, "resnet50": 0.974}  # Its agreement on the same photos, measured elsewhere.
+# Its agreement on the same photos, measured elsewhere.
+NNCF = {"resnet18": 0.94, "resnet50": 0.974}
 
 
 class Reader(peer.CalibrationDataReader):
@@ -25,23 +26,45 @@ class Reader(peer.CalibrationDataReader):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "yolov5n"])
 def test_latency_and_agreement(subject, tmp_path, name):
     case = subject(name)
-    done = ported(case.model, case.calibration, tmp_path / "offline", make_recipe(case.keys | {"target": "cpu"}))
-    print(f"\n{name}:", *(f"{r.name} {r.sqnr_db:.1f}{'' if r.kept else ' (not kept)'};" for r in done.result.rungs))
-    files = {"float": tmp_path / "float.onnx", "peer": tmp_path / "peer.onnx", "portbook": done.folder / "model.onnx"}
+    done = ported(
+        case.model,
+        case.calibration,
+        tmp_path / "offline",
+        make_recipe(case.keys | {"target": "cpu"}),
+    )
+    print(
+        f"\n{name}:",
+        *(f"{r.name} {r.sqnr_db:.1f}{'' if r.kept else ' (not kept)'};" for r in done.result.rungs),
+    )
+    files = {
+        "float": tmp_path / "float.onnx",
+        "peer": tmp_path / "peer.onnx",
+        "portbook": done.folder / "model.onnx",
+    }
     write_float(case.model, done.trace, [[]], files["float"])
     peer.quant_pre_process(files["float"], tmp_path / "prepared.onnx", skip_symbolic_shape=True)
     options = {"per_channel": True, "reduce_range": True, "activation_type": peer.QuantType.QUInt8}
-    peer.quantize_static(tmp_path / "prepared.onnx", files["peer"], Reader(case.calibration), **options)
-    onnx.helper.set_model_props(model := onnx.load(files["peer"]), {"inputs": case.calibration.input_names[0]})
+    peer.quantize_static(
+        tmp_path / "prepared.onnx", files["peer"], Reader(case.calibration), **options
+    )
+    onnx.helper.set_model_props(
+        model := onnx.load(files["peer"]), {"inputs": case.calibration.input_names[0]}
+    )
     onnx.save(model, files["peer"])
 
     calls = [partial(Session(file, threads=1), case.evaluation[0]) for file in files.values()]
     slow, theirs, ours = latencies(calls, seconds=15)
-    print(f"latency: float {slow:.1f} ms, peer {theirs:.1f}, portbook {ours:.1f}, or {ours / theirs:.2f}x the peer's")
+    print(
+        f"latency: float {slow:.1f} ms, peer {theirs:.1f}, portbook {ours:.1f}, or"
+        f" {ours / theirs:.2f}x the peer's"
+    )
     scores = {title: case.score(Session(files[title])) for title in ("peer", "portbook")}
     for title, score in scores.items():
         score.basis = "measured"
-        print(f"{title}, {files[title].stat().st_size / files['float'].stat().st_size:.2f}x the size: {score}")
+        print(
+            f"{title}, {files[title].stat().st_size / files['float'].stat().st_size:.2f}x the size:"
+            f" {score}"
+        )
     print("portbook:", simulated := case.score(done.port))
     assert abs(simulated.ported - scores["portbook"].ported) <= 2 * (
         simulated.uncertainty + scores["portbook"].uncertainty

@@ -13,7 +13,8 @@ from portbook.graph import capture
 from portbook.graph.plan import Plan, apply_layer
 from tests.helpers import ROOT, hub_keys
 
-AGREEMENT = {"resnet18": (0.852, 0.96, 0.97), "resnet50": (0.876, 0.96, 0.98)}  # Vendor's, all int8, with int16.
+# Vendor's, all int8, with int16.
+AGREEMENT = {"resnet18": (0.852, 0.96, 0.97), "resnet50": (0.876, 0.96, 0.98)}
 
 
 def step_3(case, **keys):
@@ -27,17 +28,31 @@ def step_3(case, **keys):
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "yolov5n", "vit"])
 def test_accuracy_and_time(subject, timed, name):
     case = subject(name)
-    one_pass = timed(lambda: [run_model(case.model, batch) for batch in case.calibration.batches()])[1]
+    one_pass = timed(
+        lambda: [run_model(case.model, batch) for batch in case.calibration.batches()]
+    )[1]
     (graph, result, mixed), seconds = timed(lambda: step_3(case, tolerance=0))
     print(f"\n{name}: step 3 takes {seconds:.0f} s, or {seconds / one_pass:.1f} float passes")
-    print(*(f"{rung.name} {rung.sqnr_db:.1f}{'' if rung.kept else ' (not kept)'}" for rung in result.rungs), sep="; ")
+    print(
+        *(
+            f"{rung.name} {rung.sqnr_db:.1f}{'' if rung.kept else ' (not kept)'}"
+            for rung in result.rungs
+        ),
+        sep="; ",
+    )
     plain = quantize.quantize(graph, case.calibration, make_recipe(case.keys | {"optimize": False}))
     ports = {"min-max": quantize.make_port(graph, plain)}
-    ports |= {"all int8": quantize.make_port(graph, result, dict.fromkeys(graph.layers, 8)), "a tenth int16": mixed}
+    ports |= {
+        "all int8": quantize.make_port(graph, result, dict.fromkeys(graph.layers, 8)),
+        "a tenth int16": mixed,
+    }
     scores = {}
     for title, port in ports.items():
         scores[title] = case.score(port)
-        print(f"{name}, {title}: {scores[title]} {scores[title].sqnr_db:.1f} dB, boxes {scores[title].boxes}")
+        print(
+            f"{name}, {title}: {scores[title]} {scores[title].sqnr_db:.1f} dB, boxes"
+            f" {scores[title].boxes}"
+        )
     if name in AGREEMENT:
         vendor, narrow, wide = AGREEMENT[name]
         assert scores["min-max"].agreement == pytest.approx(vendor, abs=0.025)
@@ -45,7 +60,10 @@ def test_accuracy_and_time(subject, timed, name):
     if name == "resnet50":
         assert seconds <= 15 * one_pass
     if name == "yolov5n":
-        assert scores["all int8"].original == pytest.approx(0.51, abs=0.01) and scores["all int8"].loss <= 0.01
+        assert (
+            scores["all int8"].original == pytest.approx(0.51, abs=0.01)
+            and scores["all int8"].loss <= 0.01
+        )
 
 
 def test_ranking_against_a_sweep(subject, timed):
@@ -57,21 +75,32 @@ def test_ranking_against_a_sweep(subject, timed):
     def sweep():
         expected, noise = [graph(batch)[0] for batch in batches], []
         for name in graph.layers:
-            plan, values = Plan({name: result.narrow.grids[name]}), result.narrow.weights[name].values
+            plan, values = (
+                Plan({name: result.narrow.grids[name]}),
+                result.narrow.weights[name].values,
+            )
 
             def one(other, x, name=name, values=values):
                 layer = graph.modules[other]
                 return apply_layer(layer, x, values, layer.bias) if other == name else layer(x)
 
             pairs = zip(batches, expected, strict=True)
-            noise.append(sum(float((graph.run(batch, plan.round, one)[0] - y).square().sum()) for batch, y in pairs))
+            noise.append(
+                sum(
+                    float((graph.run(batch, plan.round, one)[0] - y).square().sum())
+                    for batch, y in pairs
+                )
+            )
         return np.argsort(np.argsort(-np.array(noise))) + 1
 
     true, seconds = timed(sweep)
     ours = np.array([layer.rank for layer in result.layers])
     faster, shared = seconds / result.seconds["rank_layers"], int(((true <= 5) & (ours <= 5)).sum())
     correlation = np.corrcoef(true, ours)[0, 1]
-    print(f"\nranking: {faster:.1f}x faster, rank correlation {correlation:.2f}, {shared} of the worst 5")
+    print(
+        f"\nranking: {faster:.1f}x faster, rank correlation {correlation:.2f}, {shared} of the"
+        " worst 5"
+    )
     assert faster >= 10 and correlation >= 0.9 and shared >= 4
 
 
@@ -91,6 +120,8 @@ def test_memory_with_ten_times_the_samples(data, tmp_path):
             (tmp_path / f"{copy}-{photo.name}").symlink_to(photo)
     keys = hub_keys(data, "resnet18")
     scripts = [PEAK.format(keys=keys), PEAK.format(keys=keys | {"calibration": str(tmp_path)})]
-    few, many = (int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) for script in scripts)
+    few, many = (
+        int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) for script in scripts
+    )
     print(f"\npeak memory: {few / 1024:.0f} MB with 64 samples, {many / few:.2f}x that with 640")
     assert many <= 1.2 * few

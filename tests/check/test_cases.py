@@ -23,11 +23,15 @@ FAULTS = {
 
 def findings_for(file, samples="samples", target="cuda"):
     return check_recipe(
-        make_recipe({"model": f"{file}:build", "calibration": f"{file}:{samples}", "target": target})
+        make_recipe(
+            {"model": f"{file}:build", "calibration": f"{file}:{samples}", "target": target}
+        )
     ).all
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "tests/cases").glob("*.py")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "tests/cases").glob("*.py")), ids=lambda file: file.stem
+)
 def test_the_first_finding_is_the_fault_on_its_line(file):
     findings = findings_for(file)
     if file.stem.startswith("clean"):
@@ -41,7 +45,9 @@ def test_the_first_finding_is_the_fault_on_its_line(file):
 def test_with_one_shape_a_loop_is_only_a_note_and_an_unexposed_branch_a_warning():
     loop = findings_for(ROOT / "tests/cases/trace_python_loop.py", "example")
     assert loop.verdict == "pass" and "frozen-loop" in codes(loop, "note")
-    assert codes(findings_for(ROOT / "tests/cases/trace_empty_branch.py", "example")) == ["value-branch"]
+    assert codes(findings_for(ROOT / "tests/cases/trace_empty_branch.py", "example")) == [
+        "value-branch"
+    ]
 
 
 STOCK = {
@@ -57,8 +63,12 @@ def test_stock_models_draw_no_error(tmp_path, name):
     inputs = "torch.rand(1, 3, 64, 64),"
     if name == "bert":
         inputs = "torch.randint(99, (1, n)), (torch.arange(n) < 6).long()[None]"
-    source = f"import torch, {STOCK[name].partition('.')[0]}\ndef build(): return {STOCK[name]}.eval()\n"
-    (tmp_path / "stock.py").write_text(f"{source}def samples(): return [({inputs}) for n in (8, 8, 12)]")
+    source = (
+        f"import torch, {STOCK[name].partition('.')[0]}\ndef build(): return {STOCK[name]}.eval()\n"
+    )
+    (tmp_path / "stock.py").write_text(
+        f"{source}def samples(): return [({inputs}) for n in (8, 8, 12)]"
+    )
     findings = findings_for(tmp_path / "stock.py")
     assert not findings.errors, findings
     assert "rehearsed" in codes(findings, "note") or torch.cuda.is_available(), findings

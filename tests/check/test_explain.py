@@ -4,10 +4,14 @@ from torch import nn
 
 from portbook.check import explain
 
-NOISE = "loading batch 7/99\nTracerWarning: Converting a tensor\n\x1b[33mOp running on CPU!\x1b[0m\n"
+NOISE = (
+    "loading batch 7/99\nTracerWarning: Converting a tensor\n\x1b[33mOp running on CPU!\x1b[0m\n"
+)
 LOGS = {
     "RuntimeError: To do for CPU": "float-layer-on-mlu",
-    "invalid device\n handle in cnrtSetCurrentDevice\nCan not call cpu_data on an empty tensor": "no-card",
+    "invalid device\n handle in cnrtSetCurrentDevice\nCan not call cpu_data on an empty tensor": (
+        "no-card"
+    ),
     "Can not call cpu_data on an empty tensor": "empty-device-tensor",
     "the platform is MLU220, but the platform in kernel is MLU270": "wrong-chip",
     "[cnmlError] CNML_STATUS_INVALIDPARAM": "cnml-parameter",
@@ -20,9 +24,14 @@ LOGS = {
     'Unexpected key(s) in state_dict: "conv1.scale", "conv1.quantized_mode"': "vendor-quantized",
     "ModuleNotFoundError: No module named 'torch_mlu.core'": "no-sdk",
     "RuntimeError: Expected all tensors to be on the same device, but found": "mixed-devices",
-    "Traceback of TorchScript\nm.py(3): forward\nExpected all tensors to be on the same device": "baked-device",
-    "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same": "mixed-devices",
-    "Input type (torch.cuda.HalfTensor) and weight type (torch.cuda.FloatTensor) should be the same": "mixed-types",
+    "Traceback of TorchScript\nm.py(3): forward\nExpected all tensors to be on the same device": (
+        "baked-device"
+    ),
+    "Input type (torch.FloatTensor) and weight type (torch.cuda.FloatTensor) should be the same": (
+        "mixed-devices"
+    ),
+    "Input type (torch.cuda.HalfTensor) and weight type (torch.cuda.FloatTensor) "
+    "should be the same": ("mixed-types"),
     "PyTorch is not linked with support for cuda devices": "no-cuda",
     "torch.OutOfMemoryError: CUDA out of memory.": "gpu-memory",
 }

@@ -57,7 +57,16 @@ def findings_for(model):
 
 @pytest.mark.parametrize(
     "forward",
-    [discards, makes_on_cpu, from_a_list, names_cuda, reads_item, counts_calls, always_drops, draws_in_python],
+    [
+        discards,
+        makes_on_cpu,
+        from_a_list,
+        names_cuda,
+        reads_item,
+        counts_calls,
+        always_drops,
+        draws_in_python,
+    ],
 )
 def test_one_finding_on_the_marked_line(forward):
     (finding,) = [finding for finding in findings_for(Net(forward)) if finding.severity != "note"]
@@ -68,12 +77,18 @@ def test_one_finding_on_the_marked_line(forward):
 def test_what_a_gpu_accepts_draws_nothing():
     def forward(m, x):
         m.last = x  # Kept for a look, and never read.
-        x = x[:, torch.tensor([1, 0, 2, 3])] * torch.tensor(2.0) + torch.ones(4).to(x.device) + m.plain.to(x)
+        x = (
+            x[:, torch.tensor([1, 0, 2, 3])] * torch.tensor(2.0)
+            + torch.ones(4).to(x.device)
+            + m.plain.to(x)
+        )
         x += torch.tensor([1.0], device=x.device) + x.new_tensor([2.0]) + torch.ones(4).type_as(x)
         return m.rnn(x)[0]
 
     findings = findings_for(model := Net(forward, plain=torch.ones(4), rnn=nn.LSTM(4, 2)))
-    assert {finding.code for finding in findings} == {"rehearsed"} and "the CPU's outputs" in findings[-1].message
+    assert {finding.code for finding in findings} == {
+        "rehearsed"
+    } and "the CPU's outputs" in findings[-1].message
     assert not hasattr(model, "last")
 
 
@@ -83,7 +98,9 @@ def test_layers_in_a_plain_list_are_named():
 
 
 def test_unreached_layers():
-    model = Net(lambda m, x: functional.linear(x, m.used.weight), used=nn.Linear(4, 2), aux=nn.Linear(4, 2))
+    model = Net(
+        lambda m, x: functional.linear(x, m.used.weight), used=nn.Linear(4, 2), aux=nn.Linear(4, 2)
+    )
     assert [f.module for f in check.unreached_layers(model, SAMPLES, TARGETS["mlu220"])] == ["aux"]
 
 

@@ -14,7 +14,11 @@ def test_top1_agreement_and_uncertainty():
     samples = Samples.of((torch.eye(4)[None, i % 4],) for i in range(20))
     labelled = Samples(**vars(samples) | {"labels": lambda name: int(name) % 4})
     score = compare(
-        lambda x: x, lambda x: (x[0] * torch.tensor([1, 1, 1, -1.0]),), labelled, "classification", join=True
+        lambda x: x,
+        lambda x: (x[0] * torch.tensor([1, 1, 1, -1.0]),),
+        labelled,
+        "classification",
+        join=True,
     )
     assert (score.original, score.ported, score.agreement) == (1, 0.75, 0.75)
     assert score.uncertainty == pytest.approx((0.75 * 0.25 / 19) ** 0.5)
@@ -23,8 +27,12 @@ def test_top1_agreement_and_uncertainty():
 
 def test_mask_iou_and_sqnr():
     samples = Samples.of([(torch.tensor([[[[0.9, 0.9], [0.6, 0.1]]]]),)])
-    assert compare(lambda x: x, lambda x: (x[0] * 0.7,), samples, "segmentation").ported == pytest.approx(2 / 3)
-    assert compare(lambda x: x, lambda x: (x[0] * 0.9,), samples, "tensor").ported == pytest.approx(20, abs=1e-3)
+    assert compare(
+        lambda x: x, lambda x: (x[0] * 0.7,), samples, "segmentation"
+    ).ported == pytest.approx(2 / 3)
+    assert compare(lambda x: x, lambda x: (x[0] * 0.9,), samples, "tensor").ported == pytest.approx(
+        20, abs=1e-3
+    )
 
 
 def test_map50_ranks_boxes_by_score():
@@ -36,8 +44,14 @@ def test_map50_ranks_boxes_by_score():
 def test_detection_layouts_give_the_same_boxes():
     rows = torch.tensor([[[20, 30, 10, 4, 0.5, 0.8, 0.2]]]).repeat(1, 9, 1)
     corners, scores = candidates([rows])
-    assert corners[0, 0].tolist() == [15, 28, 25, 32] and scores[0, 0].tolist() == pytest.approx([0.4, 0.1])
-    for outputs in ([corners, scores], [scores, corners], [torch.cat([rows[..., :4], scores], 2).mT]):
+    assert corners[0, 0].tolist() == [15, 28, 25, 32] and scores[0, 0].tolist() == pytest.approx(
+        [0.4, 0.1]
+    )
+    for outputs in (
+        [corners, scores],
+        [scores, corners],
+        [torch.cat([rows[..., :4], scores], 2).mT],
+    ):
         assert all(map(torch.equal, candidates(outputs), (corners, scores)))
 
 
@@ -51,8 +65,12 @@ def test_users_text_stays_text_in_html():
 @pytest.mark.parametrize("ending", [torch.clone, torch.sigmoid, lambda x: x > 0])
 def test_one_score_is_a_logit_or_a_probability_for_all_samples_alike(shape, ending):
     logits = [0.2, 0.4, 0.9, -3.0, 2.0]  # The first three could pass for probabilities.
-    samples = replace(Samples.of((torch.full(shape, x),) for x in logits), labels=lambda name: int(name != "3"))
-    score = compare(lambda x: (ending(x[0]),), lambda x: (ending(x[0] - 0.3),), samples, "classification")
+    samples = replace(
+        Samples.of((torch.full(shape, x),) for x in logits), labels=lambda name: int(name != "3")
+    )
+    score = compare(
+        lambda x: (ending(x[0]),), lambda x: (ending(x[0] - 0.3),), samples, "classification"
+    )
     assert (score.original, score.ported) == (1, 0.8)
 
 
@@ -65,6 +83,10 @@ def test_every_row_counts_when_a_model_gives_several_for_each_item():
     samples = Samples.of((torch.ones(1, 4),) for _ in range(3))
     wrong_last = torch.tensor([1, 1, 1, 0.0])
     score = compare(
-        lambda x: (x[0].flatten(),), lambda x: ((x[0] * wrong_last).flatten(),), samples, "tensor", join=True
+        lambda x: (x[0].flatten(),),
+        lambda x: ((x[0] * wrong_last).flatten(),),
+        samples,
+        "tensor",
+        join=True,
     )
     assert score.ported == pytest.approx(6.02, abs=0.01)

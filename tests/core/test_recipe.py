@@ -11,7 +11,9 @@ def read(tmp_path):
     (tmp_path / "m.py").touch()
 
     def read(content):
-        (tmp_path / "r.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (tmp_path / "r.yaml").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
         return read_recipe(tmp_path / "r.yaml")
 
     return read

@@ -18,7 +18,9 @@ from tests.helpers import codes
 
 def small(seed=0, classes=4, bias=False):
     torch.manual_seed(seed)
-    return nn.Sequential(nn.Conv2d(3, 6, 1, bias=bias), nn.BatchNorm2d(6), nn.Flatten(), nn.Linear(6, classes))
+    return nn.Sequential(
+        nn.Conv2d(3, 6, 1, bias=bias), nn.BatchNorm2d(6), nn.Flatten(), nn.Linear(6, classes)
+    )
 
 
 def prefixed(prefix, seed=0):
@@ -37,16 +39,25 @@ def load(tmp_path, saved, key=None, **options):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_nesting_and_any_stack_of_prefixes_gives_the_right_weights(tmp_path, seed):
     draw = random.Random(seed)
-    saved = prefixed("".join(draw.choices(["module.", "_orig_mod.", "model.", "net."], k=draw.randrange(4))))
+    saved = prefixed(
+        "".join(draw.choices(["module.", "_orig_mod.", "model.", "net."], k=draw.randrange(4)))
+    )
     saved["criterion.weight"] = torch.ones(4)
     for _ in range(draw.randrange(3)):
-        saved = {draw.choice(["state_dict", "model", "权重", 3]): saved, "best": np.float64(0.5), "epoch": 3}
+        saved = {
+            draw.choice(["state_dict", "model", "权重", 3]): saved,
+            "best": np.float64(0.5),
+            "epoch": 3,
+        }
     findings = load(tmp_path, saved, _use_new_zipfile_serialization=bool(seed % 2))
     assert findings.verdict == "pass" and "criterion.weight" in findings[0].message
 
 
 def test_averaged_weights_win_unless_another_set_is_named(tmp_path):
-    assert "EMA" in load(tmp_path, {"model": prefixed("", 1), "model_ema": prefixed("module.")})[1].message
+    assert (
+        "EMA"
+        in load(tmp_path, {"model": prefixed("", 1), "model_ema": prefixed("module.")})[1].message
+    )
     load(tmp_path, {"model": prefixed(""), "ema": prefixed("", 1)}, key="model")
 
 
@@ -81,11 +92,17 @@ def saved_bytes(value, **options):
 @pytest.mark.parametrize(
     ("content", "code"),
     [
-        (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "lfs-pointer"),
+        (
+            lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+            "lfs-pointer",
+        ),
         (lambda: b"\n<!DOCTYPE html><html>Sign in</html>", "web-page"),
         (lambda: b"", "cut-off-file"),
         (lambda: saved_bytes(prefixed(""))[:900], "cut-off-file"),
-        (lambda: saved_bytes(prefixed(""), _use_new_zipfile_serialization=False)[:-30], "cut-off-file"),
+        (
+            lambda: saved_bytes(prefixed(""), _use_new_zipfile_serialization=False)[:-30],
+            "cut-off-file",
+        ),
         (lambda: torch.jit.trace(nn.ReLU(), torch.ones(1)).save_to_buffer(), "torchscript-file"),
         (lambda: pickle.dumps({"a": 1}), "bad-checkpoint"),
     ],
@@ -103,8 +120,16 @@ def test_files_that_are_no_checkpoint_get_their_cause(tmp_path, content, code):
         (small(classes=7).state_dict(), "class-count", "7 classes (outputs) and the model has 4"),
         (prefixed("") | {"3.bias": torch.full((4,), torch.nan)}, "nan-weights", "3.bias"),
         ({k: v for k, v in prefixed("").items() if k[0] != "3"}, "missing-weights", "3.weight"),
-        ({k: v for k, v in small(bias=True).state_dict().items() if k[0] != "1"}, "fused-batchnorm", "checkpoint has"),
-        (prefixed("") | {"0.scale": torch.ones(2), "0.quantized_mode": torch.ones(1)}, "vendor-quantized", "vendor"),
+        (
+            {k: v for k, v in small(bias=True).state_dict().items() if k[0] != "1"},
+            "fused-batchnorm",
+            "checkpoint has",
+        ),
+        (
+            prefixed("") | {"0.scale": torch.ones(2), "0.quantized_mode": torch.ones(1)},
+            "vendor-quantized",
+            "vendor",
+        ),
         (prefixed("") | {"4.weight": torch.ones(2, 4)}, "unused-weights", "4.weight"),
         (prefixed("") | {"0.weight": torch.ones(6, 1, 1, 1)}, "weight-shapes", "6x1x1x1"),
     ],
@@ -117,16 +142,25 @@ def test_a_partial_load_is_never_silent(tmp_path, saved, code, words):
 
 def test_a_model_file_imports_its_neighbours_and_is_left_untouched(tmp_path):
     (tmp_path / "parts.py").write_text("from torch import nn\nLayer = nn.Linear")
-    (tmp_path / "my model.py").write_text("from parts import Layer\ndef build(n): return Layer(n, 2)")
-    model, _ = load_model(make_recipe({"model": f"{tmp_path}/my model.py:build", "model_args": "{n: 5}"}))
+    (tmp_path / "my model.py").write_text(
+        "from parts import Layer\ndef build(n): return Layer(n, 2)"
+    )
+    model, _ = load_model(
+        make_recipe({"model": f"{tmp_path}/my model.py:build", "model_args": "{n: 5}"})
+    )
     assert model.in_features == 5 and len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize(
     ("source", "words"),
-    [("\nimport not_installed", "m.py:2"), ("def bild(): pass", "It defines: bild"), ("def build(:", "SyntaxError"),
-     ("def build(): return 3", "not a model"), ("raise SystemExit(0)", "SystemExit")],
-)  # fmt: skip
+    [
+        ("\nimport not_installed", "m.py:2"),
+        ("def bild(): pass", "It defines: bild"),
+        ("def build(:", "SyntaxError"),
+        ("def build(): return 3", "not a model"),
+        ("raise SystemExit(0)", "SystemExit"),
+    ],
+)
 def test_a_broken_model_file_gets_its_cause(tmp_path, source, words):
     (tmp_path / "m.py").write_text(source)
     with pytest.raises(InputError, match=words):

@@ -38,7 +38,11 @@ NAMED = [
 
 @pytest.mark.parametrize("rows", NAMED)
 def test_names_are_numbered_by_the_class_list(tmp_path, rows):
-    assert table(tmp_path, rows, "\ufeffsea lion\r\ncat\r\ndog \r\n\r\n") == [("a.jpg", 2), ("b.jpg", 2), ("c.jpg", 0)]
+    assert table(tmp_path, rows, "\ufeffsea lion\r\ncat\r\ndog \r\n\r\n") == [
+        ("a.jpg", 2),
+        ("b.jpg", 2),
+        ("c.jpg", 0),
+    ]
 
 
 @pytest.mark.parametrize("rows", NAMED)
@@ -62,7 +66,11 @@ def test_numbers_beside_other_columns(tmp_path, rows, names):
 
 
 def test_characters_as_classes(tmp_path):
-    assert table(tmp_path, "x.png,7\ny.png,a\nz.png,A", "A\na\n7") == [("x.png", 2), ("y.png", 1), ("z.png", 0)]
+    assert table(tmp_path, "x.png,7\ny.png,a\nz.png,A", "A\na\n7") == [
+        ("x.png", 2),
+        ("y.png", 1),
+        ("z.png", 0),
+    ]
 
 
 @pytest.mark.parametrize(

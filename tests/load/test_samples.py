@@ -20,7 +20,11 @@ def images(folder, model=None, **keys):
 def test_images_as_people_keep_them(tmp_path):
     grey = Image.new("L", (8, 8), 51)
     (tmp_path / "子 文件夹").mkdir()
-    for name, image in {"a.PNG": grey, "子 文件夹/猫.png": grey.convert("RGBA"), "p.gif": grey.convert("P")}.items():
+    for name, image in {
+        "a.PNG": grey,
+        "子 文件夹/猫.png": grey.convert("RGBA"),
+        "p.gif": grey.convert("P"),
+    }.items():
         image.save(tmp_path / name)
     Image.fromarray(np.full((8, 8), 51 * 257, np.uint16)).save(tmp_path / "deep.png")
     for stray in ("Thumbs.db", "._a.png", "notes.txt"):
@@ -40,7 +44,9 @@ def test_exif_rotation_is_applied(tmp_path):
     assert torch.equal(first[0], second[0])
 
 
-@pytest.mark.parametrize(("resize", "column"), [("crop", [1, 1, 1, 1]), ("letterbox", [114 / 255, 1, 1, 114 / 255])])
+@pytest.mark.parametrize(
+    ("resize", "column"), [("crop", [1, 1, 1, 1]), ("letterbox", [114 / 255, 1, 1, 114 / 255])]
+)
 def test_resizing_and_normalising(tmp_path, resize, column):
     Image.new("RGB", (8, 4), (255, 0, 0)).save(tmp_path / "a.png")
     (x,) = images(tmp_path, resize=resize, channel_order="bgr", mean=0.5, std="1/2")[0][0]
@@ -64,9 +70,17 @@ class Three(nn.Module):
 
 
 def test_an_npz_goes_by_argument_names_and_a_quarter_is_held_out(tmp_path):
-    np.savez(tmp_path / "s.npz", mask=np.ones((12, 5), np.int64), image=np.arange(24.0).reshape(12, 2))
-    calibration, evaluation, _ = load_samples(recipe_with(calibration=str(tmp_path / "s.npz")), model := Three())
-    assert (len(calibration), evaluation.names, calibration.input_names) == (9, ["3", "7", "11"], ["image", "mask"])
+    np.savez(
+        tmp_path / "s.npz", mask=np.ones((12, 5), np.int64), image=np.arange(24.0).reshape(12, 2)
+    )
+    calibration, evaluation, _ = load_samples(
+        recipe_with(calibration=str(tmp_path / "s.npz")), model := Three()
+    )
+    assert (len(calibration), evaluation.names, calibration.input_names) == (
+        9,
+        ["3", "7", "11"],
+        ["image", "mask"],
+    )
     outputs = try_model(model, calibration)
     assert list(outputs) == ["sum", "more.0"] and outputs["sum"].item() == 6
     np.savez(tmp_path / "s.npz", picture=np.ones((2, 2)), mask=np.ones((2, 2)))
@@ -78,8 +92,14 @@ def test_labels_match_in_any_letter_case_and_missing_ones_are_reported(tmp_path)
     for name in ("A.PNG", "b.png"):
         Image.new("RGB", (4, 4)).save(tmp_path / name)
     (tmp_path / "labels.csv").write_text("file,label\nphotos\\a.png,2\n")
-    _, evaluation, findings = images(tmp_path, labels=str(tmp_path / "labels.csv"), task="classification")
-    assert (evaluation.names, evaluation.labels("A.PNG"), codes(findings)) == (["A.PNG"], 2, ["unlabelled-samples"])
+    _, evaluation, findings = images(
+        tmp_path, labels=str(tmp_path / "labels.csv"), task="classification"
+    )
+    assert (evaluation.names, evaluation.labels("A.PNG"), codes(findings)) == (
+        ["A.PNG"],
+        2,
+        ["unlabelled-samples"],
+    )
 
 
 def test_yolo_labels_follow_the_letterbox(tmp_path):
@@ -103,7 +123,11 @@ def test_one_subfolder_per_class_is_numbered_as_imagefolder_does(tmp_path):
 
 def test_samples_and_labels_in_npy_files(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((3, 2)))
-    keys = {"calibration": str(tmp_path / "x.npy"), "labels": str(tmp_path / "y.npy"), "task": "classification"}
+    keys = {
+        "calibration": str(tmp_path / "x.npy"),
+        "labels": str(tmp_path / "y.npy"),
+        "task": "classification",
+    }
     np.save(tmp_path / "y.npy", [[1.0], [0], [4]])
     evaluation = load_samples(recipe_with(**keys), nn.Identity())[1]
     assert list(map(evaluation.labels, evaluation.names)) == [1, 0, 4]
@@ -140,8 +164,16 @@ def test_a_resized_black_and_white_mask_is_still_two_classes(tmp_path):
     Image.new("RGB", (32, 32)).save(tmp_path / "photos/a.png")
     mask = tmp_path / "masks/a.png"
     half = Image.fromarray(np.repeat([[0] * 8 + [255] * 8], 16, axis=0).astype(np.uint8))
-    half.resize((32, 32), Image.Resampling.BILINEAR).point(lambda x: min(x, 150) if x < 255 else x).save(mask)
-    keys = {"labels": str(tmp_path / "masks"), "task": "segmentation", "input_shape": [1, 3, 32, 32]}
+    half.resize((32, 32), Image.Resampling.BILINEAR).point(
+        lambda x: min(x, 150) if x < 255 else x
+    ).save(mask)
+    keys = {
+        "labels": str(tmp_path / "masks"),
+        "task": "segmentation",
+        "input_shape": [1, 3, 32, 32],
+    }
     assert images(tmp_path / "photos", **keys)[1].labels("a.png")[0].tolist() == [0] * 16 + [1] * 16
-    Image.fromarray(np.repeat([[0] * 8 + [200] * 4 + [255] * 20], 32, axis=0).astype(np.uint8)).save(mask)
+    Image.fromarray(
+        np.repeat([[0] * 8 + [200] * 4 + [255] * 20], 32, axis=0).astype(np.uint8)
+    ).save(mask)
     assert images(tmp_path / "photos", **keys)[1].labels("a.png").unique().tolist() == [-1, 0, 200]

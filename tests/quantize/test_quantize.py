@@ -15,7 +15,16 @@ from portbook.graph.plan import Plan, simulate
 from portbook.quantize.choices import Choices, make_grids, make_weights
 from portbook.quantize.observe import observe
 from portbook.quantize.smoothing import streams
-from tests.helpers import Net, bundled_model, codes, opened, ported, recipe_with, smooth_samples, with_statistics
+from tests.helpers import (
+    Net,
+    bundled_model,
+    codes,
+    opened,
+    ported,
+    recipe_with,
+    smooth_samples,
+    with_statistics,
+)
 
 SAMPLES = smooth_samples(1, 3, 8, 8, count=16)
 
@@ -34,7 +43,11 @@ def tangle(seed):
     convs = {name: nn.Conv2d(8, 8, 3, padding=1) for name in ("first", "second", "twice")}
     convs |= {"stem": nn.Conv2d(3, 8, 3, bias=False), "grouped": nn.Conv2d(8, 8, 1, groups=2)}
     others = {"depthwise": nn.Conv2d(8, 8, 3, padding=1, groups=8), "norm": nn.BatchNorm2d(8)}
-    others |= {"kernel": nn.Parameter(torch.randn(6, 8, 3, 3) / 4), "token": nn.Linear(6, 12), "head": nn.Linear(12, 5)}
+    others |= {
+        "kernel": nn.Parameter(torch.randn(6, 8, 3, 3) / 4),
+        "token": nn.Linear(6, 12),
+        "head": nn.Linear(12, 5),
+    }
     for conv in convs.values():
         conv.weight.data *= torch.rand(8, 1, 1, 1) * 4 + 0.05
     return with_statistics(Net(forward, **convs, **others), SAMPLES)
@@ -63,14 +76,23 @@ def test_the_saved_form_computes_what_was_planned_with_every_rung_on(seed, targe
     graph, chip = done.graph, done.recipe.chip
     seen, gains = observe(graph, SAMPLES.batches(), correlate=16), {}
     for stream in streams(graph, chip):
-        gains |= dict.fromkeys(stream.points, torch.rand(len(seen.points[stream.points[0]].low)) + 0.5)
-    choices = Choices(True, gains, frozenset(graph.points), dict.fromkeys(graph.points, 0.9), feedback=True)
-    plan = Plan(
-        make_grids(graph, chip, seen, choices), {n: make_weights(graph, chip, seen, choices, n) for n in graph.layers}
+        gains |= dict.fromkeys(
+            stream.points, torch.rand(len(seen.points[stream.points[0]].low)) + 0.5
+        )
+    choices = Choices(
+        True, gains, frozenset(graph.points), dict.fromkeys(graph.points, 0.9), feedback=True
     )
-    port, batch = quantize.make_port(graph, replace(done.result, narrow=plan)), next(SAMPLES.batches())
+    plan = Plan(
+        make_grids(graph, chip, seen, choices),
+        {n: make_weights(graph, chip, seen, choices, n) for n in graph.layers},
+    )
+    port, batch = (
+        quantize.make_port(graph, replace(done.result, narrow=plan)),
+        next(SAMPLES.batches()),
+    )
     assert len(gains) > 2 and ("depthwise" in graph.layers) == (target == "cpu")
-    assert sqnr(simulate(graph, plan, batch)[0], port(batch)[0]) > 55  # Only a few roundings may fall the other way.
+    # Only a few roundings may fall the other way.
+    assert sqnr(simulate(graph, plan, batch)[0], port(batch)[0]) > 55
     assert sqnr(graph(batch)[0], port.graph(batch)[0]) > 35
     for name, (_, _, of_weight) in port.scales.items():
         assert of_weight * port.graph.modules[name].weight.abs().max() == pytest.approx(127)
@@ -84,7 +106,9 @@ def test_the_ladder_wins_back_what_min_max_loses_and_repeats_exactly(demo):
         for r in (recipe.model_copy(update={"optimize": False}), recipe, recipe)
     ]
     ports = [quantize.make_port(graph, result) for result in results]
-    plain, better = (quantize.evaluate(graph, port, evaluation, "classification") for port in ports[:2])
+    plain, better = (
+        quantize.evaluate(graph, port, evaluation, "classification") for port in ports[:2]
+    )
     assert plain.loss > 0.05 and better.loss < 0.005 and better.sqnr_db > 37
     assert codes(quantize.judge(plain, results[0], recipe)) == ["tolerance-missed"]
     assert "through its weights" in quantize.in_words(plain, results[0], recipe)
@@ -97,7 +121,9 @@ def test_int16_goes_to_the_worst_layers_within_the_share_and_pins_hold(demo):
     _, _, graph, calibration, _ = demo
 
     def wide(**keys):
-        result = quantize.quantize(graph, calibration.spread(32), recipe_with(task="classification", **keys))
+        result = quantize.quantize(
+            graph, calibration.spread(32), recipe_with(task="classification", **keys)
+        )
         return [layer.rank for layer in result.worst_first if result.bits[layer.name] == 16], result
 
     assert wide(int16_share=0.45, tolerance=0)[0] == [1, 2, 3]
@@ -110,12 +136,17 @@ def test_int16_goes_to_the_worst_layers_within_the_share_and_pins_hold(demo):
 
 def test_the_ranking_agrees_with_quantizing_one_layer_at_a_time(demo):
     _, _, graph, calibration, _ = demo
-    result, batch = (quantize.quantize(graph, calibration, recipe_with(optimize=False)), next(calibration.batches()))
+    result, batch = (
+        quantize.quantize(graph, calibration, recipe_with(optimize=False)),
+        next(calibration.batches()),
+    )
     for layer in result.layers:
         alone = graph.copy()
         alone.layers = [layer.name]
         plan = Plan({layer.name: result.narrow.grids[layer.name]}, result.narrow.weights)
-        assert layer.alone_db == pytest.approx(sqnr(graph(batch)[0], simulate(alone, plan, batch)[0]), abs=2.5)
+        assert layer.alone_db == pytest.approx(
+            sqnr(graph(batch)[0], simulate(alone, plan, batch)[0]), abs=2.5
+        )
 
 
 def test_half_precision_is_only_looked_at():
@@ -130,7 +161,9 @@ def test_boxes_and_scores_under_one_scale():
         raw = m.a(x).sigmoid()
         return m.b(torch.cat([raw[:, :4] * 640, raw[:, 4:]], 1))
 
-    done = ported(Net(forward, a=nn.Linear(3, 6), b=nn.Linear(6, 2)), smooth_samples(1, 3), optimize=False)
+    done = ported(
+        Net(forward, a=nn.Linear(3, 6), b=nn.Linear(6, 2)), smooth_samples(1, 3), optimize=False
+    )
     assert [(f.code, f.module) for f in done.result.findings] == [("shared-scale", "b")]
 
 
@@ -139,7 +172,10 @@ def test_samples_that_contradict_the_model(demo):
 
     def found(change, evaluation=None, count=16):
         samples = Samples.of((change(x),) for (x,) in calibration.spread(count))
-        return [(f.code, f.severity) for f in quantize.check_samples(model, samples, evaluation or samples, recipe)]
+        return [
+            (f.code, f.severity)
+            for f in quantize.check_samples(model, samples, evaluation or samples, recipe)
+        ]
 
     assert found(lambda x: x, evaluation) == []
     assert found(lambda x: x * 255) == found(lambda x: x / 255) == [("pixel-range", "error")]
@@ -154,24 +190,38 @@ def test_a_float_model_that_fails_and_lost_detections(demo):
     recipe, _, graph, _, evaluation = demo
     shifted = replace(evaluation.spread(40), labels=lambda name: evaluation.labels(name) + 1)
     score = quantize.evaluate(
-        graph, quantize.make_port(graph, quantize.quantize(graph, shifted, recipe)), shifted, recipe.task
+        graph,
+        quantize.make_port(graph, quantize.quantize(graph, shifted, recipe)),
+        shifted,
+        recipe.task,
     )
     assert codes(quantize.judge(score, None, recipe), "error") == ["float-fails"]
     healthy = replace(score, original=0.5, ported=0.5)
     assert codes(quantize.judge(replace(healthy, boxes=(0, 0)), None, recipe)) == ["float-fails"]
-    assert codes(quantize.judge(replace(healthy, boxes=(40, 3)), None, recipe)) == ["lost-detections"]
+    assert codes(quantize.judge(replace(healthy, boxes=(40, 3)), None, recipe)) == [
+        "lost-detections"
+    ]
 
 
 def test_a_vendor_checkpoint_is_simulated_and_its_bad_layer_blamed(tmp_path):
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.ReLU(), nn.Conv2d(4, 2, 1)).eval()
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 3), nn.ReLU(), nn.Conv2d(4, 2, 1)
+    ).eval()
     done = ported(model, SAMPLES, tmp_path / "offline", optimize=False)
-    assert relative_error(run_model(model, SAMPLES[0]), run_model(bundled_model(done.folder), SAMPLES[0])) < 1e-6
+    assert (
+        relative_error(
+            run_model(model, SAMPLES[0]), run_model(bundled_model(done.folder), SAMPLES[0])
+        )
+        < 1e-6
+    )
 
     def imported():
         scales = load.read_vendor_scales(model, tmp_path / "offline/weights.pth")
         return quantize.quantize(done.graph, SAMPLES, done.recipe, scales)
 
-    assert torch.equal(quantize.make_port(done.graph, imported())(SAMPLES[0])[0], done.port(SAMPLES[0])[0])
+    assert torch.equal(
+        quantize.make_port(done.graph, imported())(SAMPLES[0])[0], done.port(SAMPLES[0])[0]
+    )
     state = torch.load(tmp_path / "offline/weights.pth")
     state["2.scale"][0] /= 255
     torch.save(state, tmp_path / "offline/weights.pth")
@@ -193,9 +243,16 @@ def test_quantizing_on_a_gpu_gives_a_port_on_the_cpu(demo):
 @pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d, nn.Linear])
 def test_a_bias_is_no_error_of_half_precision(kind):
     layer = kind(3, 3) if kind is nn.Linear else kind(3, 4, 1)
-    assert ported(nn.Sequential(layer), smooth_samples(1, 3, 3), target="cuda").result.layers[0].weights_db > 55
+    assert (
+        ported(nn.Sequential(layer), smooth_samples(1, 3, 3), target="cuda")
+        .result.layers[0]
+        .weights_db
+        > 55
+    )
 
 
 def test_layers_that_stay_in_float_on_a_cpu_are_named():
-    done = ported(nn.Sequential(nn.Conv2d(3, 4, 1), nn.ConvTranspose2d(4, 2, 2)), SAMPLES, target="cpu")
+    done = ported(
+        nn.Sequential(nn.Conv2d(3, 4, 1), nn.ConvTranspose2d(4, 2, 2)), SAMPLES, target="cpu"
+    )
     assert [(f.code, f.module) for f in done.findings] == [("stays-float", "1")]

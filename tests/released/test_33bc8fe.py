@@ -22,7 +22,9 @@ def printed_by(notebook, folder, **parameters):
     with own_kernel():
         options = {"kernel_name": KERNEL, "execution_timeout": 900, "progress_bar": False}
         done = papermill.execute_notebook(notebook, None, parameters, cwd=folder, **options)
-    return "".join(output.get("text", "") for cell in done.cells for output in cell.get("outputs", []))
+    return "".join(
+        output.get("text", "") for cell in done.cells for output in cell.get("outputs", [])
+    )
 
 
 def read_json(path):
@@ -69,7 +71,9 @@ class TestCases:
         ],
     )
     def test_each_case(self, tmp_path, name, parameters, expected):
-        assert expected in printed_by(FROZEN / f"notebooks/cases/{name}.ipynb", tmp_path, **parameters)
+        assert expected in printed_by(
+            FROZEN / f"notebooks/cases/{name}.ipynb", tmp_path, **parameters
+        )
 
     def test_the_api_example(self, tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""What a release offered keeps working. names.txt lists it: add to that file, and never take from it."""
+"""What a release offered keeps working. Add to names.txt, and never take from it."""
 
 import inspect
 import pkgutil
@@ -22,13 +22,17 @@ def written(parameter):
 def test_names_and_arguments_stay(line):
     name, *arguments = line
     if name == "recipe":
-        # Released copies of notebook 1 read a variable for each of these fields, so one more would stop them.
-        # A new key belongs in a subclass.
+        # Released copies of notebook 1 read a variable for each of these fields, so one more would
+        # stop them. A new key belongs in a subclass.
         assert set(arguments) == set(Recipe.model_fields)
     elif name.endswith(".ipynb"):
         assert set(arguments) <= set(papermill.inspect_notebook(ROOT / "notebooks" / name))
     else:
         found = pkgutil.resolve_name(f"portbook.{name}")
-        now = [written(parameter) for parameter in inspect.signature(found).parameters.values()] if arguments else []
+        now = (
+            [written(parameter) for parameter in inspect.signature(found).parameters.values()]
+            if arguments
+            else []
+        )
         assert now[: len(arguments)] == arguments
         assert all(new.endswith("=") for new in now[len(arguments) :])

@@ -1,4 +1,4 @@
-"""Whole architectures, with random weights and real BatchNorm statistics, on Python 3.5 with torch 1.3.1."""
+"""Whole architectures, with random weights and real BatchNorm statistics, on torch 1.3.1."""
 
 import pytest
 import torch
@@ -33,7 +33,9 @@ class UNet(nn.Module):
             return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
         self.down = nn.ModuleList([block(3, 8), block(8, 16), block(16, 32)])
-        self.grow = nn.ModuleList([nn.ConvTranspose2d(32, 16, 2, 2), nn.ConvTranspose2d(16, 8, 4, 2, 1)])
+        self.grow = nn.ModuleList(
+            [nn.ConvTranspose2d(32, 16, 2, 2), nn.ConvTranspose2d(16, 8, 4, 2, 1)]
+        )
         self.up = nn.ModuleList([block(32, 16), block(16, 8)])
         self.out = nn.Conv2d(8, 2, 1)
 
@@ -58,7 +60,10 @@ def build(name):
         nn.init.normal_(model.heads.head.weight)  # It starts as zeros.
         return model
     if name in TORCHVISION:
-        options = {"deeplabv3_mobilenet_v3_large": {"weights_backbone": None}, "googlenet": {"init_weights": False}}
+        options = {
+            "deeplabv3_mobilenet_v3_large": {"weights_backbone": None},
+            "googlenet": {"init_weights": False},
+        }
         return torchvision.models.get_model(name, **options.get(name, {}))
     return timm.create_model(name, **({"img_size": 64} if "patch" in name else {}))
 
@@ -70,7 +75,8 @@ def check_architecture(name, folder, python):
     done = ported(model, samples, folder, optimize=False)
     assert set(codes(done.findings)) <= {"unproven-operator"}
     first, second = torch.load(folder / "samples.pth")
-    assert relative_error(first["chip_outputs"], second["chip_outputs"]) > 10 * SAME  # It reacts to its input.
+    # It reacts to its input.
+    assert relative_error(first["chip_outputs"], second["chip_outputs"]) > 10 * SAME
     # The old interpreter is held against the user's own model here, not against portbook's graph.
     for sample in (first, second):
         sample["chip_outputs"] = list(run_model(model, sample["inputs"]))

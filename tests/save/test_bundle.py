@@ -22,8 +22,16 @@ SAMPLES = smooth_samples(1, 3, 6, 8)
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.Flatten(), nn.Linear(96, 5)).eval()
-    keys = {"target": "mlu270", "core_number": 16, "batch_size": 4, "half_input": True, "layer_bits": {"4": 16}}
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.Flatten(), nn.Linear(96, 5)
+    ).eval()
+    keys = {
+        "target": "mlu270",
+        "core_number": 16,
+        "batch_size": 4,
+        "half_input": True,
+        "layer_bits": {"4": 16},
+    }
     return ported(model, SAMPLES, tmp_path_factory.mktemp("saved") / "offline", **keys).folder
 
 
@@ -39,7 +47,7 @@ def python(request):
 
 @pytest.fixture
 def double(tmp_path, monkeypatch):
-    """Puts the test double on the path of child processes, and returns a function that sets its mood."""
+    """Puts the test double on child processes' path. Returns a function that sets its mood."""
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/doubles"))
     monkeypatch.setenv("DOUBLE_LOG", str(tmp_path / "calls"))
     return lambda mood: monkeypatch.setenv("DOUBLE_MOOD", mood)
@@ -47,13 +55,19 @@ def double(tmp_path, monkeypatch):
 
 def test_the_manifest(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    assert [(x["board_shape"], x["dtype"]) for x in manifest["chip_inputs"]] == [([4, 6, 8, 3], "float16")]
-    assert manifest["chip_outputs"][0]["board_shape"] == [4, 1, 1, 5] and manifest["layer_bits"] == {
+    assert [(x["board_shape"], x["dtype"]) for x in manifest["chip_inputs"]] == [
+        ([4, 6, 8, 3], "float16")
+    ]
+    assert manifest["chip_outputs"][0]["board_shape"] == [4, 1, 1, 5] and manifest[
+        "layer_bits"
+    ] == {
         "0": 8,
         "2": 8,
         "4": 16,
     }
-    assert manifest["checksums"] == {f.name: checksum(f) for f in saved.iterdir() if f.name != "manifest.json"}
+    assert manifest["checksums"] == {
+        f.name: checksum(f) for f in saved.iterdir() if f.name != "manifest.json"
+    }
     assert torch.load(saved / "weights.pth")["4.quantized_mode"].tolist() == [2]
 
 
@@ -84,11 +98,14 @@ def test_offline_mode_follows_the_vendors_steps(folder, double, python):
 )
 def test_modes_that_need_a_card(folder, double, python, mode, mood, status, words):
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["chip"]["half_input"] = False  # The double computes on the CPU, which has no half conv.
+    # The double computes on the CPU, which has no half conv.
+    manifest["chip"]["half_input"] = False
     (folder / "manifest.json").write_text(json.dumps(manifest))
     double(mood)
     done = compile_py(python, folder, mode, os.environ)
-    assert done.returncode == status and words in done.stdout and "Traceback" not in done.stdout, done.stdout
+    assert done.returncode == status and words in done.stdout and "Traceback" not in done.stdout, (
+        done.stdout
+    )
 
 
 def test_the_compilers_failures_are_explained(folder, double):
@@ -132,11 +149,14 @@ def test_real_twins_files(data):
     twins = save.read_twins(data / "cambricon/retinaface.cambricon_twins")
     assert (twins.functions, twins.inputs) == (1, [[1, 640, 640, 3]])
     assert twins.outputs == [save.bundle.board_shape([1, 16800, n], 1) for n in (4, 2, 10)]
-    assert save.read_twins(data / "cambricon/headpose.cambricon_twins").outputs == [[1, 1, 1, 10], [1, 1, 1, 3]]
+    assert save.read_twins(data / "cambricon/headpose.cambricon_twins").outputs == [
+        [1, 1, 1, 10],
+        [1, 1, 1, 3],
+    ]
 
 
 def head_pose(state):
-    """The network that the real pair of checkpoints belongs to, with its sizes read from the weights."""
+    """The network of the real pair of checkpoints, with its sizes read from the weights."""
 
     def forward(m, x):
         x = nn.functional.max_pool2d(m.prelu1(m.conv1(x)), 3, 2, ceil_mode=True)
@@ -146,22 +166,32 @@ def head_pose(state):
         return m.ip2(x), m.ip3(x)
 
     shapes = {key[:-7]: value.shape for key, value in state.items() if key.endswith(".weight")}
-    kinds = {1: lambda s: nn.PReLU(*s), 2: lambda s: nn.Linear(s[1], s[0]), 4: lambda s: nn.Conv2d(s[1], s[0], s[2:])}
+    kinds = {
+        1: lambda s: nn.PReLU(*s),
+        2: lambda s: nn.Linear(s[1], s[0]),
+        4: lambda s: nn.Conv2d(s[1], s[0], s[2:]),
+    }
     return Net(forward, **{name: kinds[len(shape)](shape) for name, shape in shapes.items()})
 
 
 def test_weights_have_the_form_of_a_real_vendor_checkpoint(data, tmp_path):
     real = torch.load(data / "cambricon/headpose_quantize.pth", map_location="cpu")
     load.load_weights(model := head_pose(real), data / "cambricon/headpose.pth")
-    done = ported(model, samples := smooth_samples(1, 3, 48, 48), tmp_path / "offline", optimize=False)
+    done = ported(
+        model, samples := smooth_samples(1, 3, 48, 48), tmp_path / "offline", optimize=False
+    )
     ours = torch.load(done.folder / "weights.pth")
     assert not zipfile.is_zipfile(done.folder / "weights.pth")
-    assert {k: (v.dtype, v.shape) for k, v in ours.items()} == {k: (v.dtype, v.shape) for k, v in real.items()}
+    assert {k: (v.dtype, v.shape) for k, v in ours.items()} == {
+        k: (v.dtype, v.shape) for k, v in real.items()
+    }
     for key, value in real.items():  # Only the input scales depend on the samples.
         assert ours[key][1] == value[1] if key.endswith(".scale") else torch.equal(ours[key], value)
 
     scales = load.read_vendor_scales(model, data / "cambricon/headpose_quantize.pth")
-    port = quantize.make_port(done.graph, quantize.quantize(done.graph, samples, done.recipe, scales))
+    port = quantize.make_port(
+        done.graph, quantize.quantize(done.graph, samples, done.recipe, scales)
+    )
     assert all(own.of_input == real[f"{name}.scale"][0] for name, own in port.scales.items())
 
 

@@ -17,7 +17,10 @@ from portbook.workbook import NOTEBOOKS, check_recipe
 from tests.helpers import Net, codes, opened, ported, recipe_with
 from tests.quantize.test_quantize import SAMPLES, tangle
 
-ALBEF = {"model": "portbook.models.albef:build", "checkpoint": str(NOTEBOOKS / "cases/albef.safetensors")}
+ALBEF = {
+    "model": "portbook.models.albef:build",
+    "checkpoint": str(NOTEBOOKS / "cases/albef.safetensors"),
+}
 ALBEF |= {"calibration": "portbook.models.albef:pairs"}
 
 
@@ -29,13 +32,21 @@ def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_pa
     onnxruntime.InferenceSession(done.folder / "model.onnx", options)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert (kernels["QLinearConv"], kernels["QGemm"], kernels["Conv"]) == (7, 1, 0)
-    stored = [onnx.numpy_helper.to_array(x) for x in onnx.load(done.folder / "model.onnx").graph.initializer]
-    assert max(abs(x).max() for x in stored if x.dtype == "int8") == 63  # More would saturate without VNNI.
+    stored = [
+        onnx.numpy_helper.to_array(x)
+        for x in onnx.load(done.folder / "model.onnx").graph.initializer
+    ]
+    # More would saturate without VNNI.
+    assert max(abs(x).max() for x in stored if x.dtype == "int8") == 63
 
     evaluation = evaluation.spread(100)
     simulated = quantize.evaluate(done.graph, done.port, evaluation, recipe.task)
     measured = save.measure_onnx(done.folder, model, done.trace, evaluation, recipe.task, simulated)
-    assert measured.score.basis == "measured" and measured.score.agreement > 0.97 and codes(measured.findings) == []
+    assert (
+        measured.score.basis == "measured"
+        and measured.score.agreement > 0.97
+        and codes(measured.findings) == []
+    )
     assert measured.score.sqnr_db == pytest.approx(simulated.sqnr_db, abs=1)
     assert measured.megabytes[1] < measured.megabytes[0] / 2
 
@@ -50,26 +61,39 @@ def test_shared_grouped_and_float_layers_in_the_int8_file(tmp_path):
 def test_the_files_hold_for_every_shape_among_the_samples(tmp_path, target):
     def forward(m, x, ids):
         return {
-            "x": m.a(x).relu().mean((2, 3))
-            + m.b(m.words(ids) + torch.arange(ids.size(1), device=x.device)[:, None]).sum(1)
+            "x": (
+                m.a(x).relu().mean((2, 3))
+                + m.b(m.words(ids) + torch.arange(ids.size(1), device=x.device)[:, None]).sum(1)
+            )
         }
 
     torch.manual_seed(0)
     model = Net(forward, a=nn.Conv2d(3, 4, 3), b=nn.Linear(4, 4), words=nn.Embedding(9, 4))
-    samples = Samples.of((torch.rand(1, 3, 6, 4 + n), torch.randint(9, (1, n))) for n in (3, 3, 5, 8))
+    samples = Samples.of(
+        (torch.rand(1, 3, 6, 4 + n), torch.randint(9, (1, n))) for n in (3, 3, 5, 8)
+    )
     done = ported(model, samples, tmp_path / "offline", target=target)
     assert codes(done.findings) == [] and not save.verify_offline(done.folder).errors
     for sample in samples:
-        error = relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample))
+        error = relative_error(
+            run_model(model, sample), Session(done.folder / "model.onnx")(sample)
+        )
         assert error < (1e-5 if target == "cuda" else 0.05)
     inputs = json.loads((done.folder / "manifest.json").read_text())["inputs"]
     assert [x["varying_axes"] for x in inputs] == [[3], [1]]
 
 
 def test_an_operator_that_onnx_lacks_costs_only_the_onnx_file(tmp_path):
-    model, samples = Net(lambda m, x: torch.linalg.eigvalsh(x @ x.mT)), Samples.of([(torch.rand(1, 3, 3),)])
-    findings = save.save_offline(tmp_path / "o", recipe_with(target="cuda"), model, trace.trace_model(model, samples))
-    assert codes(findings, "warning") == ["onnx-failed"] and not (tmp_path / "o/model.onnx").exists()
+    model, samples = (
+        Net(lambda m, x: torch.linalg.eigvalsh(x @ x.mT)),
+        Samples.of([(torch.rand(1, 3, 3),)]),
+    )
+    findings = save.save_offline(
+        tmp_path / "o", recipe_with(target="cuda"), model, trace.trace_model(model, samples)
+    )
+    assert (
+        codes(findings, "warning") == ["onnx-failed"] and not (tmp_path / "o/model.onnx").exists()
+    )
 
 
 @pytest.mark.full
@@ -77,7 +101,9 @@ def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
     from portbook.core.programs import run_program
 
     recipe, model, samples, _ = opened(**ALBEF, target="cuda")
-    save.save_offline(folder := tmp_path / "my 模型", recipe, model, trace.trace_model(model, samples))
+    save.save_offline(
+        folder := tmp_path / "my 模型", recipe, model, trace.trace_model(model, samples)
+    )
     for command in (
         ["cmake", "-S", folder / "cpp", "-B", tmp_path / "build"],
         ["cmake", "--build", tmp_path / "build"],
@@ -85,9 +111,10 @@ def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
         done = run_program(command)
         assert done.returncode == 0, done.stdout
     done = run_program([tmp_path / "build/run_model"])
-    assert done.returncode == 0 and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout, (
-        done.stdout
-    )
+    assert (
+        done.returncode == 0
+        and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout
+    ), done.stdout
     (saved := torch.load(folder / "samples.pt"))[1][1][0].add_(1)
     torch.save(saved, folder / "samples.pt")
     assert run_program([tmp_path / "build/run_model", "cpu"]).returncode == 1
@@ -96,7 +123,9 @@ def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target):
     samples = Samples.of((x, torch.ones(1, 5, dtype=torch.long)) for (x,) in SAMPLES)
-    done = ported(Net(lambda m, x, ids: m.a(x), a=nn.Conv2d(3, 2, 1)), samples, tmp_path / "o", target=target)
+    done = ported(
+        Net(lambda m, x, ids: m.a(x), a=nn.Conv2d(3, 2, 1)), samples, tmp_path / "o", target=target
+    )
     names = [x["name"] for x in json.loads((done.folder / "manifest.json").read_text())["inputs"]]
     feed = {name: x.numpy() for name, x in zip(names, samples[0], strict=True)}
     session = onnxruntime.InferenceSession(done.folder / "model.onnx")
@@ -105,13 +134,18 @@ def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target
 
 def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
     def forward(m, x):
-        return m.b(functional.max_unpool2d(*functional.max_pool2d(m.a(x), 2, return_indices=True), 2))
+        return m.b(
+            functional.max_unpool2d(*functional.max_pool2d(m.a(x), 2, return_indices=True), 2)
+        )
 
     model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
     done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
     simulated = quantize.evaluate(done.graph, done.port, SAMPLES, "tensor")
     measured = save.measure_onnx(done.folder, model, done.trace, SAMPLES, "tensor", simulated)
-    assert measured.score.ported == pytest.approx(simulated.ported, abs=3) and measured.table().rows[-1][0] == "int8"
+    assert (
+        measured.score.ported == pytest.approx(simulated.ported, abs=3)
+        and measured.table().rows[-1][0] == "int8"
+    )
 
 
 def test_an_operator_that_onnx_lacks_stops_a_cpu_port_at_its_line(tmp_path, capfd):
@@ -121,7 +155,9 @@ def test_an_operator_that_onnx_lacks_stops_a_cpu_port_at_its_line(tmp_path, capf
 
     with pytest.raises(ModelFault) as fault:
         ported(Net(forward, a=nn.Conv2d(3, 2, 1)), SAMPLES, tmp_path / "o", target="cpu")
-    assert [(f.code, f.line) for f in fault.value.findings] == [("onnx-failed", forward.__code__.co_firstlineno + 2)]
+    assert [(f.code, f.line) for f in fault.value.findings] == [
+        ("onnx-failed", forward.__code__.co_firstlineno + 2)
+    ]
     assert capfd.readouterr().out == ""
 
 
@@ -131,7 +167,10 @@ def test_an_operator_that_onnx_lacks_stops_a_cpu_port_at_its_line(tmp_path, capf
     ids=["eigvalsh", "cumsum"],
 )
 def test_check_finds_an_operator_that_onnx_lacks_before_quantizing(tmp_path, line, lacking):
-    source = "import torch\nclass Net(torch.nn.Conv2d):\n def forward(self, x):\n  x = super().forward(x)\n  return "
+    source = (
+        "import torch\nclass Net(torch.nn.Conv2d):\n def forward(self, x):\n  x ="
+        " super().forward(x)\n  return "
+    )
     (tmp_path / "m.py").write_text(source + line)
     keys = {"model": f"{tmp_path}/m.py:Net", "model_args": [3, 2, 1], "input_shape": [1, 3, 4, 4]}
     errors = check_recipe(recipe_with(target="cpu", **keys)).findings[2].errors
@@ -141,7 +180,9 @@ def test_check_finds_an_operator_that_onnx_lacks_before_quantizing(tmp_path, lin
 
 @pytest.mark.parametrize("lengths", [(7, 7, 7), (2, 2, 2), (6, 6, 6), (6, 6, 11, 4)])
 @pytest.mark.parametrize(
-    "pool", [nn.AdaptiveAvgPool2d(3), nn.AdaptiveAvgPool2d((None, 3)), nn.AdaptiveAvgPool1d(3)], ids=str
+    "pool",
+    [nn.AdaptiveAvgPool2d(3), nn.AdaptiveAvgPool2d((None, 3)), nn.AdaptiveAvgPool1d(3)],
+    ids=str,
 )
 def test_adaptive_pooling_of_any_size_reaches_a_cpu(tmp_path, pool, lengths):
     torch.manual_seed(0)
@@ -151,4 +192,7 @@ def test_adaptive_pooling_of_any_size_reaches_a_cpu(tmp_path, pool, lengths):
     done = ported(model, samples, tmp_path / "o", target="cpu", optimize=False)
     assert not save.check_onnx(done.graph, done.recipe.chip)
     for sample in samples:
-        assert relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample)) < 0.05
+        assert (
+            relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample))
+            < 0.05
+        )

@@ -28,8 +28,14 @@ def archive(tmp_path):
 
 
 def test_an_archive_is_blamed_by_line_and_repaired_with_identical_results(archive):
-    first, fixed, before = (frozen_twice.__code__.co_firstlineno, archive.with_name("f.pt"), archive.read_bytes())
-    found = [(f.code, f.file, f.line - first, f.module) for f in trace.check_archive(archive).errors]
+    first, fixed, before = (
+        frozen_twice.__code__.co_firstlineno,
+        archive.with_name("f.pt"),
+        archive.read_bytes(),
+    )
+    found = [
+        (f.code, f.file, f.line - first, f.module) for f in trace.check_archive(archive).errors
+    ]
     assert found == [("baked-device", __file__, 1, "0"), ("tensor-constant", __file__, 2, "0")]
     with pytest.raises(RuntimeError, match="same device"):
         trace.rehearse_trace(trace.open_archive(archive), X)
@@ -37,33 +43,50 @@ def test_an_archive_is_blamed_by_line_and_repaired_with_identical_results(archiv
     assert codes(trace.repair_archive(archive, fixed)) == ["baked-device", "tensor-constant"]
     repaired = torch.jit.load(fixed, _extra_files=(extra := {"config.txt": ""}))
     assert torch.equal(trace.rehearse_trace(repaired, X)[0], torch.jit.load(archive)(*X))
-    assert trace.check_archive(fixed) == [] and extra == {"config.txt": b"kept"} and archive.read_bytes() == before
+    assert (
+        trace.check_archive(fixed) == []
+        and extra == {"config.txt": b"kept"}
+        and archive.read_bytes() == before
+    )
     with pytest.raises(InputError, match="the file to repair"):
         trace.repair_archive(archive, archive)
 
 
 def edited(archive, change):
-    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(new := archive.with_name("edited.pt"), "w") as out:
+    with (
+        zipfile.ZipFile(archive) as old,
+        zipfile.ZipFile(new := archive.with_name("edited.pt"), "w") as out,
+    ):
         for name in old.namelist():
             out.writestr(name, change(name, old.read(name)))
     return new
 
 
 def test_an_archive_from_a_gpu_runs_here_after_repair(archive):
-    from_gpu = edited(archive, lambda name, data: data.replace(b'device("cpu")', b'device("cuda:0")'))
-    assert '"cuda:0"' in trace.repair_archive(from_gpu, fixed := archive.with_name("f.pt"))[0].message
+    from_gpu = edited(
+        archive, lambda name, data: data.replace(b'device("cpu")', b'device("cuda:0")')
+    )
+    assert (
+        '"cuda:0"' in trace.repair_archive(from_gpu, fixed := archive.with_name("f.pt"))[0].message
+    )
     assert torch.equal(torch.jit.load(fixed)(*X), torch.jit.load(archive)(*X))
 
 
 def test_a_raised_format_version_is_reported(archive):
     old = edited(archive, lambda name, data: b"2\n" if name.endswith("version") else data)
     last = trace.repair_archive(old, archive.with_name("f.pt"))[-1]
-    assert (last.code, last.severity) == ("format-version", "warning") and "version 2," in last.message
+    assert (last.code, last.severity) == (
+        "format-version",
+        "warning",
+    ) and "version 2," in last.message
 
 
 def test_a_missing_operator_is_named(archive):
     custom = edited(
-        archive, lambda name, data: data.replace(b"torch.add(", b"ops.acme.deform(") if name.endswith(".py") else data
+        archive,
+        lambda name, data: (
+            data.replace(b"torch.add(", b"ops.acme.deform(") if name.endswith(".py") else data
+        ),
     )
     with pytest.raises(InputError, match="acme::deform"):
         trace.check_archive(custom)
@@ -76,7 +99,9 @@ def test_scripted_code_with_nested_inputs(tmp_path):
 
     torch.jit.script(Scripted()).save(str(tmp_path / "s.pt"))
     assert codes(trace.repair_archive(tmp_path / "s.pt", tmp_path / "f.pt")) == ["baked-device"]
-    assert torch.jit.load(tmp_path / "f.pt")((1, [torch.ones(4, device="meta")])).device.type == "meta"
+    assert (
+        torch.jit.load(tmp_path / "f.pt")((1, [torch.ones(4, device="meta")])).device.type == "meta"
+    )
 
 
 def test_the_commands(archive):
@@ -87,7 +112,9 @@ def test_the_commands(archive):
 
 def test_a_frozen_batch_is_a_fault_only_where_batches_vary():
     model = Net(lambda m, x: x.view(int(x.size(0)), -1).sum(1))
-    assert codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note") == ["frozen-batch"]
+    assert codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note") == [
+        "frozen-batch"
+    ]
     varied = Samples.of([(torch.rand(2, 4),), (torch.rand(3, 4),)])
     assert codes(trace.trace_model(model, varied).findings, "error") == ["frozen-batch"]
 
@@ -121,7 +148,12 @@ def test_the_repaired_trace_runs_on_a_real_gpu(tmp_path):
     with pytest.raises(RuntimeError, match="same device"):
         torch.jit.load(tmp_path / "m.pt").cuda()(*on_gpu)
     trace.repair_archive(tmp_path / "m.pt", tmp_path / "f.pt")
-    assert relative_error(run_model(model, sample), run_model(torch.jit.load(tmp_path / "f.pt").cuda(), on_gpu)) < 1e-2
+    assert (
+        relative_error(
+            run_model(model, sample), run_model(torch.jit.load(tmp_path / "f.pt").cuda(), on_gpu)
+        )
+        < 1e-2
+    )
 
 
 def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
@@ -133,12 +165,21 @@ def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
 @pytest.mark.parametrize("in_order", [True, False])
 def test_packed_sequences_keep_their_lengths_on_the_cpu(in_order):
     def forward(m, x, lengths):
-        packed = nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=in_order)
+        packed = nn.utils.rnn.pack_padded_sequence(
+            x, lengths.cpu(), batch_first=True, enforce_sorted=in_order
+        )
         outputs, lengths = nn.utils.rnn.pad_packed_sequence(m.rnn(packed)[0], batch_first=True)
         return outputs.sum(1) / lengths[:, None].type_as(x)
 
     model = Net(forward, rnn=nn.GRU(3, 2))
-    samples = Samples.of((torch.rand(2, 5, 3), torch.tensor([5, n] if in_order else [n, 5])) for n in (2, 3))
+    samples = Samples.of(
+        (torch.rand(2, 5, 3), torch.tensor([5, n] if in_order else [n, 5])) for n in (2, 3)
+    )
     traced = trace.trace_model(model, samples)
     assert not traced.findings.errors and "baked-device" not in codes(traced.findings)
-    assert relative_error(run_model(model, samples[1]), trace.rehearse_trace(traced.module, samples[1])) < 1e-5
+    assert (
+        relative_error(
+            run_model(model, samples[1]), trace.rehearse_trace(traced.module, samples[1])
+        )
+        < 1e-5
+    )

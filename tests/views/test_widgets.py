@@ -20,10 +20,16 @@ def test_the_picker_shows_the_layers_figure_and_line(demo):
 
 
 def test_widening_layers_moves_the_metric(demo):
-    choice, text = views.bits_switch(demo[0].graph, demo[0].result, demo[1], "classification").children
+    choice, text = views.bits_switch(
+        demo[0].graph, demo[0].result, demo[1], "classification"
+    ).children
     choice.value = choice.options
     before, now, _ = text.value.split("<br>")
-    assert "Agreement 100.0%" not in before and "Agreement 100.0%" in now and "&#x27;head&#x27;: 16" in text.value
+    assert (
+        "Agreement 100.0%" not in before
+        and "Agreement 100.0%" in now
+        and "&#x27;head&#x27;: 16" in text.value
+    )
     choice.value = ()
     assert "Agreement 100.0%" not in text.value
 
@@ -32,7 +38,10 @@ def test_the_pager(demo):
     models = {"float": demo[0].graph, "$int8$": demo[0].port}
     page, image = views.prediction_pager(models, demo[1], demo[1].names, "classification").children
     page.value = 2
-    assert bytes(image.value) == views.predictions(models, demo[1], demo[1].names[1:2], "classification").png
+    assert (
+        bytes(image.value)
+        == views.predictions(models, demo[1], demo[1].names[1:2], "classification").png
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,7 +55,10 @@ def test_the_pager(demo):
     ],
 )
 def test_every_task_draws_where_the_models_differ(task, shape):
-    output, samples = torch.rand(shape, generator=torch.Generator().manual_seed(0)), smooth_samples(1, 3, 8, 8)
+    output, samples = (
+        torch.rand(shape, generator=torch.Generator().manual_seed(0)),
+        smooth_samples(1, 3, 8, 8),
+    )
     alike, unlike = (
         views.predictions({"a": lambda x: (output,), "b": other}, samples, ["0"], task).png
         for other in (lambda x: (output,), lambda x: (1 - output,))
@@ -67,7 +79,9 @@ def form_for(recipe):
     return save
 
 
-def test_the_form_saves_only_a_valid_recipe_and_overwrites_only_its_own(demo, tmp_path, monkeypatch):
+def test_the_form_saves_only_a_valid_recipe_and_overwrites_only_its_own(
+    demo, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "m.py").touch()
     save, file = form_for(demo[0].recipe), tmp_path / "my_recipe.yaml"

@@ -33,24 +33,34 @@ def test_a_failed_run_changes_nothing_and_a_stopped_port_leaves_no_old_files(tmp
         raise KeyboardInterrupt
     assert contents(out) == before
     write_run(out, "new", offline=False)
-    assert sorted(file.name for file in out.iterdir()) == ["notes.txt", "recipe.yaml", "report.json"]
+    assert sorted(file.name for file in out.iterdir()) == [
+        "notes.txt",
+        "recipe.yaml",
+        "report.json",
+    ]
 
 
 @pytest.mark.parametrize("survived", range(5))
-def test_an_interrupted_move_never_mixes_two_runs_and_is_finished_later(tmp_path, monkeypatch, survived):
+def test_an_interrupted_move_never_mixes_two_runs_and_is_finished_later(
+    tmp_path, monkeypatch, survived
+):
     write_run(tmp_path, "old")
     calls = iter(range(survived))
 
     with monkeypatch.context() as patch, pytest.raises((StopIteration, RuntimeError)):
         for module, name in ((os, "replace"), (shutil, "rmtree")):
             real = getattr(module, name)
-            patch.setattr(module, name, lambda *a, real=real, **k: (k or next(calls), real(*a, **k))[1])
+            patch.setattr(
+                module, name, lambda *a, real=real, **k: (k or next(calls), real(*a, **k))[1]
+            )
         write_run(tmp_path, "new")
     if (tmp_path / "report.json").exists():
         assert (tmp_path / "report.json").read_text() == (tmp_path / "offline/model").read_text()
     with pytest.raises(KeyError), folder.staging(tmp_path):
         raise KeyError
-    assert (tmp_path / "report.json").read_text() == (tmp_path / "offline/model").read_text() == "new"
+    assert (
+        (tmp_path / "report.json").read_text() == (tmp_path / "offline/model").read_text() == "new"
+    )
 
 
 def test_two_runs_into_one_folder_take_turns(tmp_path):

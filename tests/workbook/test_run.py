@@ -25,7 +25,10 @@ def test_a_step_replaces_its_own_findings_and_a_changed_recipe_drops_the_stale_o
         return json.loads((tmp_path / "report.json").read_text())
 
     assert record(2, [WARNING])["verdict"] == record(3, [], optimize=False)["verdict"] == "warn"
-    assert "&lt;script&gt;" in (page := (tmp_path / "report.html").read_text()) and "<script" not in page
+    assert (
+        "&lt;script&gt;" in (page := (tmp_path / "report.html").read_text())
+        and "<script" not in page
+    )
     assert open_run(tmp_path, 5).recipe.optimize is False
     assert record(2, [])["verdict"] == "pass"
     record(1, [])
@@ -39,9 +42,13 @@ def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
     (tmp_path / "photos").mkdir()
     Image.new("RGB", (4, 4)).save(tmp_path / "photos/a.png")
     (tmp_path / "parts.py").write_text("from torch import nn")
-    (tmp_path / "m.py").write_text("from parts import nn\ndef build(): return nn.Conv2d(3, 1, 1, bias=False)")
+    (tmp_path / "m.py").write_text(
+        "from parts import nn\ndef build(): return nn.Conv2d(3, 1, 1, bias=False)"
+    )
     torch.save({"weight": torch.ones(1, 3, 1, 1)}, tmp_path / "w.pth")
-    (tmp_path / "r.yaml").write_text("model: m.py:build\ncheckpoint: w.pth\ncalibration: photos\ninput_shape: 1,3,4,4")
+    (tmp_path / "r.yaml").write_text(
+        "model: m.py:build\ncheckpoint: w.pth\ncalibration: photos\ninput_shape: 1,3,4,4"
+    )
     (tmp_path / "labels.csv").write_text("a.png,cat")
     (tmp_path / "classes.txt").write_text("cat\ndog")
     labelled = {"labels": str(tmp_path / "labels.csv"), "task": "classification"}
@@ -72,23 +79,33 @@ def test_a_whole_quantization_survives_the_cache(tmp_path):
     done = ported(torch.nn.Linear(6, 3), samples := smooth_samples(1, 6))
     cached(tmp_path / "x.pt", "key", lambda: done.result)
     result, reused = cached(tmp_path / "x.pt", "key", pytest.fail)
-    assert reused and torch.equal(make_port(done.graph, result)(samples[0])[0], done.port(samples[0])[0])
+    assert reused and torch.equal(
+        make_port(done.graph, result)(samples[0])[0], done.port(samples[0])[0]
+    )
 
 
 def report(metric, *findings):
-    return Report({1: Findings(findings)}, metrics={"name": "top1", "quantized": metric, "labelled": True})
+    return Report(
+        {1: Findings(findings)}, metrics={"name": "top1", "quantized": metric, "labelled": True}
+    )
 
 
 def test_the_baseline():
     moved = Finding(**vars(WARNING) | {"file": "/b/model.py", "line": 9})
     assert against_baseline(report(0.795, moved), report(0.8, WARNING), None).verdict == "pass"
     dropped = against_baseline(report(0.78), report(0.8, WARNING), None)
-    assert codes(dropped) == ["metric-dropped"] and "0.8000 to 0.7800; host-read is gone" in dropped[-1].message
+    assert (
+        codes(dropped) == ["metric-dropped"]
+        and "0.8000 to 0.7800; host-read is gone" in dropped[-1].message
+    )
     assert codes(against_baseline(report(0.78, WARNING), report(0.8), 0.05)) == ["new-finding"]
     old, new = report(0.8), report(0.9)
     for run, samples, layer in ((old, 60, "a"), (new, 200, "b")):
         run.metrics["samples"], run.layers = samples, [{"name": layer, "bits": 8}]
-    assert "on 200 samples instead of 60; 1 of 1 layers are new" in against_baseline(new, old, None)[0].message
+    assert (
+        "on 200 samples instead of 60; 1 of 1 layers are new"
+        in against_baseline(new, old, None)[0].message
+    )
     assert codes(against_baseline(Report(), report(0.8), None)) == ["metric-dropped"]
 
 
@@ -101,7 +118,9 @@ def test_a_stored_run_folder_still_opens(tmp_path, name):
     assert run.recipe.model == "demo:shapes" and list(run.report().findings) == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize(("text", "words"), [("[]", "not a portbook report"), ('{"format": 2}', "newer portbook")])
+@pytest.mark.parametrize(
+    ("text", "words"), [("[]", "not a portbook report"), ('{"format": 2}', "newer portbook")]
+)
 def test_other_files_are_no_report(tmp_path, text, words):
     (tmp_path / "report.json").write_text(text)
     with pytest.raises(InputError, match=words):

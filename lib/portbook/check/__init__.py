@@ -6,4 +6,11 @@ from .operators import check_operators, unreached_layers
 from .rehearsal import rehearse
 from .state import check_state
 
-__all__ = ["check_operators", "check_state", "explain", "probe_host", "rehearse", "unreached_layers"]
+__all__ = [
+    "check_operators",
+    "check_state",
+    "explain",
+    "probe_host",
+    "rehearse",
+    "unreached_layers",
+]

@@ -30,9 +30,13 @@ def explain(log: str) -> Findings:
         message = f'Line {log.count(chr(10), 0, match.start()) + 1} says "{seen}". {known["cause"]}'
         fix = f"{known['fix']} Open {known['notebook']}.ipynb."
         if findings:
-            findings.append(Finding(known["code"], "note", f"Perhaps only a consequence. {message}", fix))
+            findings.append(
+                Finding(known["code"], "note", f"Perhaps only a consequence. {message}", fix)
+            )
         else:
-            place = Place() if weak else line_above(log[max(0, match.start() - NEAR) : match.start()])
+            place = (
+                Place() if weak else line_above(log[max(0, match.start() - NEAR) : match.start()])
+            )
             findings.append(Finding(known["code"], "error", message, fix, *place))
     return findings
 
@@ -42,4 +46,6 @@ def line_above(text: str) -> Place:
     traceback = text.rpartition("Traceback")[2] if "Traceback" in text else ""
     traced = [(m["file"], int(m["line"]), "") for m in SCRIPT_FRAME.finditer(traceback)]
     frames = [(m["file"], int(m["line"]), "") for m in FRAME_IN_TEXT.finditer(traceback)][::-1]
-    return innermost(frame for frame in traced + frames if not re.search(r"__torch__|torch_mlu", frame[0]))
+    return innermost(
+        frame for frame in traced + frames if not re.search(r"__torch__|torch_mlu", frame[0])
+    )

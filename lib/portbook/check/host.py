@@ -50,22 +50,33 @@ class Host:
         """Each part of the port, and whether it can run here."""
         rows = [
             ("Check, quantize, trace and save", "yes", f"torch {self.torch}"),
-            ("Run on a real GPU", "yes" if self.gpu else "no", self.gpu or "no CUDA; a stand-in rehearses it"),
+            (
+                "Run on a real GPU",
+                "yes" if self.gpu else "no",
+                self.gpu or "no CUDA; a stand-in rehearses it",
+            ),
         ]
         if recipe.chip.runtime == "cambricon":
             sdk = "the recipe names no vendor_python"
             if self.sdk:
-                sdk = f"torch_mlu: {self.sdk.get('generation', 'missing')}, on Python {self.sdk.get('python')}"
+                sdk = (
+                    f"torch_mlu: {self.sdk.get('generation', 'missing')}, on Python"
+                    f" {self.sdk.get('python')}"
+                )
             card = bool(self.sdk.get("card"))
             rows += [
                 ("Compile a .cambricon file", "yes" if self.can_compile else "no", sdk),
-                ("Run on an MLU", "yes" if card else "no", "a card answers" if card else "no card found"),
+                (
+                    "Run on an MLU",
+                    "yes" if card else "no",
+                    "a card answers" if card else "no card found",
+                ),
             ]
         return Table(["Step", "Here?", "Why"], rows)
 
 
 def probe_host(recipe: Recipe) -> Host:
-    """The legacy torch_mlu cannot be imported by this interpreter, so `vendor_python` is asked about it."""
+    """Asks `vendor_python`, since this interpreter cannot import the legacy torch_mlu."""
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     host = Host(torch.__version__, gpu, {}, Findings())
     if not recipe.vendor_python or recipe.chip.runtime != "cambricon":
@@ -75,12 +86,23 @@ def probe_host(recipe: Recipe) -> Host:
     except subprocess.TimeoutExpired:
         log = "it gave no answer in two minutes"
     answers = [line[6:] for line in log.splitlines() if line.startswith("FOUND ")]
-    host.sdk = json.loads(answers[-1]) if answers else {"error": log.strip()[-200:] or "it printed nothing"}
+    host.sdk = (
+        json.loads(answers[-1])
+        if answers
+        else {"error": log.strip()[-200:] or "it printed nothing"}
+    )
     if not host.can_compile:
         generation = host.sdk.get("generation")
-        cause = f"it has the {generation} torch_mlu, for the MLU370" if generation else host.sdk["error"]
+        cause = (
+            f"it has the {generation} torch_mlu, for the MLU370"
+            if generation
+            else host.sdk["error"]
+        )
         message = f"vendor_python cannot compile an offline model: {cause}."
-        fix = "Name the interpreter of Neuware's PyTorch 1.3, with the SDK's environment variables set."
+        fix = (
+            "Name the interpreter of Neuware's PyTorch 1.3, with the SDK's environment variables"
+            " set."
+        )
         host.findings.append(Finding("no-sdk", "warning", message, fix))
     elif not host.sdk["card"]:
         message = "The SDK is here, and no card. It can save an offline model, but cannot run one."

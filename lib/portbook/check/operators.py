@@ -17,7 +17,12 @@ from ..graph.cut import BOOKKEEPING, is_tensor, support
 from ..graph.graph import operator_name
 from ..graph.spelling import can_spell
 
-MODULE_OPERATORS = {nn.Conv2d: "conv2d", nn.Linear: "linear", nn.PReLU: "prelu", nn.LayerNorm: "layer_norm"}
+MODULE_OPERATORS = {
+    nn.Conv2d: "conv2d",
+    nn.Linear: "linear",
+    nn.PReLU: "prelu",
+    nn.LayerNorm: "layer_norm",
+}
 MODULE_OPERATORS |= {nn.Embedding: "embedding"}
 STAY_FLOAT = "conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm gru".split()
 EVIDENCE = {
@@ -39,7 +44,7 @@ def status_of(graph: Graph, node: fx.Node, target: Target) -> tuple[str, str]:
 
 
 def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
-    """Each operator of the rewritten graph with its standing on the target, and a finding for each doubtful one."""
+    """Each operator's standing on the target, and a finding for each doubtful one."""
     uses = defaultdict(list)
     for node in graph.nodes.nodes:
         if node.op == "call_module" or (operator_name(node) not in BOOKKEEPING and is_tensor(node)):
@@ -47,22 +52,43 @@ def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
     rows, findings = [], Findings()
     for (name, status), places in uses.items():
         modules = list(dict.fromkeys(place.module or "(model)" for place in places))
-        rows.append((name, len(places), EVIDENCE[status] if target.operators else "runs", some(modules, 2)))
+        rows.append(
+            (name, len(places), EVIDENCE[status] if target.operators else "runs", some(modules, 2))
+        )
         for place in {place[:2]: place for place in reversed(places)}.values():
             if status == "unsupported":
-                message = f"{name} cannot run on the {target.title} in this form, and portbook has no rewrite for it."
-                fix = "Write this line with the operators in docs/targets.md, or move it out of the model."
+                message = (
+                    f"{name} cannot run on the {target.title} in this form, and portbook has no"
+                    " rewrite for it."
+                )
+                fix = (
+                    "Write this line with the operators in docs/targets.md, or move it out of the"
+                    " model."
+                )
                 findings.append(Finding("unsupported-operator", "error", message, fix, *place))
             elif status == "unproven":
-                message = f"No public evidence says that {name}, in this form, runs on the {target.title}."
-                fix = "Compile the bundle: if its twins file lists one function, it does. Or cut before it."
+                message = (
+                    f"No public evidence says that {name}, in this form, runs on the"
+                    f" {target.title}."
+                )
+                fix = (
+                    "Compile the bundle: if its twins file lists one function, it does. Or cut"
+                    " before it."
+                )
                 findings.append(Finding("unproven-operator", "warning", message, fix, *place))
         if not target.operators and name in STAY_FLOAT:
-            message = f"{name} stays in float on this target, so it gets no smaller and no faster: {some(modules)}."
+            message = (
+                f"{name} stays in float on this target, so it gets no smaller and no faster:"
+                f" {some(modules)}."
+            )
             findings.append(Finding("stays-float", "note", message, "", *places[0]))
     if target.integer and not graph.point_of:
         message = "The model has no conv or linear layer, so there is nothing to quantize."
-        findings.append(Finding("no-layers", "warning", message, "Check that the recipe builds the whole model."))
+        findings.append(
+            Finding(
+                "no-layers", "warning", message, "Check that the recipe builds the whole model."
+            )
+        )
     return Table(["Operator", "Uses", "On the target", "In modules"], rows), findings
 
 
@@ -74,12 +100,14 @@ class Arguments(TorchFunctionMode):
         self.parameters: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.parameters.update(id(x) for x in tree_leaves((args, kwargs)) if isinstance(x, nn.Parameter))
+        self.parameters.update(
+            id(x) for x in tree_leaves((args, kwargs)) if isinstance(x, nn.Parameter)
+        )
         return func(*args, **(kwargs or {}))
 
 
 def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Findings:
-    """Conv and linear layers that calibration never runs: the vendor's quantizer leaves them without a scale."""
+    """Layers that calibration never runs, which the vendor's quantizer leaves without a scale."""
     if target.runtime != "cambricon":
         return Findings()
     model, used = fresh_copy(model), Arguments()
@@ -88,9 +116,18 @@ def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Find
             run_model(model, sample)
     kinds = (nn.modules.conv._ConvNd, nn.Linear)
     layers = {name: module for name, module in model.named_modules() if isinstance(module, kinds)}
-    idle = [name for name, layer in layers.items() if not used.parameters & set(map(id, layer.parameters()))]
+    idle = [
+        name
+        for name, layer in layers.items()
+        if not used.parameters & set(map(id, layer.parameters()))
+    ]
     if not idle:
         return Findings()
-    message = f"Calibration never reaches {len(idle)} conv or linear layers: {some(idle)}. The bundle leaves them out."
-    fix = "That is right for a head used only in training. Otherwise, make forward take that branch."
+    message = (
+        f"Calibration never reaches {len(idle)} conv or linear layers: {some(idle)}. The bundle"
+        " leaves them out."
+    )
+    fix = (
+        "That is right for a head used only in training. Otherwise, make forward take that branch."
+    )
     return Findings([Finding("unreached-layer", "warning", message, fix, module=idle[0])])

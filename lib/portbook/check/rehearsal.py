@@ -1,4 +1,4 @@
-"""Run the model on the stand-in device, and trace each clash of devices back to the line that caused it."""
+"""Run the model on the stand-in device, and trace each clash of devices back to its line."""
 
 import dis
 import linecache
@@ -18,9 +18,28 @@ from ..core.samples import Samples
 from ..core.source import assignment_line, calling_frame, failing_line, running_line
 from ..core.standin import DEVICE, OnDevice, Redirect, stand_in, to_host
 from ..core.targets import Target
-from ..core.tensors import SAME, Tensors, call_model, flatten, fresh_copy, relative_error, run_copy, run_model
+from ..core.tensors import (
+    SAME,
+    Tensors,
+    call_model,
+    flatten,
+    fresh_copy,
+    relative_error,
+    run_copy,
+    run_model,
+)
 
-HOST_READS = ("cpu", "to", "numpy", "__array__", "tolist", "item", "__int__", "__float__", "__index__")
+HOST_READS = (
+    "cpu",
+    "to",
+    "numpy",
+    "__array__",
+    "tolist",
+    "item",
+    "__int__",
+    "__float__",
+    "__index__",
+)
 
 
 class Causes(TorchDispatchMode):
@@ -44,8 +63,13 @@ class Causes(TorchDispatchMode):
 
 
 def made_on_cpu() -> Finding:
-    message = "This line makes or takes a tensor on the CPU, which then meets tensors on the device."
-    fix = "Use self.register_buffer(..., persistent=False), or follow another tensor with .type_as(x)."
+    message = (
+        "This line makes or takes a tensor on the CPU, which then meets tensors on the device."
+    )
+    fix = (
+        "Use self.register_buffer(..., persistent=False), or follow another tensor with"
+        " .type_as(x)."
+    )
     return Finding("fixed-device", "error", message, fix, *running_line())
 
 
@@ -56,17 +80,34 @@ def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
             if attribute in ("_parameters", "_buffers", "_modules"):
                 continue
             held = list(flatten(value))
-            fix = f"Write self.register_buffer({attribute!r}, ..., persistent=False), which keeps checkpoints valid."
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+            fix = (
+                f"Write self.register_buffer({attribute!r}, ..., persistent=False), which keeps"
+                " checkpoints valid."
+            )
+            items = (
+                value.values()
+                if isinstance(value, dict)
+                else value
+                if isinstance(value, list | tuple)
+                else ()
+            )
             if layers := [item for item in items if isinstance(item, nn.Module)]:
-                held = [tensor for layer in layers for tensor in (*layer.parameters(), *layer.buffers())]
-                fix = "Keep these layers in an nn.ModuleList or nn.ModuleDict. The checkpoint lacks them too."
+                held = [
+                    tensor for layer in layers for tensor in (*layer.parameters(), *layer.buffers())
+                ]
+                fix = (
+                    "Keep these layers in an nn.ModuleList or nn.ModuleDict. The checkpoint lacks"
+                    " them too."
+                )
             if held := [tensor for tensor in held if not isinstance(tensor, OnDevice)]:
-                message = f"The attribute {attribute!r} is neither a parameter nor a buffer, so .to(device)"
-                message += " leaves it on the CPU, and forward then mixes devices."
+                message = (
+                    f"The attribute {attribute!r} is neither a parameter nor a buffer, so"
+                    " .to(device) leaves it on the CPU, and forward then mixes devices."
+                )
                 file, line, _ = assignment_line(module, attribute)
                 found |= dict.fromkeys(
-                    held, Finding("plain-attribute", "error", message, fix, file, line, name or None)
+                    held,
+                    Finding("plain-attribute", "error", message, fix, file, line, name or None),
                 )
     return found
 
@@ -81,7 +122,9 @@ def result_is_dropped() -> bool:
     if not following or following.opname != "POP_TOP" or not following.positions:
         return False
     lines = range(following.positions.lineno or 0, (following.positions.end_lineno or 0) + 1)
-    return any(i.argval in ("to", "cuda") and i.positions and i.positions.lineno in lines for i in code)
+    return any(
+        i.argval in ("to", "cuda") and i.positions and i.positions.lineno in lines for i in code
+    )
 
 
 class Moves(TorchFunctionMode):
@@ -95,26 +138,42 @@ class Moves(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         name, tensor = getattr(func, "__name__", ""), args[0] if args else None
         if name in ("to", "cuda") and not isinstance(tensor, nn.Parameter) and result_is_dropped():
-            message = f"The result of .{name}() is thrown away: unlike a module, a tensor is not moved in place."
-            finding = Finding("discarded-to", "error", message, f"Assign it: x = x.{name}(...).", *running_line())
-            self.findings.append(replace(finding, severity="warning") if result is tensor else finding)
+            message = (
+                f"The result of .{name}() is thrown away: unlike a module, a tensor is not moved in"
+                " place."
+            )
+            finding = Finding(
+                "discarded-to", "error", message, f"Assign it: x = x.{name}(...).", *running_line()
+            )
+            self.findings.append(
+                replace(finding, severity="warning") if result is tensor else finding
+            )
             self.causes.why[tensor] = finding
-        elif name in HOST_READS and isinstance(tensor, OnDevice) and not isinstance(result, OnDevice):
+        elif (
+            name in HOST_READS and isinstance(tensor, OnDevice) and not isinstance(result, OnDevice)
+        ):
             place = running_line()
             if name in ("numpy", "__array__"):
                 message = "NumPy cannot read a tensor that is on the device."
                 fix = "Stay in tensors: most NumPy calls have a twin, such as torch.clamp for clip."
                 self.findings.append(Finding("host-read", "error", message, fix, *place))
             elif tensor in self.causes.from_input and place.file:
-                message = "This line copies data to the host. The device must stop and wait, and a trace"
-                message += " cannot follow values into Python or NumPy."
-                fix = "Stay in tensors (torch.clamp, torch.where), or move this work out of forward."
+                message = (
+                    "This line copies data to the host. The device must stop and wait, and a trace "
+                    "cannot follow values into Python or NumPy."
+                )
+                fix = (
+                    "Stay in tensors (torch.clamp, torch.where), or move this work out of forward."
+                )
                 self.findings.append(Finding("host-read", "warning", message, fix, *place))
         return result
 
 
 def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
-    """What would go wrong after `model.to(device)`. Uses a stand-in, and a real GPU too if there is one."""
+    """What would go wrong after `model.to(device)`.
+
+    Uses a stand-in, and a real GPU too if there is one.
+    """
     inputs, copy, causes = samples[0], fresh_copy(model), Causes()
     found: list[Finding] = []
     outputs: Tensors = ()
@@ -127,33 +186,60 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
             with causes, Moves(causes, found):
                 outputs = to_host(flatten(call_model(copy, moved)))
         except Exception as error:
-            message = f"The rehearsal stopped early ({first_line(error)}). The stand-in device may be the cause."
+            message = (
+                f"The rehearsal stopped early ({first_line(error)}). The stand-in device may be the"
+                " cause."
+            )
             found.append(Finding("rehearsal-stopped", "note", message, "", *failing_line(error)))
     # On other targets portbook turns these tensors into buffers, and the model itself never moves.
     severity: Severity = "error" if target.runtime == "libtorch" else "warning"
-    found = [replace(finding, severity=severity) if finding.severity == "error" else finding for finding in found]
+    found = [
+        replace(finding, severity=severity) if finding.severity == "error" else finding
+        for finding in found
+    ]
     found = [chosen_at_start(finding) for finding in found]
-    message = "This line asks for a GPU by name, so the model runs on no other device, and cannot be traced on a CPU."
+    message = (
+        "This line asks for a GPU by name, so the model runs on no other device, and cannot be"
+        " traced on a CPU."
+    )
     fix = "Follow a tensor that is already there: .to(x.device), or .type_as(x)."
-    findings = Findings([Finding("hard-coded-device", "error", message, fix, *at) for at in redirect.lines] + found)
+    findings = Findings(
+        [Finding("hard-coded-device", "error", message, fix, *at) for at in redirect.lines] + found
+    )
     if outputs and findings.verdict == "pass":
         findings += on_real_gpu(model, inputs) if torch.cuda.is_available() else []
         with Redirect():
             error_share = relative_error(run_copy(model, inputs), outputs)
-        close = "the CPU's outputs" if error_share < SAME else f"outputs {error_share:.1g} away from the CPU's"
-        findings.append(Finding("rehearsed", "note", f"On a stand-in device, the model gives {close}."))
+        close = (
+            "the CPU's outputs"
+            if error_share < SAME
+            else f"outputs {error_share:.1g} away from the CPU's"
+        )
+        findings.append(
+            Finding("rehearsed", "note", f"On a stand-in device, the model gives {close}.")
+        )
     return findings
 
 
 def chosen_at_start(finding: Finding) -> Finding:
-    """`device = "cuda" if torch.cuda.is_available() else "cpu"` clashes here only because this machine has no GPU."""
-    if finding.code not in ("fixed-device", "plain-attribute") or not finding.file or not finding.line:
+    """A device chosen by `cuda.is_available()` clashes only because this machine has no GPU."""
+    if (
+        finding.code not in ("fixed-device", "plain-attribute")
+        or not finding.file
+        or not finding.line
+    ):
         return finding
-    named = re.search(r"(\.to\(|device *=) *(self\.)?device\b", linecache.getline(finding.file, finding.line), re.I)
+    named = re.search(
+        r"(\.to\(|device *=) *(self\.)?device\b",
+        linecache.getline(finding.file, finding.line),
+        re.I,
+    )
     if not named or "cuda.is_available" not in "".join(linecache.getlines(finding.file)):
         return finding
-    message = "This tensor goes to a device that was chosen at start-up, and does not follow the model. That holds"
-    message += " in Python on one GPU, and not in a trace or on another device."
+    message = (
+        "This tensor goes to a device that was chosen at start-up, and does not follow the model."
+        " That holds in Python on one GPU, and not in a trace or on another device."
+    )
     return replace(finding, severity="warning", message=message)
 
 
@@ -161,9 +247,27 @@ def on_real_gpu(model: nn.Module, inputs: Tensors) -> list[Finding]:
     try:
         outputs = run_model(fresh_copy(model).cuda(), [x.cuda() for x in inputs])
     except torch.OutOfMemoryError:
-        return [Finding("rehearsal-stopped", "note", "The GPU has too little free memory to run the model.")]
+        return [
+            Finding(
+                "rehearsal-stopped", "note", "The GPU has too little free memory to run the model."
+            )
+        ]
     except Exception as error:
         message = f"The model fails on this machine's GPU: {first_line(error)}"
-        return [Finding("gpu-failed", "error", message, "`portbook explain` may know it.", *failing_line(error))]
+        return [
+            Finding(
+                "gpu-failed",
+                "error",
+                message,
+                "`portbook explain` may know it.",
+                *failing_line(error),
+            )
+        ]
     difference = relative_error(run_copy(model, inputs), outputs)
-    return [Finding("rehearsed", "note", f"Measured on this machine's GPU, the outputs differ by {difference:.0e}.")]
+    return [
+        Finding(
+            "rehearsed",
+            "note",
+            f"Measured on this machine's GPU, the outputs differ by {difference:.0e}.",
+        )
+    ]

@@ -15,25 +15,44 @@ from ..core.samples import Samples, probes
 from ..core.seeds import seeded
 from ..core.source import Place, is_model_code
 from ..core.standin import Redirect
-from ..core.tensors import Tensors, flatten, fresh_copy, relative_error, run_model, shape_text, shapes_of
+from ..core.tensors import (
+    Tensors,
+    flatten,
+    fresh_copy,
+    relative_error,
+    run_model,
+    shape_text,
+    shapes_of,
+)
 
 NOISE = 1e-5  # Two runs of one computation differ by less than this.
 
 
 class Held:
-    """A tensor as it is now. Equal to another only if it is the same tensor, and nothing wrote into it."""
+    """A tensor as it is now.
+
+    Equal to another only if it is the same tensor, and nothing wrote into it.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.version = tensor, tensor._version
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Held) and self.tensor is other.tensor and self.version == other.version
+        return (
+            isinstance(other, Held)
+            and self.tensor is other.tensor
+            and self.version == other.version
+        )
 
 
 def state_of(module: nn.Module) -> dict[str, Any]:
-    state = {key: value for key, value in vars(module).items() if key not in ("_parameters", "_buffers")}
+    state = {
+        key: value for key, value in vars(module).items() if key not in ("_parameters", "_buffers")
+    }
     return {
-        key: value if isinstance(value, int | float) else [Held(tensor) for tensor in flatten(value)]
+        key: value
+        if isinstance(value, int | float)
+        else [Held(tensor) for tensor in flatten(value)]
         for key, value in (state | module._buffers).items()
     }
 
@@ -42,17 +61,24 @@ def held_as(module: nn.Module, key: str) -> Any:
     return state_of(module).get(key, [])
 
 
-def run_and_compare(model: nn.Module, inputs: Tensors, seed: int = 0) -> tuple[Tensors, list[tuple[str, str]]]:
+def run_and_compare(
+    model: nn.Module, inputs: Tensors, seed: int = 0
+) -> tuple[Tensors, list[tuple[str, str]]]:
     """The outputs, and the (module, attribute) pairs that this call changed."""
     before = {name: state_of(module) for name, module in model.named_modules()}
     with seeded(seed), Redirect():
         outputs = run_model(model, inputs)
     after = {name: state_of(module) for name, module in model.named_modules() if name in before}
-    return outputs, [(n, key) for n in after for key, value in after[n].items() if value != before[n].get(key, [])]
+    return outputs, [
+        (n, key)
+        for n in after
+        for key, value in after[n].items()
+        if value != before[n].get(key, [])
+    ]
 
 
 def line_that_changes(watched: Callable[[], Any], model: nn.Module, inputs: Tensors) -> Place:
-    """Step through the model's code as a debugger would, and return the line after which `watched()` differs."""
+    """Step through the model as a debugger would, to the line after which `watched()` differs."""
     found: list[Place] = []
 
     def enter(frame: Any, event: str, argument: Any) -> Any:
@@ -99,19 +125,26 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
     findings = Findings()
     for name, key in stored:
         cached = (name, key) not in rewritten and flatten(getattr(copy.get_submodule(name), key))
-        if not drifts and not cached:  # Written on every call and never read, such as a saved attention map.
+        # Written on every call and never read, such as a saved attention map.
+        if not drifts and not cached:
             continue
         watched = fresh_copy(model)
-        file, line, _ = line_that_changes(partial(held_as, watched.get_submodule(name), key), watched, first)
+        file, line, _ = line_that_changes(
+            partial(held_as, watched.get_submodule(name), key), watched, first
+        )
         severity: Severity = "error" if drifts or others else "warning"
         message = f"forward stores {key!r}, so results depend on earlier calls"
         if drifts:
             message += ": the same input gave another output the second time."
             fix = "Pass the state in as an input and return it as an output."
         else:
-            message += f". After one call, a trace is tied to the shape {shape_text(shapes_of(first))},"
+            message += (
+                f". After one call, a trace is tied to the shape {shape_text(shapes_of(first))},"
+            )
             message += " and .to(device) leaves the stored tensor behind."
             fix = "Build it on every call, or make it a buffer for one declared size."
         if not any((finding.file, finding.line) == (file, line) for finding in findings):
-            findings.append(Finding("cached-state", severity, message, fix, file, line, name or None))
+            findings.append(
+                Finding("cached-state", severity, message, fix, file, line, name or None)
+            )
     return findings

@@ -1,1 +1,1 @@
-"""What every step shares: the recipe, findings, targets, samples, metrics and the stand-in device."""
+"""What every step shares: the recipe, findings, targets, samples and the stand-in device."""

@@ -1,7 +1,8 @@
 """Plain stand-ins for odd module names.
 
-PyTorch's exporters paste names into code that they then run, so a quote, a keyword or a Chinese name
-breaks them. They get a copy of the model with aliases, and the user's names are restored afterwards.
+PyTorch's exporters paste names into code that they then run, so a quote, a keyword or a Chinese
+name breaks them. They get a copy of the model with aliases, and the user's names are restored
+afterwards.
 """
 
 import keyword
@@ -14,12 +15,18 @@ HOLDERS = ("_modules", "_parameters", "_buffers")
 
 
 def alias(name: Any) -> Any:
-    odd = isinstance(name, str) and (keyword.iskeyword(name) or not re.fullmatch(r"[\w -]*", name, re.ASCII))
+    odd = isinstance(name, str) and (
+        keyword.iskeyword(name) or not re.fullmatch(r"[\w -]*", name, re.ASCII)
+    )
     return f"alias{name.encode().hex()}z" if odd else name
 
 
 def restored(path: str) -> str:
-    return re.sub(r"alias((?:[0-9a-f]{2})+)z", lambda match: bytes.fromhex(match[1]).decode(errors="replace"), path)
+    return re.sub(
+        r"alias((?:[0-9a-f]{2})+)z",
+        lambda match: bytes.fromhex(match[1]).decode(errors="replace"),
+        path,
+    )
 
 
 class Aliased(dict):
@@ -33,12 +40,19 @@ class Aliased(dict):
 
 
 def odd_holders(model: nn.Module) -> list[tuple[nn.Module, str]]:
-    pairs = ((module, holder) for module in model.modules() for holder in HOLDERS)
-    return [(module, holder) for module, holder in pairs if any(alias(n) != n for n in getattr(module, holder).keys())]  # noqa: SIM118
+    found = []
+    for module in model.modules():
+        for holder in HOLDERS:
+            names = getattr(module, holder).keys()
+            if any(alias(name) != name for name in names):
+                found.append((module, holder))
+    return found
 
 
 def use_aliases(model: nn.Module) -> nn.Module:
     for module, holder in odd_holders(model):
-        vars(module)[holder] = Aliased((alias(name), held) for name, held in vars(module)[holder].items())
+        vars(module)[holder] = Aliased(
+            (alias(name), held) for name, held in vars(module)[holder].items()
+        )
         module._non_persistent_buffers_set = set(map(alias, module._non_persistent_buffers_set))
     return model

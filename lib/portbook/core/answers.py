@@ -16,7 +16,10 @@ IGNORED = -1  # In a mask of labels.
 
 
 def predict(task: str, outputs: Sequence[Tensor], threshold: float = 0.5) -> list[Any]:
-    """For each item of a batch: its class, its boxes or its mask. `threshold` is for a model with one score."""
+    """For each item of a batch: its class, its boxes or its mask.
+
+    `threshold` is for a model with one score.
+    """
     if task == "detection":
         return boxes.detect(outputs)
     scores = class_scores(task, outputs[0])
@@ -28,7 +31,7 @@ def predict(task: str, outputs: Sequence[Tensor], threshold: float = 0.5) -> lis
 
 
 def class_scores(task: str, output: Tensor) -> Tensor:
-    """(batch, classes) or (batch, classes, height, width), also where the model has squeezed an axis away."""
+    """(batch, classes) or (batch, classes, height, width), also where an axis is squeezed away."""
     if task == "classification":
         if sum(size > 1 for size in output.shape[1:]) > 1:
             raise wrong_output(task, output, "(batch, classes)")
@@ -41,7 +44,8 @@ def class_scores(task: str, output: Tensor) -> Tensor:
 def threshold_for(task: str, outputs: Iterable[Sequence[Tensor]]) -> float:
     """Where a single score starts to mean yes: 0.5 for a probability, and 0 for a logit.
 
-    One logit may lie in 0..1 by chance, so this looks at the float model's outputs for many samples.
+    One logit may lie in 0..1 by chance, so this looks at the float model's outputs for many
+    samples.
     """
     count = 0
     for first, *_ in outputs if task in ("classification", "segmentation") else ():
@@ -53,7 +57,10 @@ def threshold_for(task: str, outputs: Iterable[Sequence[Tensor]]) -> float:
 
 
 def wrong_output(task: str, output: Tensor, wanted: str) -> InputError:
-    message = f"task is {task}, but the first output has shape {shape_text([output.shape])}, not {wanted}."
+    message = (
+        f"task is {task}, but the first output has shape {shape_text([output.shape])}, not"
+        f" {wanted}."
+    )
     return InputError(message, "Choose another task; `tensor` fits every model.")
 
 
@@ -62,7 +69,9 @@ def overlap(first: Tensor, second: Tensor) -> np.ndarray:
     if first.shape != second.shape:
         first = functional.interpolate(first[None, None].float(), second.shape)[0, 0].long()
     first, second = first[second != IGNORED], second[second != IGNORED]
-    both, one, other = (x.bincount(minlength=1024)[:1024] for x in (first[first == second], first, second))
+    both, one, other = (
+        x.bincount(minlength=1024)[:1024] for x in (first[first == second], first, second)
+    )
     return torch.stack([both, one + other - both]).numpy()
 
 

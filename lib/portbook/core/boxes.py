@@ -17,12 +17,18 @@ CONFIDENT = 0.25  # The score from which a box counts as a detection.
 def layout_of(outputs: Sequence[Tensor]) -> str:
     """Which of the layouts in docs/recipe.md a detector's outputs have."""
     first = outputs[0]
-    if len(outputs) > 1 and first.shape[:2] == outputs[1].shape[:2] and (4,) in (first.shape[2:], outputs[1].shape[2:]):
+    if (
+        len(outputs) > 1
+        and first.shape[:2] == outputs[1].shape[:2]
+        and (4,) in (first.shape[2:], outputs[1].shape[2:])
+    ):
         return "corners, scores" if first.shape[2:] == (4,) else "scores, corners"
     if first.dim() != 3 or min(first.shape[1:]) < 5:
         raise InputError(
-            f"task is detection, but outputs of shape {shape_text(shapes_of(outputs))} are not decoded boxes.",
-            "Return (batch, N, 5 + classes) as YOLOv5 does, or corners and scores; or set task: tensor.",
+            f"task is detection, but outputs of shape {shape_text(shapes_of(outputs))} are not"
+            " decoded boxes.",
+            "Return (batch, N, 5 + classes) as YOLOv5 does, or corners and scores; or set task:"
+            " tensor.",
         )
     columns = first.shape[1] < first.shape[2] and first[:, 4:].max() <= 1.5 < first[..., 4:].max()
     return "columns" if columns else "rows"
@@ -34,8 +40,11 @@ def candidates(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     if "corners" in layout:
         corners, scores = outputs[:2] if layout == "corners, scores" else outputs[1::-1]
         return corners, scores.reshape(*scores.shape[:2], -1)
-    rows = outputs[0].transpose(1, 2) if layout == "columns" else outputs[0]  # YOLOv8's have no objectness.
-    scores = rows[..., 4:5] * rows[..., 5:] if layout == "rows" and rows.shape[2] > 5 else rows[..., 4:]
+    # YOLOv8's have no objectness.
+    rows = outputs[0].transpose(1, 2) if layout == "columns" else outputs[0]
+    scores = (
+        rows[..., 4:5] * rows[..., 5:] if layout == "rows" and rows.shape[2] > 5 else rows[..., 4:]
+    )
     centre, size = rows[..., :2], rows[..., 2:4]
     return torch.cat([centre - size / 2, centre + size / 2], dim=2), scores
 
@@ -73,8 +82,13 @@ def matched(first: Tensor, second: Tensor) -> tuple[int, int]:
     return hits, total
 
 
-def map50(found: Sequence[Tensor], truth: Sequence[Tensor], subsets: Sequence[Sequence[int]]) -> list[float]:
-    """COCO's mAP at IoU 0.5, on each subset of the images. True boxes are x1, y1, x2, y2, 1, class."""
+def map50(
+    found: Sequence[Tensor], truth: Sequence[Tensor], subsets: Sequence[Sequence[int]]
+) -> list[float]:
+    """COCO's mAP at IoU 0.5, on each subset of the images.
+
+    True boxes are x1, y1, x2, y2, 1, class.
+    """
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -87,7 +101,13 @@ def map50(found: Sequence[Tensor], truth: Sequence[Tensor], subsets: Sequence[Se
             "images": [{"id": image} for image in range(len(images))],
             "categories": [{"id": label} for label in classes],
             "annotations": [
-                {"id": id, "image_id": image, "category_id": int(label), "score": score, "iscrowd": 0}
+                {
+                    "id": id,
+                    "image_id": image,
+                    "category_id": int(label),
+                    "score": score,
+                    "iscrowd": 0,
+                }
                 | {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
                 for id, (image, x1, y1, x2, y2, score, label) in enumerate(rows, start=1)
             ],
@@ -103,8 +123,12 @@ def map50(found: Sequence[Tensor], truth: Sequence[Tensor], subsets: Sequence[Se
         judge.evaluate()
         every = judge.evalImgs
         for subset in map(set, subsets):
-            judge.evalImgs = [image if image and image["image_id"] in subset else None for image in every]
+            judge.evalImgs = [
+                image if image and image["image_id"] in subset else None for image in every
+            ]
             judge.accumulate()
             precision = judge.eval["precision"]
-            scores.append(float(precision[precision > -1].mean()) if (precision > -1).any() else 0.0)
+            scores.append(
+                float(precision[precision > -1].mean()) if (precision > -1).any() else 0.0
+            )
     return scores

@@ -24,7 +24,9 @@ def decode(data: bytes) -> str:
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", "replace")
     elif head.count(0) > len(head) / 5:  # UTF-16 with no mark
-        text = data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace")
+        text = data.decode(
+            "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace"
+        )
     else:
         try:
             text = data.decode("utf-8")
@@ -39,14 +41,18 @@ def decode_code_page(data: bytes) -> str:
         text = data.decode("gb18030")
         text.encode("gb2312")  # Only everyday Chinese; Western accents decode to rare characters.
         return text
-    guess = from_bytes(data, cp_isolation=["cp1252", "gb18030", "big5", "shift_jis", "cp1251"]).best()
+    guess = from_bytes(
+        data, cp_isolation=["cp1252", "gb18030", "big5", "shift_jis", "cp1251"]
+    ).best()
     return str(guess) if guess else data.decode("utf-8", "replace")
 
 
 def read_text(path: Path, limit_mb: int = 64) -> str:
     try:
         if path.stat().st_size > limit_mb * 2**20:
-            raise InputError(f"{path} is larger than {limit_mb} MB.", "Check that it is the right file.")
+            raise InputError(
+                f"{path} is larger than {limit_mb} MB.", "Check that it is the right file."
+            )
         return decode(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
@@ -54,7 +60,7 @@ def read_text(path: Path, limit_mb: int = 64) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path for a file or folder, which takes the place of `path` if the block succeeds."""
+    """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
     try:

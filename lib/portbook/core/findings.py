@@ -12,7 +12,7 @@ COLOURS = {"error": "#cf222e", "warning": "#d4870b", "note": "#9aa5b1"}
 
 @dataclass(frozen=True)
 class Finding:
-    """What happened, where in the user's code, and what to do instead. docs/findings.md lists the codes."""
+    """What happened, where in the user's code, and what to do. docs/findings.md has the codes."""
 
     code: str
     severity: Severity
@@ -58,20 +58,32 @@ class Findings(list[Finding]):
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        box = '<div style="border-left:4px solid {};padding:0 .6em;margin:.4em 0"><b>{}</b><br>{}</div>'
-        parts = ((COLOURS[f.severity], *escape(describe(f), quote=False).split("\n  ", 1)) for f in self)
-        return "".join(box.format(*part).replace("\n  ", "<br>") for part in parts) or "No findings."
+        box = (
+            '<div style="border-left:4px solid {};padding:0 .6em;margin:.4em'
+            ' 0"><b>{}</b><br>{}</div>'
+        )
+        parts = (
+            (COLOURS[f.severity], *escape(describe(f), quote=False).split("\n  ", 1)) for f in self
+        )
+        return (
+            "".join(box.format(*part).replace("\n  ", "<br>") for part in parts) or "No findings."
+        )
 
 
 def where(finding: Finding, full_path: bool = False) -> str:
     file = finding.file if full_path else (finding.file or "").replace("\\", "/").rpartition("/")[2]
     place = f"{file}:{finding.line}" if file and finding.line else file
-    return ", ".join(part for part in (place, finding.module and f"module {finding.module}") if part)
+    return ", ".join(
+        part for part in (place, finding.module and f"module {finding.module}") if part
+    )
 
 
 def describe(finding: Finding, full_path: bool = False) -> str:
     """Notebooks show only the file's name, so that their outputs are the same on every machine."""
-    lines = [f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip(), finding.message]
+    lines = [
+        f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip(),
+        finding.message,
+    ]
     label = "" if finding.severity == "note" else "Fix: "  # A note has nothing to fix.
     return "\n  ".join([*lines, label + finding.fix] if finding.fix else lines)
 

@@ -1,4 +1,4 @@
-"""Judge a ported model by its task: against labels where there are some, else against the float model."""
+"""Judge a ported model by its task: against labels if there are some, else the float model."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,17 +16,22 @@ from .tensors import Tensors, decibels
 
 METRIC = {"classification": "top1", "detection": "map50", "segmentation": "iou", "tensor": "sqnr"}
 TOLERANCE = 0.01
-# A healthy int8 port changes 2 to 5% of the answers, most of them close calls that no label would count.
+# A healthy int8 port changes 2 to 5% of the answers, most of them close calls that no label would
+# count.
 TOLERANCE_WITHOUT_LABELS = 0.1
 
 
 def powers(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> np.ndarray:
-    """Signal and noise power of each output. Integer outputs count only if there is no other kind."""
+    """Signal and noise power of each output.
+
+    Integer outputs count only if there is no other kind.
+    """
     pairs = list(zip(expected, actual, strict=True))
     rows = []
     for want, got in [pair for pair in pairs if pair[0].is_floating_point()] or pairs:
         want, got = want.double(), got.double()
-        noise = want - got if want.shape == got.shape else want  # A list of boxes can change its length.
+        # A list of boxes can change its length.
+        noise = want - got if want.shape == got.shape else want
         finite = want.isfinite()
         rows.append([float(want[finite].square().sum()), float(noise[finite].square().sum())])
     return np.array(rows)
@@ -39,7 +44,10 @@ def worst_sqnr(batches: Iterable[np.ndarray]) -> float:
 
 @dataclass
 class Score:
-    """How a ported model compares with the float one. Without labels, the float model is the truth."""
+    """How a ported model compares with the float one.
+
+    Without labels, the float model is the truth.
+    """
 
     name: str
     original: float | None
@@ -61,7 +69,11 @@ class Score:
         return allowed_loss(given, self.labelled)
 
     def margin(self, tolerance: float | None, min_sqnr_db: float) -> float:
-        return self.ported - min_sqnr_db if self.name == "sqnr" else self.tolerance(tolerance) - self.loss
+        return (
+            self.ported - min_sqnr_db
+            if self.name == "sqnr"
+            else self.tolerance(tolerance) - self.loss
+        )
 
     def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
         return self.margin(tolerance, min_sqnr_db) >= -1e-9
@@ -93,10 +105,18 @@ def allowed_loss(tolerance: float | None, labelled: bool) -> float:
 Model = Callable[[Tensors], Tensors]
 
 
-def compare(original: Model, ported: Model, samples: Samples, task: str, join: bool = False) -> Score:
-    """Run both models over the samples, keeping only what the metric needs. `join` allows batches."""
+def compare(
+    original: Model, ported: Model, samples: Samples, task: str, join: bool = False
+) -> Score:
+    """Run both models over the samples, keeping only what the metric needs.
+
+    `join` allows batches.
+    """
     if not samples:
-        message = "No evaluation sample has the shape that the port takes, which is the most common calibration shape."
+        message = (
+            "No evaluation sample has the shape that the port takes, which is the most common"
+            " calibration shape."
+        )
         raise InputError(message, "Resize or pad every input to one shape.")
     threshold = threshold_for(task, map(original, samples.spread(64)))
     noise, items = {}, []
@@ -104,14 +124,20 @@ def compare(original: Model, ported: Model, samples: Samples, task: str, join: b
         noise[name] = powers(want, got)
         if task != "tensor":
             label = samples.labels(name) if samples.labels else None
-            answers = zip(predict(task, want, threshold), predict(task, got, threshold), strict=True)
+            answers = zip(
+                predict(task, want, threshold), predict(task, got, threshold), strict=True
+            )
             items += [judged(task, name, both, label) for both in answers]
     own = {item.sample: pooled(task, [item.match]) for item in items}
     worst_first = sorted(noise, key=lambda name: (own.get(name, 0), worst_sqnr([noise[name]])))
     by_sample, db = list(noise.values()), worst_sqnr(noise.values())
     if task == "tensor":
-        error = jackknife([worst_sqnr(by_sample[i] for i in subset) for subset in folds(len(samples))[1:]])
-        return Score("sqnr", None, db, None, error, db, len(samples), False, worst_first=worst_first)
+        error = jackknife(
+            [worst_sqnr(by_sample[i] for i in subset) for subset in folds(len(samples))[1:]]
+        )
+        return Score(
+            "sqnr", None, db, None, error, db, len(samples), False, worst_first=worst_first
+        )
     subsets, labelled = folds(len(items)), bool(samples.labels)
     agreement = [pooled(task, [items[i].match for i in subset]) for subset in subsets]
     before, after = [1.0] * len(subsets), agreement
@@ -121,18 +147,24 @@ def compare(original: Model, ported: Model, samples: Samples, task: str, join: b
     score = Score(METRIC[task], before[0], after[0], agreement[0], error, db, len(items), labelled)
     score.worst_first = worst_first
     if task == "detection":
-        in_float, in_port = (sum(len(boxes.confident(item.sides[side])) for item in items) for side in (0, 1))
+        in_float, in_port = (
+            sum(len(boxes.confident(item.sides[side])) for item in items) for side in (0, 1)
+        )
         score.boxes = in_float, in_port
     return score
 
 
-def outputs_by_sample(original: Model, ported: Model, samples: Samples, join: bool) -> Iterator[tuple[str, Any, Any]]:
+def outputs_by_sample(
+    original: Model, ported: Model, samples: Samples, join: bool
+) -> Iterator[tuple[str, Any, Any]]:
     join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
     names = iter(samples.names)
     for batch in samples.batches(join):
         both, count = (original(batch), ported(batch)), len(batch[0]) if join else 1
         for row in range(count):  # A model may give several rows for each item.
-            want, got = ([x.tensor_split(count)[row] if join else x for x in outputs] for outputs in both)
+            want, got = (
+                [x.tensor_split(count)[row] if join else x for x in outputs] for outputs in both
+            )
             yield next(names), want, got
 
 
@@ -148,21 +180,31 @@ class Item(NamedTuple):
 def judged(task: str, sample: str, answers: tuple[Any, Any], label: Any) -> Item:
     if task == "detection":  # mAP ranks boxes across images, so they must all be kept.
         return Item(sample, match(task, *answers), list(answers), label)
-    return Item(sample, match(task, *answers), [match(task, own, label) for own in answers if label is not None])
+    return Item(
+        sample,
+        match(task, *answers),
+        [match(task, own, label) for own in answers if label is not None],
+    )
 
 
-def labelled_scores(task: str, items: Sequence[Item], side: int, subsets: list[list[int]]) -> list[float]:
+def labelled_scores(
+    task: str, items: Sequence[Item], side: int, subsets: list[list[int]]
+) -> list[float]:
     if task == "detection":
-        return boxes.map50([item.sides[side] for item in items], [item.label for item in items], subsets)
+        return boxes.map50(
+            [item.sides[side] for item in items], [item.label for item in items], subsets
+        )
     return [pooled(task, [items[i].sides[side] for i in subset]) for subset in subsets]
 
 
 def folds(count: int) -> list[list[int]]:
     """All items, then all but one group, for each of up to 20 groups."""
     groups = min(count, 20) if count > 1 else 0
-    return [list(range(count))] + [[i for i in range(count) if i % groups != g] for g in range(groups)]
+    return [list(range(count))] + [
+        [i for i in range(count) if i % groups != g] for g in range(groups)
+    ]
 
 
 def jackknife(values: Sequence[float]) -> float:
-    """The standard error of a figure, from its values with one group of samples left out at a time."""
+    """A figure's standard error, from its values with one group of samples left out at a time."""
     return float(np.std(values) * math.sqrt(len(values) - 1)) if values else 0.0

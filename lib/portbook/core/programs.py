@@ -11,7 +11,10 @@ from .findings import InputError
 def run_program(
     command: Sequence[str | Path], seconds: float = 3600, env: dict[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run without a shell. Both streams end up in `stdout`, in the order in which they were written."""
+    """Run without a shell.
+
+    Both streams end up in `stdout`, in the order in which they were written.
+    """
     return subprocess.run(
         [str(part) for part in command],
         stdin=subprocess.DEVNULL,
@@ -26,7 +29,8 @@ def run_program(
 def run_vendor_python(
     python: str, arguments: Sequence[str | Path], seconds: float = 3600
 ) -> subprocess.CompletedProcess[str]:
-    # The SDK finds its libraries through the environment, so that stays; Jupyter's plot backend does not.
+    # The SDK finds its libraries through the environment, so that stays; Jupyter's plot backend
+    # does not.
     env = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
     try:
         return run_program([python, "-B", "-u", *arguments], seconds, env)

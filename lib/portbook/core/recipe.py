@@ -1,4 +1,4 @@
-"""The recipe: flat YAML whose keys are the notebooks' parameters. docs/recipe.md describes each key."""
+"""The recipe: flat YAML whose keys are the notebooks' parameters. docs/recipe.md has each key."""
 
 import difflib
 import os
@@ -16,7 +16,15 @@ from .findings import InputError
 from .targets import TARGETS, Target
 from .typed_yaml import key_name, parse_yaml, tidy_yaml
 
-PATH_KEYS = ("model", "checkpoint", "vendor_checkpoint", "calibration", "evaluation", "labels", "vendor_python")
+PATH_KEYS = (
+    "model",
+    "checkpoint",
+    "vendor_checkpoint",
+    "calibration",
+    "evaluation",
+    "labels",
+    "vendor_python",
+)
 LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
 
 
@@ -31,9 +39,13 @@ def number(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """A list from one value, or from text such as '1, 3, 224, 224', '(0.5 0.5 0.5)' or '1x3x224x224'."""
+    """A list from one value, or from text such as '(0.5, 0.5 0.5)' or '1x3x224x224'."""
     if isinstance(value, str):
-        return [part for part in re.split(r"[\s,;，x×]+", re.sub(r"\s*/\s*", "/", value).strip(" ()[]")) if part]
+        return [
+            part
+            for part in re.split(r"[\s,;，x×]+", re.sub(r"\s*/\s*", "/", value).strip(" ()[]"))
+            if part
+        ]
     return [value] if isinstance(value, int | float) else value
 
 
@@ -44,7 +56,9 @@ def parsed(value: Any) -> Any:
 
 def names(value: Any) -> Any:
     if isinstance(value, str):
-        value = parsed(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+        value = (
+            parsed(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+        )
     return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
 
 
@@ -61,7 +75,9 @@ PerChannel = Annotated[list[Number], BeforeValidator(listed), Field(min_length=1
 
 
 class Recipe(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=(), allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, protected_namespaces=(), allow_inf_nan=False
+    )
 
     model: str
     model_args: Annotated[dict[str, Any] | list[Any], BeforeValidator(parsed)] = {}
@@ -77,7 +93,9 @@ class Recipe(BaseModel):
     mean: PerChannel = [0.0]
     std: PerChannel = [1.0]
     channel_order: Annotated[Literal["rgb", "bgr"], Word] = "rgb"
-    task: Annotated[Literal["classification", "detection", "segmentation", "tensor"], Word] = "tensor"
+    task: Annotated[Literal["classification", "detection", "segmentation", "tensor"], Word] = (
+        "tensor"
+    )
     target: Annotated[str, Word] = "mlu220"
     optimize: bool = True
     int16_share: Share = 0.1
@@ -97,9 +115,13 @@ class Recipe(BaseModel):
 
     @property
     def board_batch(self) -> int:
-        """The batch that an MLU's offline model takes: batch_size, or else the first number of input_shape."""
+        """An MLU's offline batch: batch_size, or else the first number of input_shape."""
         shape = self.input_shape or []
-        return shape[0] if "batch_size" not in self.model_fields_set and len(shape) == 4 else self.batch_size
+        return (
+            shape[0]
+            if "batch_size" not in self.model_fields_set and len(shape) == 4
+            else self.batch_size
+        )
 
     @model_validator(mode="after")
     def keys_agree(self) -> Self:
@@ -107,7 +129,9 @@ class Recipe(BaseModel):
             raise ValueError(f"target should be one of {', '.join(TARGETS)}, not {self.target!r}")
         cores, widths = self.chip.core_counts, self.chip.widths
         if cores and self.core_number not in cores:
-            raise ValueError(f"core_number on {self.target} should be one of {cores}, not {self.core_number}")
+            raise ValueError(
+                f"core_number on {self.target} should be one of {cores}, not {self.core_number}"
+            )
         if set(self.layer_bits.values()) - set(widths):
             raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
         if min(self.std) <= 0:
@@ -122,7 +146,11 @@ class Recipe(BaseModel):
 # What these models imply, for the keys that a recipe leaves out.
 IMPLIED: dict[str, dict[str, Any]] = {
     "yolov5": {"task": "detection", "resize": "letterbox", "input_shape": [1, 3, 640, 640]},
-    "demo:shapes": {"task": "classification", "input_shape": [1, 3, 32, 32], "calibration": "demo:calibration"},
+    "demo:shapes": {
+        "task": "classification",
+        "input_shape": [1, 3, 32, 32],
+        "calibration": "demo:calibration",
+    },
 }
 DEMO = {"model": "demo:shapes"}
 
@@ -132,7 +160,9 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     refuse_unknown(keys)
     given = {key: value for key, value in keys.items() if value is not None and value != ""}
     if "model" not in given:
-        raise InputError("The recipe names no model.", "Add a line such as `model: model.py:build`.")
+        raise InputError(
+            "The recipe names no model.", "Add a line such as `model: model.py:build`."
+        )
     given = IMPLIED.get(str(given["model"]), {}) | given
     if given.get("calibration") == "demo:calibration":
         given.setdefault("evaluation", "demo:evaluation")
@@ -148,7 +178,9 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     for key in PATH_KEYS:
         path = file_of(key, getattr(recipe, key))
         if path and not os.path.exists(path):
-            fix = "Paths in a recipe count from the recipe's folder; on the command line, from yours."
+            fix = (
+                "Paths in a recipe count from the recipe's folder; on the command line, from yours."
+            )
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
 
@@ -171,7 +203,8 @@ def file_of(key: str, value: object) -> str | None:
         return value if value.lower().endswith(".py") else None
     if key in ("calibration", "evaluation") and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
         return None
-    return None if key == "vendor_python" and "/" not in value else value  # A bare name is found on PATH.
+    # A bare name is found on PATH.
+    return None if key == "vendor_python" and "/" not in value else value
 
 
 def absolute_paths(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -193,7 +226,9 @@ def read_keys(path: Path) -> dict[str, Any]:
     """The keys of a recipe file, with absolute paths."""
     data = parse_yaml(tidy_yaml(read_text(path, limit_mb=1)), str(path))
     if not isinstance(data, dict):
-        raise InputError(f"{path} is not a recipe.", "Write one `key: value` on each line, starting with model.")
+        raise InputError(
+            f"{path} is not a recipe.", "Write one `key: value` on each line, starting with model."
+        )
     keys = {key_name(key): value for key, value in data.items()}
     folder = path.absolute().parent
     keys.setdefault("import_paths", [str(folder)])
@@ -206,13 +241,19 @@ def read_recipe(path: str | Path, **changes: Any) -> Recipe:
 
 
 def recipe_text(recipe: Recipe, folder: Path | None = None) -> str:
-    """The recipe as YAML. Given the `folder` of the file to be, paths inside it are relative, so that both can move."""
+    """The recipe as YAML.
+
+    Given the `folder` of the file to be, paths inside it are relative, so that both can move.
+    """
     keys = recipe.model_dump(exclude_unset=True)
     if folder:
-        paths = keys.keys() & set(PATH_KEYS) - {"vendor_python"}  # A bare name there is looked up on PATH.
+        # A bare name there is looked up on PATH.
+        paths = keys.keys() & set(PATH_KEYS) - {"vendor_python"}
         keys |= {key: keys[key].removeprefix(f"{folder}{os.sep}") for key in paths}
         if keys.get("import_paths") == [str(folder)]:
             del keys["import_paths"]
     else:  # Always, or the folder that this text is written to would become one.
         keys["import_paths"] = recipe.import_paths
-    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1000)
+    return yaml.safe_dump(
+        keys, sort_keys=False, allow_unicode=True, default_flow_style=False, width=1000
+    )

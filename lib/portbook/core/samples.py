@@ -1,4 +1,4 @@
-"""Samples: named inputs that are read one at a time, so that memory does not grow with their number."""
+"""Samples: named inputs, read one at a time so that memory does not grow with their number."""
 
 import math
 from collections import Counter
@@ -30,7 +30,9 @@ class Samples:
         """Samples from tuples of tensors that are already in memory."""
         held = {str(index): tuple(sample) for index, sample in enumerate(inputs)}
         shapes = {name: shapes_of(sample) for name, sample in held.items()}
-        return Samples(list(held), held.__getitem__, shapes, [f"input_{i}" for i in range(len(held["0"]))])
+        return Samples(
+            list(held), held.__getitem__, shapes, [f"input_{i}" for i in range(len(held["0"]))]
+        )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -43,7 +45,11 @@ class Samples:
 
     def __repr__(self) -> str:
         shapes = self.distinct_shapes
-        shape = f"shape {shape_text(shapes[0])}" if len(shapes) == 1 else f"{len(shapes)} different shapes"
+        shape = (
+            f"shape {shape_text(shapes[0])}"
+            if len(shapes) == 1
+            else f"{len(shapes)} different shapes"
+        )
         return f"{len(self)} {'labelled ' if self.labels else ''}samples of {shape}"
 
     @property
@@ -54,7 +60,9 @@ class Samples:
     @property
     def distinct_shapes(self) -> list[Shapes]:
         """The most common first."""
-        return [shape for shape, _ in Counter(self.shapes[name] for name in self.names).most_common()]
+        return [
+            shape for shape, _ in Counter(self.shapes[name] for name in self.names).most_common()
+        ]
 
     def only(self, names: Iterable[str]) -> "Samples":
         return replace(self, names=list(names))
@@ -71,10 +79,13 @@ class Samples:
         return self.only(name for name in self.names if name not in taken), self.only(held_out)
 
     def batches(self, join: bool = True) -> Iterator[Tensors]:
-        """The samples in order, with neighbours of one shape joined along the batch axis if `join`."""
+        """The samples in order. With `join`, neighbours of one shape share a batch."""
         group: list[Tensors] = []
         for sample in self:
-            full = len(group) * sum(math.prod(x.shape) for x in sample) >= BATCH_VALUES * 0.9 or len(group) >= 64
+            full = (
+                len(group) * sum(math.prod(x.shape) for x in sample) >= BATCH_VALUES * 0.9
+                or len(group) >= 64
+            )
             if group and (full or not join or shapes_of(sample) != shapes_of(group[0])):
                 yield stack(group)
                 group = []
@@ -84,7 +95,11 @@ class Samples:
 
 
 def stack(samples: Sequence[Tensors]) -> Tensors:
-    return samples[0] if len(samples) == 1 else tuple(torch.cat(parts) for parts in zip(*samples, strict=True))
+    return (
+        samples[0]
+        if len(samples) == 1
+        else tuple(torch.cat(parts) for parts in zip(*samples, strict=True))
+    )
 
 
 def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
@@ -97,9 +112,11 @@ def largest_of(samples: Sequence[Tensors]) -> Tensors:
 
 
 def probes(*groups: Samples, count: int = 4, shapes: int = 8) -> list[Tensors]:
-    """A few samples to verify with: `count` of the usual shape, then other shapes, the extremes first."""
+    """A few samples to verify with: `count` of the usual shape, then others, the extremes first."""
     usual = groups[0].distinct_shapes[0]
-    chosen = list(groups[0].only(n for n in groups[0].names if groups[0].shapes[n] == usual).spread(count))
+    chosen = list(
+        groups[0].only(n for n in groups[0].names if groups[0].shapes[n] == usual).spread(count)
+    )
     if len(chosen) == 1:
         chosen.append(vary(chosen[0]))
     others = {group.shapes[name]: (group, name) for group in groups for name in group.names}
@@ -113,6 +130,10 @@ def probes(*groups: Samples, count: int = 4, shapes: int = 8) -> list[Tensors]:
 def varying_axes(inputs: Sequence[Tensors]) -> list[list[int]]:
     """For each input of the model, the axes whose size differs between these samples."""
     return [
-        [axis for axis, sizes in enumerate(zip(*shapes_of(column), strict=False)) if len(set(sizes)) > 1]
+        [
+            axis
+            for axis, sizes in enumerate(zip(*shapes_of(column), strict=False))
+            if len(set(sizes)) > 1
+        ]
         for column in zip(*inputs, strict=True)
     ]

@@ -15,7 +15,8 @@ def seeded(seed: int = 0) -> Iterator[None]:
     np.random.seed(seed)
     try:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed would reset the GPUs' too.
+            # torch.manual_seed would reset the GPUs' too.
+            torch.default_generator.manual_seed(seed)
             yield
     finally:
         random.setstate(before[0])

@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 @cache
 def is_model_code(file: str) -> bool:
-    """Model code is anything but PyTorch, Python and portbook itself; timm or transformers count."""
+    """Model code is anything but PyTorch, Python and portbook; timm or transformers count."""
     path = Path(file)
     if path.is_relative_to(PACKAGE):
         return path.is_relative_to(PACKAGE / "models")
@@ -37,9 +37,10 @@ def is_model_code(file: str) -> bool:
 
 
 def innermost(frames: Iterable[tuple[str, int, str]]) -> Place:
-    """The first line of model code among (file, line, function) frames, listed from the inside out."""
+    """The first line of model code among (file, line, function) frames, innermost first."""
     for file, line, function in frames:
-        if function == "call_model":  # Whatever lies further out called portbook; it is not the model.
+        # Whatever lies further out called portbook; it is not the model.
+        if function == "call_model":
             break
         if is_model_code(file):
             return Place(file, line)
@@ -96,7 +97,9 @@ def assignment_line(owner: object, attribute: str) -> Place:
         for method in vars(cls).values():
             file, nodes = statements(method) if inspect.isfunction(method) else (None, [])
             for node in nodes:
-                if isinstance(node, ast.Assign | ast.AnnAssign) and not isinstance(node.value, ast.Constant):
+                if isinstance(node, ast.Assign | ast.AnnAssign) and not isinstance(
+                    node.value, ast.Constant
+                ):
                     stored = (n for n in ast.walk(node) if isinstance(n, ast.Attribute))
                     if any(n.attr == attribute and isinstance(n.ctx, ast.Store) for n in stored):
                         return Place(file, node.lineno)

@@ -17,7 +17,10 @@ from .source import Place, running_line
 
 DEVICE = torch.device("lazy", 0)  # Known to PyTorch, and unlike cuda it asks for no driver.
 CPU = torch.device("cpu")
-MIXED = "Expected all tensors to be on the same device, but found at least two devices, the stand-in and cpu"
+MIXED = (
+    "Expected all tensors to be on the same device, but found at least two devices, the stand-in"
+    " and cpu"
+)
 aten = torch.ops.aten
 # CUDA too accepts CPU tensors here: the source of a copy, indices, and sequence lengths.
 MAY_MIX = (aten.copy_, aten._pack_padded_sequence, aten._has_compatible_shallow_copy_type)
@@ -50,10 +53,19 @@ def to_host(value: Any) -> Any:
 def compute(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run one operator on the CPU, and put the result on the device where a GPU would have it."""
     asked = kwargs.get("device")
-    on_device = asked == DEVICE if asked else any(isinstance(x, OnDevice) for x in tree_leaves((args, kwargs)))
+    on_device = (
+        asked == DEVICE
+        if asked
+        else any(isinstance(x, OnDevice) for x in tree_leaves((args, kwargs)))
+    )
     plain_args, plain_kwargs = to_host((args, kwargs | ({"device": CPU} if asked else {})))
     result = func(*plain_args, **plain_kwargs)
-    if args and isinstance(args[0], Tensor) and result is plain_args[0] and result.shape == args[0].shape:
+    if (
+        args
+        and isinstance(args[0], Tensor)
+        and result is plain_args[0]
+        and result.shape == args[0].shape
+    ):
         return args[0]  # An in-place operator.
     wrapped = tree_map(lambda x: OnDevice(x) if isinstance(x, Tensor) and on_device else x, result)
     return (wrapped[0], result[1]) if func.overloadpacket is aten._pack_padded_sequence else wrapped
@@ -94,7 +106,11 @@ class Redirect(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         moves = func in (Tensor.to, torch._C._nn._parse_to)
-        if func is Tensor.cuda or names_gpu(kwargs.get("device")) or (moves and any(map(names_gpu, args))):
+        if (
+            func is Tensor.cuda
+            or names_gpu(kwargs.get("device"))
+            or (moves and any(map(names_gpu, args)))
+        ):
             self.lines.append(running_line())
             if func is Tensor.cuda:
                 func, args, kwargs = Tensor.to, (args[0], self.device), {}

@@ -17,7 +17,10 @@ class Table:
 
     def _repr_html_(self) -> str:
         def line(cells: Sequence[object], tag: str) -> str:
-            return "".join(f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells)
+            return "".join(
+                f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells
+            )
 
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in self.rows)
-        return f"<table><thead><tr>{line(self.columns, 'th')}</tr></thead><tbody>{body}</tbody></table>"
+        head = line(self.columns, "th")
+        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

@@ -19,17 +19,20 @@ class Target:
     # True: the format has a zero point per input and a scale per output channel. False: one
     # symmetric scale each, and anything finer must be built from float operators around the layer.
     affine: bool = False
-    # True: integer layers hand integers to each other, so BatchNorm is folded and outputs are rounded.
+    # True: integer layers hand integers to each other, so BatchNorm is folded and outputs are
+    # rounded.
     integer_between_layers: bool = False
     float_depthwise: bool = False
     core_counts: tuple[int, ...] = ()
     operators: dict[str, list[str]] = field(default_factory=dict, repr=False, hash=False)
 
     def support(self, operator: str) -> str:
-        """'proven', 'likely', 'unsupported' or 'unproven'; a target with no table runs everything."""
+        """'proven', 'likely', 'unsupported' or 'unproven'. With no table, everything runs."""
         if not self.operators:
             return "proven"
-        return next((level for level, names in self.operators.items() if operator in names), "unproven")
+        return next(
+            (level for level, names in self.operators.items() if operator in names), "unproven"
+        )
 
 
 CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_text())
@@ -37,7 +40,15 @@ CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_text(
 
 def mlu(name: str, core_counts: tuple[int, ...]) -> Target:
     title = f"Cambricon {name.upper()}"
-    return Target(name, title, "cambricon", (8, 16), float_depthwise=True, core_counts=core_counts, operators=CNML)
+    return Target(
+        name,
+        title,
+        "cambricon",
+        (8, 16),
+        float_depthwise=True,
+        core_counts=core_counts,
+        operators=CNML,
+    )
 
 
 TARGETS = {
@@ -46,7 +57,8 @@ TARGETS = {
         mlu("mlu220", core_counts=(1, 4)),
         mlu("mlu270", core_counts=(1, 4, 16)),
         Target("cuda", "CUDA through libtorch", "libtorch", (16, 32), integer=False),
-        # Without VNNI, ONNX Runtime adds two products in 16 bits, and weights above 63 overflow silently.
+        # Without VNNI, ONNX Runtime adds two products in 16 bits, and weights above 63 overflow
+        # silently.
         Target(
             "cpu",
             "ONNX Runtime on a CPU",

@@ -54,7 +54,8 @@ def fresh_copy(model: nn.Module) -> nn.Module:
     """A copy to run experiments on: running a model can change its buffers and attributes."""
     held = (tensor for module in model.modules() for tensor in flatten(vars(module)))
     computed = {id(tensor): tensor.detach().clone() for tensor in held if not tensor.is_leaf}
-    return copy.deepcopy(model, computed)  # deepcopy refuses computed tensors, such as weight_norm's.
+    # deepcopy refuses computed tensors, such as weight_norm's.
+    return copy.deepcopy(model, computed)
 
 
 def run_copy(model: nn.Module, inputs: Sequence[Tensor]) -> Tensors:
@@ -97,7 +98,7 @@ def dtype_text(dtype: torch.dtype) -> str:
 
 
 def relative_error(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
-    """The largest difference, as a share of each output's largest value; infinite if shapes differ."""
+    """The largest difference, over its output's largest value; infinite if shapes differ."""
     if shapes_of(expected) != shapes_of(actual):
         return math.inf
     worst = 0.0
@@ -116,12 +117,16 @@ def decibels(signal: float, noise: float) -> float:
     """Signal over noise power, held within +-150 dB so that it is always valid JSON."""
     if not math.isfinite(noise):
         return -150.0
-    return max(-150.0, min(150.0, 10 * math.log10(max(signal, 1e-30) / noise))) if noise > 0 else 150.0
+    return (
+        max(-150.0, min(150.0, 10 * math.log10(max(signal, 1e-30) / noise))) if noise > 0 else 150.0
+    )
 
 
 def sqnr(expected: Tensor, actual: Tensor) -> float:
     """Signal-to-quantization-noise ratio in dB. Every 6 dB is one more correct bit."""
-    return decibels(float(expected.double().square().sum()), float((expected - actual).double().square().sum()))
+    return decibels(
+        float(expected.double().square().sum()), float((expected - actual).double().square().sum())
+    )
 
 
 def vary(inputs: Sequence[Tensor]) -> Tensors:

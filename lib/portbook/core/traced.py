@@ -9,13 +9,18 @@ from .tensors import Tensors
 
 @dataclass(repr=False)
 class Trace:
-    module: Any  # TorchScript that follows its input's device, and returns a tensor or a flat tuple.
+    # TorchScript that follows its input's device, and returns a tensor or a flat tuple.
+    module: Any
     input_names: list[str]
     output_names: list[str]
     samples: list[Tensors]  # What it was verified on. The first is the one that was traced.
-    errors: list[float]  # For each, the largest difference from the model, as a share of the largest output.
+    # For each, the largest difference from the model, as a share of the largest output.
+    errors: list[float]
     findings: Findings
 
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(self.input_names), some(self.output_names)
-        return f"A trace from ({inputs}) to ({outputs}), compared with the model on {len(self.samples)} samples"
+        return (
+            f"A trace from ({inputs}) to ({outputs}), compared with the model on"
+            f" {len(self.samples)} samples"
+        )

@@ -39,7 +39,10 @@ from .spelling import can_spell
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """PyTorch's exporters log, warn and print whole graphs. What matters of it becomes a finding."""
+    """PyTorch's exporters log, warn and print whole graphs.
+
+    What matters of it becomes a finding.
+    """
     logging.disable(logging.CRITICAL)
     try:
         with (
@@ -80,26 +83,41 @@ def attempts_for(inputs: list[Tensors], usual: list[Tensors], rows: list[Tensors
     if len(usual) < len(inputs):
         axes = [sorted({0, *axes} if rows else axes) for axes in varying_axes(inputs)]
         largest = largest_of(inputs)
-        attempts.append(Attempt(stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs))
+        attempts.append(
+            Attempt(stack([largest] * 2) if rows else largest, [fixed[0], inputs[-1]], axes, inputs)
+        )
     if rows:  # An export at batch 1 serves no other batch; one at batch 2 does.
         two, three = stack(rows[:2]), stack(rows[-1:] + rows[:2])
         attempts.append(Attempt(two, [rows[0], two], [[0] for _ in two], [rows[-1], three]))
     return [*attempts, Attempt(fixed[0], fixed[:2], [[] for _ in fixed[0]], fixed)]
 
 
-def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[str] = (), task: str = "tensor") -> Graph:
-    """The model in the target's operators, with its quantized layers marked. Raises ModelFault if there is none."""
+def capture(
+    model: nn.Module,
+    *groups: Samples,
+    target: Target,
+    cut: Sequence[str] = (),
+    task: str = "tensor",
+) -> Graph:
+    """The model in the target's operators, with its quantized layers marked.
+
+    Raises ModelFault if there is none.
+    """
     if not target.integer:
         return eager_graph(model, groups[0])
     inputs = probes(*groups, count=3)
     usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
     rows = separate_rows(model, usual)
-    attempts = attempts_for(usual if target.operators else inputs, usual, rows)  # An MLU takes one shape.
+    # An MLU takes one shape.
+    attempts = attempts_for(usual if target.operators else inputs, usual, rows)
     for attempt in attempts:
         try:
             graph = capture_once(model, target, groups[0].input_names, attempt)
-            # With a fixed batch, more of a model folds into constants, such as an arange over the batch.
-            if not target.operators or all(can_spell(n) for n in graph.nodes.nodes if n.op == "call_function"):
+            # With a fixed batch, more of a model folds into constants, such as an arange over the
+            # batch.
+            if not target.operators or all(
+                can_spell(n) for n in graph.nodes.nodes if n.op == "call_function"
+            ):
                 break
         except ModelFault:
             if attempt is attempts[-1]:
@@ -109,10 +127,17 @@ def capture(model: nn.Module, *groups: Samples, target: Target, cut: Sequence[st
     if target.operators:
         graph.findings += cut_tail(graph, target, cut, task)
     mark_points(graph, target)
-    if others := [shapes for group in groups for shapes in group.shapes.values() if not graph.accepts(shapes)]:
-        message = f"The offline model takes one shape, {shape_text(shapes_of(graph.example))}. Samples of other"
-        message += f" shapes, such as {shape_text(others[0])}, are left out of calibration and evaluation."
-        graph.findings.append(Finding("one-shape", "warning", message, "Resize or pad every input to one shape."))
+    if others := [
+        shapes for group in groups for shapes in group.shapes.values() if not graph.accepts(shapes)
+    ]:
+        message = (
+            f"The offline model takes one shape, {shape_text(shapes_of(graph.example))}. Samples of"
+            f" other shapes, such as {shape_text(others[0])}, are left out of calibration and"
+            " evaluation."
+        )
+        graph.findings.append(
+            Finding("one-shape", "warning", message, "Resize or pad every input to one shape.")
+        )
     return graph
 
 
@@ -137,8 +162,12 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
             outputs = output_names(nested_outputs(model, examples[0]))
             modules = name_modules(recorder.graph)
             used = {node.target for node in recorder.graph.find_nodes(op="get_attr")}
-            constants = {name: tensor.detach() for name, tensor in recorder.constants.items() if name in used}
-            graph = Graph(recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes)
+            constants = {
+                name: tensor.detach() for name, tensor in recorder.constants.items() if name in used
+            }
+            graph = Graph(
+                recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes
+            )
             error = max(relative_error(run_copy(model, sample), graph(sample)) for sample in checks)
     except Exception as failure:
         raise ModelFault(why_not(failure)) from failure
@@ -152,9 +181,17 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
 
 def why_not(failure: Exception) -> Finding:
     cause = first_line(failure).rstrip(".")
-    fix = "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering out of it."
-    needs_values = "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
-    in_rnn = any(frame.filename.endswith("modules/rnn.py") for frame in traceback.extract_tb(failure.__traceback__))
+    fix = (
+        "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering"
+        " out of it."
+    )
+    needs_values = (
+        "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
+    )
+    in_rnn = any(
+        frame.filename.endswith("modules/rnn.py")
+        for frame in traceback.extract_tb(failure.__traceback__)
+    )
     if in_rnn and "FakeTensor" in str(failure):
         cause = "the shape of a packed sequence depends on the values of its lengths"
         fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."

@@ -26,7 +26,11 @@ def support(node: fx.Node, target: Target) -> str:
     if target.operators and not can_spell(node):
         return "unsupported"
     # Real models show tensors of up to five axes.
-    return "unproven" if target.operators and level != "unsupported" and len(node.meta.get("shape", ())) > 5 else level
+    return (
+        "unproven"
+        if target.operators and level != "unsupported" and len(node.meta.get("shape", ())) > 5
+        else level
+    )
 
 
 def after(nodes: fx.Graph, starts: Iterable[fx.Node]) -> set[fx.Node]:
@@ -46,10 +50,14 @@ def tail(graph: Graph) -> list[fx.Node]:
 
 
 def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[Finding]:
-    """Mark the host's nodes: those after the named modules, and a tail that the chip should not run."""
+    """Mark the host's nodes: those after the named modules, and a tail unfit for the chip."""
     starts = [user for name in names for user in first_outside(graph, name)]
     ending = tail(graph)
-    doubtful = [n for n in ending if support(n, target) not in ("proven", "likely") or len(n.meta.get("shape", ())) > 4]
+    doubtful = [
+        n
+        for n in ending
+        if support(n, target) not in ("proven", "likely") or len(n.meta.get("shape", ())) > 4
+    ]
     # Boxes are decoded on the host even where the chip could: half precision misplaces them.
     host = after(graph.nodes, starts + (ending if task == "detection" else doubtful))
     for node in host:
@@ -61,18 +69,30 @@ def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[F
         raise InputError("cut leaves no layer on the chip.", "Name a later module.")
     operators = list(dict.fromkeys(filter(None, map(operator_name, ordered))))
     why = "as the recipe's cut asks" if starts else "which the chip is not known to run well"
-    message = f"From here on, the host runs the last {len(ordered)} operators, {why}: {some(operators, 6)}."
+    message = (
+        f"From here on, the host runs the last {len(ordered)} operators, {why}:"
+        f" {some(operators, 6)}."
+    )
     fix = "They are in offline/host.py. The recipe's cut moves this border."
     return [Finding("host-tail", "note", message, fix, *ordered[0].meta["place"])]
 
 
 def first_outside(graph: Graph, name: str) -> list[fx.Node]:
-    inside = [node for node in graph.nodes.nodes if name in node.meta["within"] and node.op != "output"]
+    inside = [
+        node for node in graph.nodes.nodes if name in node.meta["within"] and node.op != "output"
+    ]
     if not name or not inside:
         known = {path for node in graph.nodes.nodes for path in node.meta["within"]}
-        raise InputError(f"cut names {name!r}, which is no module that the model runs.", nearest(name, known))
+        raise InputError(
+            f"cut names {name!r}, which is no module that the model runs.", nearest(name, known)
+        )
     computed = [node for node in inside if is_tensor(node) and node.op != "get_attr"]
-    return [user for node in computed for user in node.users if user not in inside and user.op != "output"]
+    return [
+        user
+        for node in computed
+        for user in node.users
+        if user not in inside and user.op != "output"
+    ]
 
 
 def crossing(graph: Graph) -> list[fx.Node]:
@@ -80,6 +100,10 @@ def crossing(graph: Graph) -> list[fx.Node]:
     takers = [node for node in graph.nodes.nodes if node.meta["host"]]
     if not takers:
         return graph.results
-    needed = {used for node in [*takers, graph.nodes.output_node()] for used in node.all_input_nodes}
-    computed = (node for node in graph.nodes.nodes if node.op.startswith("call") and is_tensor(node))
+    needed = {
+        used for node in [*takers, graph.nodes.output_node()] for used in node.all_input_nodes
+    }
+    computed = (
+        node for node in graph.nodes.nodes if node.op.startswith("call") and is_tensor(node)
+    )
     return [node for node in computed if node in needed and not node.meta["host"]]

@@ -13,7 +13,15 @@ from ..core.source import Place, running_line
 from ..core.tensors import Tensors, call_model, flatten, fresh_copy
 from .graph import Graph, Hook
 
-PLAIN = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+PLAIN = (
+    nn.Linear,
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.ConvTranspose1d,
+    nn.ConvTranspose2d,
+    nn.ConvTranspose3d,
+)
 
 
 @dataclass(repr=False)
@@ -23,7 +31,9 @@ class EagerGraph(Graph):
     def __repr__(self) -> str:
         return f"The model as it is, with {len(self.layers)} conv and linear layers"
 
-    def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
+    def run(
+        self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None
+    ) -> Tensors:
         def step(name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             self.places.setdefault(name, Place(*running_line()[:2], name))
             x = at_point(name, x) if at_point else x
@@ -45,11 +55,15 @@ class EagerGraph(Graph):
 def eager_graph(model: nn.Module, samples: Samples) -> Graph:
     """Needs no capture, so it serves any model and any shape."""
     model = fresh_copy(model).requires_grad_(False)
-    layers = {name: fresh_copy(module) for name, module in model.named_modules() if type(module) in PLAIN}
+    layers = {
+        name: fresh_copy(module) for name, module in model.named_modules() if type(module) in PLAIN
+    }
     for layer in layers.values():
         layer._forward_pre_hooks.clear()  # They have run by the time that `step` is called.
         layer._forward_hooks.clear()
-    graph = EagerGraph(fx.Graph(), layers, {}, [], samples[0], False, False, layers=list(layers), model=model)
+    graph = EagerGraph(
+        fx.Graph(), layers, {}, [], samples[0], False, False, layers=list(layers), model=model
+    )
     with torch.no_grad():
         graph.run(samples[0])
     graph.layers = list(graph.places)  # Those that run, in the order in which they do.

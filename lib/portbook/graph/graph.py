@@ -27,12 +27,14 @@ def operator_name(node: fx.Node) -> str:
 
 
 def is_depthwise(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels == layer.out_channels
+    return (
+        isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels == layer.out_channels
+    )
 
 
 @dataclass(repr=False)
 class Graph:
-    """Each node's `meta` has its `place` in the user's code, its `shape`, and whether the `host` runs it."""
+    """A node's `meta` has its `place` in the source, its `shape`, and if the `host` runs it."""
 
     nodes: fx.Graph
     modules: dict[str, Any]  # Convs, linears, norms and the like, under the user's names.
@@ -42,9 +44,12 @@ class Graph:
     separable: bool  # The items of a batch do not affect one another.
     any_batch: bool  # The nodes themselves work at any batch size.
     free_axes: list[list[int]] = field(default_factory=list)  # Per input, the axes that may vary.
-    layers: list[str] = field(default_factory=list)  # The modules that the target quantizes, in order.
-    points: dict[str, str] = field(default_factory=dict)  # Each point, and the layer that answers for it.
-    point_of: dict[str, str] = field(default_factory=dict)  # Each conv and linear, and its input's point.
+    # The modules that the target quantizes, in order.
+    layers: list[str] = field(default_factory=list)
+    # Each point, and the layer that answers for it.
+    points: dict[str, str] = field(default_factory=dict)
+    # Each conv and linear, and its input's point.
+    point_of: dict[str, str] = field(default_factory=dict)
     places: dict[str, Any] = field(default_factory=dict)  # Each module's line.
     findings: Findings = field(default_factory=Findings)
 
@@ -60,14 +65,20 @@ class Graph:
         with torch.no_grad():
             return self.run(inputs)
 
-    def run(self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None) -> Tensors:
-        """`at_point(name, x)` may replace x at each point; `at_layer(name, x)` computes each layer."""
+    def run(
+        self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None
+    ) -> Tensors:
+        """`at_point(name, x)` may replace x at a point; `at_layer(name, x)` computes a layer."""
         if self.separable and not self.any_batch and len(inputs[0]) > 1:
             return stack([self.run(row, at_point, at_layer) for row in rows_of(inputs)])
         return tuple(self.values(inputs, self.results, at_point, at_layer))
 
     def values(
-        self, inputs: Sequence[Tensor], wanted: list[Any], at_point: Hook | None = None, at_layer: Hook | None = None
+        self,
+        inputs: Sequence[Tensor],
+        wanted: list[Any],
+        at_point: Hook | None = None,
+        at_layer: Hook | None = None,
     ) -> list[Any]:
         """The values of the `wanted` nodes. Every other value is freed after its last use."""
         known: dict[fx.Node, Any] = {}
@@ -93,12 +104,17 @@ class Graph:
         return [known[node] for node in wanted]
 
     def calls(self, name: str) -> list[fx.Node]:
-        return [node for node in self.nodes.nodes if node.op == "call_module" and node.target == name]
+        return [
+            node for node in self.nodes.nodes if node.op == "call_module" and node.target == name
+        ]
 
     def refuse_unknown(self, pinned: Iterable[str]) -> None:
         for name in pinned:
             if name not in self.layers:
-                raise InputError(f"layer_bits names {name!r}, which is no quantized layer.", nearest(name, self.layers))
+                raise InputError(
+                    f"layer_bits names {name!r}, which is no quantized layer.",
+                    nearest(name, self.layers),
+                )
 
     def layer_calls(self) -> list[fx.Node]:
         """Every call of a conv or linear layer."""
@@ -116,7 +132,9 @@ class Graph:
     def accepts(self, shapes: Shapes) -> bool:
         for shape, x, axes in zip(shapes, self.example, self.free_axes, strict=True):
             free = {0, *axes} if self.separable else axes
-            if len(shape) != x.dim() or any(size != x.shape[a] for a, size in enumerate(shape) if a not in free):
+            if len(shape) != x.dim() or any(
+                size != x.shape[a] for a, size in enumerate(shape) if a not in free
+            ):
                 return False
         return True
 
@@ -141,6 +159,12 @@ def make_layer(
     with torch.device("meta"):
         module = kind(*args, **kwargs)
     for name, tensor in tensors.items():
-        held = None if tensor is None else tensor.detach().clone(memory_format=torch.contiguous_format)
-        setattr(module, name, nn.Parameter(held, False) if held is not None and name in module._parameters else held)
+        held = (
+            None if tensor is None else tensor.detach().clone(memory_format=torch.contiguous_format)
+        )
+        setattr(
+            module,
+            name,
+            nn.Parameter(held, False) if held is not None and name in module._parameters else held,
+        )
     return module.eval()

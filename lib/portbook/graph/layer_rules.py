@@ -1,4 +1,4 @@
-"""Rules for every target: operators with weights become modules, so that they can be quantized by name."""
+"""Rules for every target: operators with weights become modules, to be quantized by name."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,10 @@ LAYER_RULES: dict[str, Rule] = {}
 
 
 def rule(table: dict[str, Rule], names: str) -> Callable[[Rule], Rule]:
-    """Register a rule. Its docstring is what the user is told; a rule without one is mere plumbing."""
+    """Register a rule.
+
+    Its docstring is what the user is told; a rule without one is mere plumbing.
+    """
 
     def register(function: Rule) -> Rule:
         table.update(dict.fromkeys(names.split(), function))
@@ -53,13 +56,21 @@ def conv2d(
     if x.dim() == 3:
         return conv2d(g, x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
     if isinstance(padding, str):
-        reach = [d * (k - 1) * (padding == "same") for d, k in zip(pair(dilation), weight.shape[2:], strict=True)]
+        reach = [
+            d * (k - 1) * (padding == "same")
+            for d, k in zip(pair(dilation), weight.shape[2:], strict=True)
+        ]
         padding = [total // 2 for total in reach]
         if any(total % 2 for total in reach):
             x = x.constant_pad_nd([0, reach[1] % 2, 0, reach[0] % 2], 0.0)
     sizes = [tuple(pair(value)) for value in (weight.shape[2:], stride, padding, dilation)]
     tensors = {"weight": weight, "bias": bias}
-    return g.module(make_layer(nn.Conv2d, weight.shape[1] * groups, len(weight), *sizes, groups, tensors=tensors), x)
+    return g.module(
+        make_layer(
+            nn.Conv2d, weight.shape[1] * groups, len(weight), *sizes, groups, tensors=tensors
+        ),
+        x,
+    )
 
 
 @rule(LAYER_RULES, "conv1d")
@@ -76,13 +87,17 @@ def conv1d(
     """a Conv2d of height 1"""
     padding = padding if isinstance(padding, str) else [0, pair(padding)[0]]
     stride, dilation = [1, pair(stride)[0]], [1, pair(dilation)[0]]
-    return g.conv2d(x.unsqueeze(-2), weight.unsqueeze(2), bias, stride, padding, dilation, groups).squeeze(-2)
+    return g.conv2d(
+        x.unsqueeze(-2), weight.unsqueeze(2), bias, stride, padding, dilation, groups
+    ).squeeze(-2)
 
 
 @rule(LAYER_RULES, "linear")
 def linear(g: Recorder, x: Any, weight: Any, bias: Any = None) -> Any:
     if is_constant(weight, bias):
-        return g.module(make_layer(nn.Linear, *weight.shape[::-1], tensors={"weight": weight, "bias": bias}), x)
+        return g.module(
+            make_layer(nn.Linear, *weight.shape[::-1], tensors={"weight": weight, "bias": bias}), x
+        )
     product = g.matmul(x, weight.transpose(0, 1))
     return product if bias is None else product + bias
 
@@ -98,11 +113,17 @@ def addmm(g: Recorder, bias: Any, x: Any, weight: Any, beta: float = 1, alpha: f
 @rule(LAYER_RULES, "matmul mm")
 def learned_product(g: Recorder, x: Any, weight: Any) -> Any:
     """a linear layer"""
-    return g.linear(x, weight.t()) if is_constant(weight) and weight.dim() == 2 and g.weight_name else None
+    return (
+        g.linear(x, weight.t())
+        if is_constant(weight) and weight.dim() == 2 and g.weight_name
+        else None
+    )
 
 
 @rule(LAYER_RULES, "_native_batch_norm_legit_no_training")
-def batch_norm(g: Recorder, x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: float, eps: float) -> Any:
+def batch_norm(
+    g: Recorder, x: Any, weight: Any, bias: Any, mean: Any, var: Any, momentum: float, eps: float
+) -> Any:
     if not is_constant(weight, bias, mean, var):
         return None
     tensors = {

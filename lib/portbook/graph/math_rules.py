@@ -1,4 +1,4 @@
-"""Rules for the MLU that compute: today's operators in terms that torch 1.3 and the chip both have."""
+"""Rules for the MLU that compute: today's operators in terms that torch 1.3 and the chip have."""
 
 import math
 from typing import Any
@@ -12,7 +12,8 @@ from .recorder import Recorder, Rule, Value, aten, example, is_constant
 from .shape_rules import along, sizes, take
 
 MATH_RULES: dict[str, Rule] = {}
-MASKED = -1e4  # Stands for minus infinity: softmax gives it no weight, and half precision can hold it.
+# Stands for minus infinity: softmax gives it no weight, and half precision can hold it.
+MASKED = -1e4
 
 
 def formula(name: str, text: str, function: Rule) -> None:
@@ -30,13 +31,19 @@ formula("celu", "a scaled elu", lambda g, x, alpha=1.0: (x / alpha).elu() * alph
 formula(
     "glu",
     "a * sigmoid(b)",
-    lambda g, x, dim=-1: x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid(),
+    lambda g, x, dim=-1: (
+        x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid()
+    ),
 )
 formula("maximum", "max(a, b)", lambda g, a, b: g.max(*promoted(g, a, b)))
 formula("minimum", "min(a, b)", lambda g, a, b: g.min(*promoted(g, a, b)))
 formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mode="floor"))
-formula("baddbmm", "bmm and add", lambda g, x, a, b, beta=1, alpha=1: g.bmm(a, b) * alpha + x * beta)
-formula("lerp", "a + (b - a) * weight", lambda g, a, b, weight: g.add(a, g.mul(g.sub(b, a), weight)))
+formula(
+    "baddbmm", "bmm and add", lambda g, x, a, b, beta=1, alpha=1: g.bmm(a, b) * alpha + x * beta
+)
+formula(
+    "lerp", "a + (b - a) * weight", lambda g, a, b, weight: g.add(a, g.mul(g.sub(b, a), weight))
+)
 formula("log1p", "log(x + 1)", lambda g, x: (x + 1).log())
 formula("trunc", "floor(|x|) * sign(x)", lambda g, x: x.abs().floor() * x.sign())
 formula("ceil", "-floor(-x)", lambda g, x: x.neg().floor().neg())
@@ -48,7 +55,9 @@ MATH_RULES |= {
     "clamp_min": lambda g, x, low: x.clamp(low),
     "clamp_max": lambda g, x, high: x.clamp(None, high),
     "type_as": lambda g, x, other: g._to_copy(x, dtype=other.dtype),
-    "_to_copy": lambda g, x, dtype=None, **_: x if dtype in (None, x.dtype) else g.record(aten.to.dtype, x, dtype),
+    "_to_copy": lambda g, x, dtype=None, **_: (
+        x if dtype in (None, x.dtype) else g.record(aten.to.dtype, x, dtype)
+    ),
     "_softmax": lambda g, x, dim, half: x.softmax(dim),
     "_log_softmax": lambda g, x, dim, half: x.log_softmax(dim),
     "logical_not": lambda g, x: x.eq(0) if x.dtype != torch.bool else number(g, x).lt(0.5),
@@ -86,7 +95,8 @@ MATH_RULES |= {name: binary(name) for name in ("add", "sub", "mul", "eq", "ne", 
 
 @rule(MATH_RULES, "div true_divide")
 def div(g: Recorder, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    result = g.record(aten.div, *promoted(g, a, b, dtype=torch.float32))  # 1.3 divides integers to integers.
+    # 1.3 divides integers to integers.
+    result = g.record(aten.div, *promoted(g, a, b, dtype=torch.float32))
     if rounding_mode is None:
         return result
     whole = result.floor() if rounding_mode == "floor" else result.abs().floor() * result.sign()
@@ -117,9 +127,13 @@ def softplus(g: Recorder, x: Any, beta: float = 1, threshold: float = 20) -> Any
 def may_overflow(node: fx.Node, depth: int = 6) -> bool:
     """Whether the last few operators before this value could give infinity or NaN on some input."""
     name = operator_name(node)
-    if name in ("log", "exp", "sqrt", "rsqrt", "reciprocal", "pow") or (name == "div" and node.all_input_nodes[1:]):
+    if name in ("log", "exp", "sqrt", "rsqrt", "reciprocal", "pow") or (
+        name == "div" and node.all_input_nodes[1:]
+    ):
         return True
-    return bool(name and depth) and any(may_overflow(used, depth - 1) for used in node.all_input_nodes)
+    return bool(name and depth) and any(
+        may_overflow(used, depth - 1) for used in node.all_input_nodes
+    )
 
 
 @rule(MATH_RULES, "where")
@@ -127,10 +141,15 @@ def where(g: Recorder, condition: Any, a: Any, b: Any) -> Any:
     """multiplying by a mask"""
 
     def finite(x: Any) -> Any:
-        return x if isinstance(x, Value) else torch.as_tensor(x).float().masked_fill(torch.as_tensor(x) < -1e30, MASKED)
+        return (
+            x
+            if isinstance(x, Value)
+            else torch.as_tensor(x).float().masked_fill(torch.as_tensor(x) < -1e30, MASKED)
+        )
 
     if any(may_overflow(x.node) for x in (a, b) if isinstance(x, Value)):
-        return None  # Infinity times zero is NaN, and `where` is often there to hide just such a value.
+        # Infinity times zero is NaN, and `where` is often there to hide just such a value.
+        return None
     mask = number(g, condition)
     return mask * finite(a) + g.rsub(mask, 1) * finite(b)
 
@@ -151,7 +170,8 @@ def embedding(g: Recorder, weight: Any, ids: Any, *training_options: Any) -> Any
 
 @rule(MATH_RULES, "linear")
 def linear_on_rows(g: Recorder, x: Any, weight: Any, bias: Any = None) -> Any:
-    rows = linear(g, x.reshape([-1, x.shape[-1]]), weight, bias)  # Real offline models show only 2-D inputs.
+    # Real offline models show only 2-D inputs.
+    rows = linear(g, x.reshape([-1, x.shape[-1]]), weight, bias)
     return rows.reshape([*x.shape[:-1], weight.shape[0]])
 
 
@@ -159,7 +179,11 @@ def linear_on_rows(g: Recorder, x: Any, weight: Any, bias: Any = None) -> Any:
 def matmul(g: Recorder, a: Any, b: Any) -> Any:
     """a linear layer, mm or bmm"""
     if a.dim() == 1 or b.dim() == 1:
-        return g.matmul(a.unsqueeze(0), b).squeeze(-2) if a.dim() == 1 else g.matmul(a, b.unsqueeze(1)).squeeze(-1)
+        return (
+            g.matmul(a.unsqueeze(0), b).squeeze(-2)
+            if a.dim() == 1
+            else g.matmul(a, b.unsqueeze(1)).squeeze(-1)
+        )
     if (layer := learned_product(g, a, b)) is not None:
         return layer
     if a.dim() == b.dim() == 2:
@@ -167,7 +191,9 @@ def matmul(g: Recorder, a: Any, b: Any) -> Any:
     both = [[1] * (max(a.dim(), b.dim()) - x.dim()) + sizes(g, x)[:-2] for x in (a, b)]
     batch = [m if n == 1 else n for n, m in zip(*both, strict=True)]
     shape = [-1 if isinstance(n, Value) else n for n in batch]
-    a, b = (x if list(x.shape[:-2]) == shape else g.expand(x, [*batch, *x.shape[-2:]]) for x in (a, b))
+    a, b = (
+        x if list(x.shape[:-2]) == shape else g.expand(x, [*batch, *x.shape[-2:]]) for x in (a, b)
+    )
     product = g.bmm(a.reshape([-1, *a.shape[-2:]]), b.reshape([-1, *b.shape[-2:]]))
     return product.reshape([*shape, a.shape[-2], b.shape[-1]])
 

@@ -20,7 +20,9 @@ def axes(x: Any, dims: Any) -> list[int]:
 
 
 def reduction(name: str) -> Rule:
-    def one_axis_at_a_time(g: Recorder, x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    def one_axis_at_a_time(
+        g: Recorder, x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    ) -> Any:
         x = g._to_copy(x, dtype=dtype)
         for axis in axes(x, dim):  # The chip's kernels reduce one axis per call.
             if name in ("max", "min"):
@@ -37,7 +39,12 @@ NORM_RULES |= {name: reduction(name.removeprefix("a")) for name in ("mean", "sum
 
 @rule(NORM_RULES, "var")
 def var(
-    g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None
+    g: Recorder,
+    x: Any,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: Any = None,
 ) -> Any:
     """the mean of squared differences"""
     count = math.prod(x.shape[axis] for axis in axes(x, dim))
@@ -52,15 +59,23 @@ def std(g: Recorder, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(NORM_RULES, "var_mean")
-def var_mean(g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **more: Any) -> Any:
+def var_mean(
+    g: Recorder, x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **more: Any
+) -> Any:
     """two means"""
     return var(g, x, dim, unbiased, keepdim, **more), x.mean(dim, keepdim)
 
 
 @rule(NORM_RULES, "linalg_vector_norm norm")
-def norm(g: Recorder, x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+def norm(
+    g: Recorder, x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
     """a sum of powers"""
-    return x.square().sum(dim, keepdim).sqrt() if ord == 2 else x.abs().pow(ord).sum(dim, keepdim).pow(1 / ord)
+    return (
+        x.square().sum(dim, keepdim).sqrt()
+        if ord == 2
+        else x.abs().pow(ord).sum(dim, keepdim).pow(1 / ord)
+    )
 
 
 def scaled(x: Any, weight: Any, bias: Any, shape: list[int]) -> Any:
@@ -70,7 +85,13 @@ def scaled(x: Any, weight: Any, bias: Any, shape: list[int]) -> Any:
 
 @rule(NORM_RULES, "layer_norm")
 def layer_norm(
-    g: Recorder, x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+    g: Recorder,
+    x: Any,
+    shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn: bool = True,
 ) -> Any:
     if not is_constant(weight, bias):
         return scaled(layer_norm(g, x, shape, eps=eps), weight, bias, shape)
@@ -85,12 +106,20 @@ def layer_norm(
 def rms_norm(g: Recorder, x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
     """its formula"""
     power = x.square().mean(list(range(-len(shape), 0)), True)
-    return scaled(x * (power + (torch.finfo().eps if eps is None else eps)).rsqrt(), weight, None, shape)
+    return scaled(
+        x * (power + (torch.finfo().eps if eps is None else eps)).rsqrt(), weight, None, shape
+    )
 
 
 @rule(NORM_RULES, "group_norm")
 def group_norm(
-    g: Recorder, x: Any, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+    g: Recorder,
+    x: Any,
+    groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn: bool = True,
 ) -> Any:
     """its formula"""
     rows = x.reshape([-1, groups, math.prod(x.shape[1:]) // groups])

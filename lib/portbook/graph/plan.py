@@ -14,7 +14,7 @@ from .graph import Graph
 
 @dataclass(frozen=True)
 class Grid:
-    """The values that a tensor can take: round(x * scale), from `low` to `high`, divided by scale again."""
+    """The values that a tensor can take: round(x * scale), from `low` to `high`, over scale."""
 
     scale: Tensor | None  # None stands for half precision.
     low: int = -128
@@ -28,7 +28,10 @@ class Grid:
         return (x * scale).round_().clamp_(self.low, self.high).div_(scale)
 
     def ends(self, largest: Tensor) -> tuple[float, float]:
-        """The lowest and the highest value. Half precision has no such range, and spans the `largest` seen."""
+        """The lowest and the highest value.
+
+        Half precision has no such range, and spans the `largest` seen.
+        """
         if self.scale is None:
             return -float(largest.nan_to_num(1, 1)) or -1.0, float(largest.nan_to_num(1, 1)) or 1.0
         return self.low / float(self.scale), self.high / float(self.scale)
@@ -64,7 +67,8 @@ class Weights:
 
 @dataclass
 class Plan:
-    grids: dict[str, Grid] = field(default_factory=dict)  # By point. A point with no grid stays float.
+    # By point. A point with no grid stays float.
+    grids: dict[str, Grid] = field(default_factory=dict)
     weights: dict[str, Weights] = field(default_factory=dict)  # By layer.
 
     def round(self, point: str, x: Tensor) -> Tensor:
@@ -86,7 +90,10 @@ def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
 
 
 def simulate(graph: Graph, plan: Plan, inputs: Sequence[Tensor]) -> Tensors:
-    """Sums of rounded products, in float. The chip sums integers, which gives the same up to float error."""
+    """Sums of rounded products, in float.
+
+    The chip sums integers, which gives the same up to float error.
+    """
     with torch.no_grad():
         return graph.run(inputs, plan.round, lambda name, x: plan.compute(graph, name, x))
 
@@ -99,7 +106,9 @@ def per_channel(layer: nn.Module, values: Tensor) -> Tensor:
 def per_column(layer: Any, values: Tensor) -> Tensor:
     """One value per input channel, shaped to multiply the layer's weight."""
     groups = getattr(layer, "groups", 1)
-    columns = values.view(groups, -1).repeat_interleave(len(layer.weight) // groups if groups > 1 else 1, dim=0)
+    columns = values.view(groups, -1).repeat_interleave(
+        len(layer.weight) // groups if groups > 1 else 1, dim=0
+    )
     return columns.view(*columns.shape, *[1] * (layer.weight.dim() - 2))
 
 
@@ -110,11 +119,18 @@ def per_row(weight: Tensor, values: Tensor) -> Tensor:
 
 def moved(item: Any, device: str) -> Any:
     """A copy of a dataclass, with its tensors on that device."""
-    return replace(item, **{key: x.to(device) for key, x in vars(item).items() if isinstance(x, Tensor)})
+    return replace(
+        item, **{key: x.to(device) for key, x in vars(item).items() if isinstance(x, Tensor)}
+    )
 
 
 def on_device(plan: Plan, device: str) -> Plan:
-    return Plan(*({name: moved(item, device) for name, item in part.items()} for part in (plan.grids, plan.weights)))
+    return Plan(
+        *(
+            {name: moved(item, device) for name, item in part.items()}
+            for part in (plan.grids, plan.weights)
+        )
+    )
 
 
 class Scales(NamedTuple):
@@ -126,7 +142,7 @@ class Scales(NamedTuple):
 
 
 def vendor_plan(graph: Graph, scales: Mapping[str, Scales]) -> Plan:
-    """What the chip does with these scales: it rounds each layer's input and weight to the nearest integer."""
+    """What the chip does with these scales: it rounds each layer's input and weight to nearest."""
     plan = Plan()
     for name in graph.layers:
         layer, (bits, of_input, of_weight) = graph.modules[name], scales[name]

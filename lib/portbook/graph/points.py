@@ -19,7 +19,10 @@ def norm_after(graph: Graph, name: str) -> nn.Module | None:
     """The BatchNorm that alone reads this layer's output, and reads nothing else."""
     calls = graph.calls(name)
     users = [only_user(call) for call in calls]
-    norms = {user.target if user and user.op == "call_module" and not user.meta["host"] else None for user in users}
+    norms = {
+        user.target if user and user.op == "call_module" and not user.meta["host"] else None
+        for user in users
+    }
     norm = norms.pop()
     if norms or norm is None or len(graph.calls(str(norm))) != len(calls):
         return None
@@ -41,8 +44,14 @@ def fold_batchnorms(graph: Graph) -> None:
                 graph.modules.pop(str(user.target), None)
 
 
-def add_point(graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]) -> fx.Node:
-    with graph.nodes.inserting_after(source) if len(readers) > 1 else graph.nodes.inserting_before(readers[0]):
+def add_point(
+    graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]
+) -> fx.Node:
+    with (
+        graph.nodes.inserting_after(source)
+        if len(readers) > 1
+        else graph.nodes.inserting_before(readers[0])
+    ):
         marker = graph.nodes.call_function(point, (source, name))
     marker.meta |= source.meta
     for reader in readers:
@@ -55,41 +64,57 @@ def mark_points(graph: Graph, target: Target) -> None:
     if target.integer_between_layers:
         fold_batchnorms(graph)
     calls: list[Any] = [call for call in graph.layer_calls() if not call.meta["host"]]
-    graph.places = {call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)}
+    graph.places = {
+        call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)
+    }
     names = dict.fromkeys(call.target for call in calls)
-    graph.layers = [name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))]
+    graph.layers = [
+        name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))
+    ]
     if target.integer_between_layers:
         mark_outputs(graph, calls)
     for call in calls:
         source = call.args[0]
         if source.target is not point:
-            name = free_name(call.target, graph.points) if target.integer_between_layers else call.target
+            name = (
+                free_name(call.target, graph.points)
+                if target.integer_between_layers
+                else call.target
+            )
             add_point(graph, source, name, call.target, [call])
         graph.point_of.setdefault(call.target, call.args[0].args[1])
 
 
 def clamps_at_zero(node: fx.Node) -> bool:
-    return operator_name(node) in ("relu", "relu6") or (operator_name(node) == "hardtanh" and node.args[1:2] == (0,))
+    return operator_name(node) in ("relu", "relu6") or (
+        operator_name(node) == "hardtanh" and node.args[1:2] == (0,)
+    )
 
 
 def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
-    """Integer kernels write integers: round after each conv, sum and pool that leads to another layer.
+    """Integer kernels write integers: round after each conv, sum and pool that leads to a layer.
 
     The last layers therefore return floats, and boxes never share a scale with scores.
     """
     leading = graph.leading_to(call.args[0] for call in calls)
     for node in [node for node in graph.nodes.nodes if node in leading]:
-        rounded = [str(used.args[1]) for used in node.args if isinstance(used, fx.Node) and used.target is point]
+        rounded = [
+            str(used.args[1])
+            for used in node.args
+            if isinstance(used, fx.Node) and used.target is point
+        ]
         if node in calls and isinstance(graph.modules[node.target], nn.Conv2d):
             layer, name = node.target, free_name(f"{node.target} output", graph.points)
         elif operator_name(node) == "add" and len(rounded) == 2:
             layer = max(map(graph.points.__getitem__, rounded), key=graph.layers.index)
             name = free_name(f"{layer} sum", graph.points)
         elif operator_name(node) == "max_pool2d" and rounded:
-            layer, name = graph.points[rounded[0]], rounded[0]  # A maximum stays on its input's grid.
+            # A maximum stays on its input's grid.
+            layer, name = graph.points[rounded[0]], rounded[0]
         else:
             continue
         if (user := only_user(node)) and clamps_at_zero(user):
             node = user  # The kernel's own clamp does this for free.
         marker = add_point(graph, node, name, layer, list(node.users))
-        marker.meta["on_grid"] = name in rounded  # Only a file needs this point; rounding again changes nothing.
+        # Only a file needs this point; rounding again changes nothing.
+        marker.meta["on_grid"] = name in rounded

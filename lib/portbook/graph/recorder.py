@@ -1,7 +1,7 @@
 """Record operators into a new graph while computing them on two real inputs.
 
-Because values are at hand, an operator with constant arguments is simply computed (constant folding),
-every shape is known, and each rewrite is compared with what it replaces on the spot.
+Because values are at hand, an operator with constant arguments is simply computed (constant
+folding), every shape is known, and each rewrite is compared with what it replaces on the spot.
 """
 
 import operator
@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from ..core.source import Place
 from ..core.tensors import relative_error
 
-Rule = Callable[..., Any]  # (recorder, *the operator's arguments) -> its result, or None to leave it alone.
+# (recorder, *the operator's arguments) -> its result, or None to leave it alone.
+Rule = Callable[..., Any]
 aten = torch.ops.aten
 
 
@@ -29,7 +30,11 @@ class Value:
             sizes = zip(*(example.shape for example in examples), strict=False)
             self.shape = [a if a == b else -1 for a, b in sizes]  # -1 marks the batch.
             self.dtype = examples[0].dtype
-            node.meta |= {"shape": self.shape, "example_shape": list(examples[0].shape), "dtype": self.dtype}
+            node.meta |= {
+                "shape": self.shape,
+                "example_shape": list(examples[0].shape),
+                "dtype": self.dtype,
+            }
 
     def dim(self) -> int:
         return len(self.shape)
@@ -63,14 +68,18 @@ def is_constant(*values: Any) -> bool:
 
 
 def is_same(expected: Any, actual: Any) -> bool:
-    """Whether a rule gave the operator's results. It may leave out one that it has no use for, such as indices."""
+    """Whether a rule gave the operator's results.
+
+    It may leave out one that it has no use for, such as indices.
+    """
     for want, got in zip(tree_leaves(expected), tree_leaves(actual), strict=True):
         if got is None:
             continue
         want, got = torch.as_tensor(want), torch.as_tensor(got)
         if (want.dtype, want.shape) != (got.dtype, got.shape):
             return False
-        if want.is_floating_point():  # A rule may put a large finite number where a mask has minus infinity.
+        # A rule may put a large finite number where a mask has minus infinity.
+        if want.is_floating_point():
             want = torch.where(want < -1e30, got, want)
         if relative_error([want], [got]) > 1e-4:
             return False
@@ -84,9 +93,11 @@ class Recorder:
         self.graph, self.rules = fx.Graph(), rules
         self.constants: dict[str, Tensor] = {}
         self.batch: Value | None = None
-        self.meta: dict[str, Any] = {"place": Place(), "within": ()}  # Of the operator being recorded.
+        # Of the operator being recorded.
+        self.meta: dict[str, Any] = {"place": Place(), "within": ()}
         self.weight_name = ""  # The parameter that this operator's constants come from.
-        self.constant_names: dict[int, tuple[str, Tensor]] = {}  # Holding the tensor keeps its id taken.
+        # Holding the tensor keeps its id taken.
+        self.constant_names: dict[int, tuple[str, Tensor]] = {}
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return partial(self.call, getattr(aten, name))
@@ -105,7 +116,9 @@ class Recorder:
             name = next((name for name, known in self.constants.items() if known is value), None)
             if name is None:
                 base = self.constant_names.get(id(value), ("constant",))[0].replace(".", "_")
-                name = free_name(base if base.isidentifier() and base.isascii() else "constant", self.constants)
+                name = free_name(
+                    base if base.isidentifier() and base.isascii() else "constant", self.constants
+                )
                 self.constants[name] = value
             node = self.add_node("get_attr", name)
             return Value(self, node, [value, value]).node
@@ -125,7 +138,11 @@ class Recorder:
     def by_rule(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function is operator.getitem and isinstance(args[0], tuple | list):
             return args[0][args[1]]
-        rule = self.rules.get(function.__name__.split(".")[0]) if "torch._ops" in type(function).__module__ else None
+        rule = (
+            self.rules.get(function.__name__.split(".")[0])
+            if "torch._ops" in type(function).__module__
+            else None
+        )
         return rule(self, *args, **kwargs) if rule and not is_constant(args, kwargs) else None
 
     def rewrite(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -135,7 +152,9 @@ class Recorder:
         except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):
             return None  # A form of the operator that the rule was not written for.
         for index in (0, 1) if result is not None else ():
-            if not is_same(function(*example(args, index), **example(kwargs, index)), example(result, index)):
+            if not is_same(
+                function(*example(args, index), **example(kwargs, index)), example(result, index)
+            ):
                 return None
         return result
 
@@ -147,4 +166,6 @@ class Recorder:
 
 
 def free_name(name: str, taken: Any) -> str:
-    return next(n for n in (f"{name}_{i}" if i else name for i in range(len(taken) + 1)) if n not in taken)
+    return next(
+        n for n in (f"{name}_{i}" if i else name for i in range(len(taken) + 1)) if n not in taken
+    )

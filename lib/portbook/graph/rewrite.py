@@ -23,25 +23,39 @@ from .resize_rules import RESIZE_RULES
 from .shape_rules import SHAPE_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
-VIEWS = (aten.view.default, aten._unsafe_view.default)  # Copies are dropped, so memory may no longer allow one.
+# Copies are dropped, so memory may no longer allow one.
+VIEWS = (aten.view.default, aten._unsafe_view.default)
 
 
 def rules_for(target: Target) -> dict[str, Rule]:
-    return LAYER_RULES | SHAPE_RULES | MATH_RULES | NORM_RULES | RESIZE_RULES if target.operators else LAYER_RULES
+    return (
+        LAYER_RULES | SHAPE_RULES | MATH_RULES | NORM_RULES | RESIZE_RULES
+        if target.operators
+        else LAYER_RULES
+    )
 
 
 def origin(node: fx.Node) -> dict[str, Any]:
     """The user's line and module for an exported node, and the modules around that one."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     paths = [restored(path.partition(".")[2]) for path, _ in stack]
-    file, line = node.meta.get("custom", {}).get("line") or recorded_line(node.meta.get("stack_trace") or "")[:2]
-    in_leaf = bool(stack) and str(stack[-1][1]).startswith("torch.nn.")  # A layer, and not a block of the user's.
+    file, line = (
+        node.meta.get("custom", {}).get("line")
+        or recorded_line(node.meta.get("stack_trace") or "")[:2]
+    )
+    # A layer, and not a block of the user's.
+    in_leaf = bool(stack) and str(stack[-1][1]).startswith("torch.nn.")
     module = paths[-1] if paths else None
     return {"place": Place(file, line, module or None), "within": tuple(paths), "in_leaf": in_leaf}
 
 
-def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, str, Place]]) -> ExportedProgram:
-    """Remove in-place operators. What neither the target nor a rule knows, PyTorch may be able to spell out."""
+def decompose(
+    program: ExportedProgram, target: Target, done: list[tuple[str, str, Place]]
+) -> ExportedProgram:
+    """Remove in-place operators.
+
+    What neither the target nor a rule knows, PyTorch may be able to spell out.
+    """
     program = program.run_decompositions({})
     for _ in range(3 if target.operators else 0):
         foreign = [
@@ -54,10 +68,14 @@ def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, st
             and name not in ("arange", "linspace", "meshgrid")  # These fold into constants.
         ]
         known = torch.export.default_decompositions() if foreign else {}
-        if not (table := {node.target: known[node.target] for node in foreign if node.target in known}):
+        if not (
+            table := {node.target: known[node.target] for node in foreign if node.target in known}
+        ):
             break
         done += [
-            (operator_name(n), "PyTorch's own expansion", origin(n)["place"]) for n in foreign if n.target in table
+            (operator_name(n), "PyTorch's own expansion", origin(n)["place"])
+            for n in foreign
+            if n.target in table
         ]
         program = program.run_decompositions(table)
     return program
@@ -66,14 +84,18 @@ def decompose(program: ExportedProgram, target: Target, done: list[tuple[str, st
 def rewrite(
     program: ExportedProgram, target: Target, names: Sequence[str], examples: Sequence[Tensors]
 ) -> tuple[Recorder, list[Finding]]:
-    """Replay the program on two examples through the target's rules. Returns a note for each rewrite."""
+    """Replay the program on two examples through the target's rules.
+
+    Returns a note for each rewrite.
+    """
     done: list[tuple[str, str, Place]] = []
     program = decompose(program, target, done)
     g = Recorder(rules_for(target))
     values = starting_values(g, program, names, examples)
     parameters = {id(tensor) for tensor in values.values() if isinstance(tensor, nn.Parameter)}
     last_user = {used: node for node in program.graph.nodes for used in node.all_input_nodes}
-    ragged: set[fx.Node] = set()  # Nodes whose shape depends on values: rules cannot trust an example's.
+    # Nodes whose shape depends on values: rules cannot trust an example's.
+    ragged: set[fx.Node] = set()
     for node in program.graph.nodes:
         name = operator_name(node)
         if node.op != "call_function" or name.startswith(CHECKS):
@@ -81,11 +103,17 @@ def rewrite(
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         g.meta = origin(node)
         sources = [x for x in tree_leaves((args, kwargs)) if id(x) in g.constant_names]
-        g.weight_name = next((g.constant_names[id(x)][0] for x in sources if id(x) in parameters), "")
+        g.weight_name = next(
+            (g.constant_names[id(x)][0] for x in sources if id(x) in parameters), ""
+        )
         if node.meta.get("unbacked_bindings") or ragged.intersection(node.all_input_nodes):
             ragged.add(node)
         function = aten.reshape.default if node.target in VIEWS else node.target
-        result = None if node in ragged and name not in LAYER_RULES else g.rewrite(function, args, kwargs)
+        result = (
+            None
+            if node in ragged and name not in LAYER_RULES
+            else g.rewrite(function, args, kwargs)
+        )
         if text := describe(g, name, args, result):
             done.append((name, text, g.meta["place"]))
         values[node] = result = g.record(function, *args, **kwargs) if result is None else result
@@ -93,15 +121,25 @@ def rewrite(
             result.node.meta["ragged"] = node in ragged
         if is_constant(args, kwargs) and isinstance(result, Tensor):
             if sources:  # A transposed or normalised weight is still that weight.
-                g.constant_names[id(result)] = (g.weight_name or g.constant_names[id(sources[0])][0], result)
+                g.constant_names[id(result)] = (
+                    g.weight_name or g.constant_names[id(sources[0])][0],
+                    result,
+                )
                 parameters |= {id(result)} if g.weight_name else set()
             elif not node.all_input_nodes:
-                done.append((name, "a constant, since it does not depend on the input", g.meta["place"]))
+                done.append(
+                    (name, "a constant, since it does not depend on the input", g.meta["place"])
+                )
         for used in node.all_input_nodes:
             if last_user[used] is node:
                 del values[used]
-    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)  # type: ignore[arg-type]
-    g.add_node("output", "output", ([values[node] for node, spec in returned if spec.kind == OutputKind.USER_OUTPUT],))
+    results: Any = program.graph.output_node().args[0]
+    returned = zip(results, program.graph_signature.output_specs, strict=True)
+    g.add_node(
+        "output",
+        "output",
+        ([values[node] for node, spec in returned if spec.kind == OutputKind.USER_OUTPUT],),
+    )
     for node in reversed(g.graph.nodes):
         if not node.users and node.op not in ("output", "placeholder"):
             g.graph.erase_node(node)
@@ -122,7 +160,9 @@ def starting_values(
     values: dict[fx.Node, Any] = {}
     inputs = iter(zip(names, *examples, strict=True))
     stored = dict(program.state_dict) | program.constants
-    for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
+    for node, spec in zip(
+        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    ):
         if spec.kind == InputKind.USER_INPUT:
             name, *pair = next(inputs)
             values[node] = g.input(name, pair)
@@ -144,5 +184,7 @@ def notes(done: list[tuple[str, str, Place]]) -> list[Finding]:
     findings = []
     for (name, text, *_), places in groups.items():
         times = f" ({len(places)} times)" if len(places) > 1 else ""
-        findings.append(Finding("rewritten", "note", f"{name} became {text}{times}.", "", *places[0]))
+        findings.append(
+            Finding("rewritten", "note", f"{name} became {text}{times}.", "", *places[0])
+        )
     return findings

@@ -1,4 +1,4 @@
-"""Rules for the MLU that only move values: reshaping, padding, shuffling, indexing, slice writes."""
+"""Rules for the MLU that only move values: reshape, pad, shuffle, index and write a slice."""
 
 import math
 import operator
@@ -38,10 +38,16 @@ def reshape(g: Recorder, x: Any, shape: Any) -> Any:
 def filled(name: str) -> Rule:
     def constant(g: Recorder, *args: Any, **kwargs: Any) -> Any:
         """a constant"""
-        a, b = (getattr(aten, name.replace("empty", "zeros"))(*example(args, i), **kwargs) for i in (0, 1))
+        a, b = (
+            getattr(aten, name.replace("empty", "zeros"))(*example(args, i), **kwargs)
+            for i in (0, 1)
+        )
         if a.shape == b.shape:
             return a
-        shape = [n if n == m else g.record(operator.mul, g.batch, n) for n, m in zip(a.shape, b.shape, strict=True)]
+        shape = [
+            n if n == m else g.record(operator.mul, g.batch, n)
+            for n, m in zip(a.shape, b.shape, strict=True)
+        ]
         return g.expand(a.flatten()[:1].reshape([1] * a.dim()).clone(), shape)
 
     return constant
@@ -52,8 +58,13 @@ for stem in ("zeros", "ones", "full", "empty"):
 
 
 @rule(SHAPE_RULES, "slice")
-def whole_slice(g: Recorder, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
-    keeps_all = (aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape for i in (0, 1))
+def whole_slice(
+    g: Recorder, x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
+    keeps_all = (
+        aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape
+        for i in (0, 1)
+    )
     return x if all(keeps_all) else None
 
 
@@ -94,7 +105,9 @@ def take(g: Recorder, x: Any, dim: int, indices: list[int]) -> Any:
             runs.append([index])
     if len(runs) > MOST_PIECES and x.dtype.is_floating_point:
         return along(g, x, dim, torch.eye(x.shape[dim])[:, indices])
-    pieces = [x.slice(dim, run[0], run[-1] + 1, run[1] - run[0] if len(run) > 1 else 1) for run in runs]
+    pieces = [
+        x.slice(dim, run[0], run[-1] + 1, run[1] - run[0] if len(run) > 1 else 1) for run in runs
+    ]
     return pieces[0] if len(pieces) == 1 else g.cat(pieces, dim)
 
 
@@ -108,15 +121,23 @@ def along(g: Recorder, x: Any, dim: int, matrix: torch.Tensor) -> Any:
 
 
 @rule(SHAPE_RULES, "pad")
-def pad(g: Recorder, x: Any, widths: Any, mode: str = "constant", value: float | None = None) -> Any:
+def pad(
+    g: Recorder, x: Any, widths: Any, mode: str = "constant", value: float | None = None
+) -> Any:
     """padding that torch 1.3 gets right: constant, or slices joined together"""
     for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), start=1):
         if (before or after) and (mode != "constant" or min(before, after) < 0):
             cut = [before, after] if mode != "constant" else [min(before, 0), min(after, 0)]
             positions = torch.arange(float(x.shape[-axis]))[None, None]
-            x = take(g, x, -axis, torch.nn.functional.pad(positions, cut, mode).long().flatten().tolist())
+            x = take(
+                g, x, -axis, torch.nn.functional.pad(positions, cut, mode).long().flatten().tolist()
+            )
     added = [max(width, 0) for width in widths]
-    return g.record(aten.constant_pad_nd, x, added, value or 0.0) if mode == "constant" and any(added) else x
+    return (
+        g.record(aten.constant_pad_nd, x, added, value or 0.0)
+        if mode == "constant" and any(added)
+        else x
+    )
 
 
 for name, mode in (("reflection", "reflect"), ("replication", "replicate")):
@@ -164,10 +185,16 @@ def index_select(g: Recorder, x: Any, dim: int, index: Any) -> Any:
 def fixed_index(g: Recorder, x: Any, indices: Any) -> Any:
     """slices joined together"""
     *whole, index = indices
-    if any(other is not None for other in whole) or not is_constant(index) or index.dtype == torch.bool:
+    if (
+        any(other is not None for other in whole)
+        or not is_constant(index)
+        or index.dtype == torch.bool
+    ):
         return None
     dim = len(whole)
-    return take(g, x, dim, index.flatten().tolist()).reshape([*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]])
+    return take(g, x, dim, index.flatten().tolist()).reshape(
+        [*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]]
+    )
 
 
 @rule(SHAPE_RULES, "copy")
@@ -183,7 +210,13 @@ def fill(g: Recorder, x: Any, value: Any) -> Any:
 
 @rule(SHAPE_RULES, "slice_scatter")
 def slice_write(
-    g: Recorder, x: Any, source: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    g: Recorder,
+    x: Any,
+    source: Any,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: int = 1,
 ) -> Any:
     """cat of the written slice and the rest"""
     if list(source.shape) == list(x.shape):
@@ -194,7 +227,9 @@ def slice_write(
         order = [length + written.index(i) if i in written else i for i in range(length)]
         return take(g, g.cat([x, source], dim), dim, order)
     before = [g.slice(x, dim, 0, written.start)] if written.start else []
-    return g.cat(before + [source] + ([g.slice(x, dim, written.stop)] if written.stop < length else []), dim)
+    return g.cat(
+        before + [source] + ([g.slice(x, dim, written.stop)] if written.stop < length else []), dim
+    )
 
 
 @rule(SHAPE_RULES, "select_scatter")
@@ -207,7 +242,11 @@ def select_write(g: Recorder, x: Any, source: Any, dim: int, index: int) -> Any:
 @rule(SHAPE_RULES, "channel_shuffle")
 def channel_shuffle(g: Recorder, x: Any, groups: int) -> Any:
     """reshape and transpose"""
-    return x.reshape([-1, groups, x.shape[1] // groups, math.prod(x.shape[2:])]).transpose(1, 2).reshape(x.shape)
+    return (
+        x.reshape([-1, groups, x.shape[1] // groups, math.prod(x.shape[2:])])
+        .transpose(1, 2)
+        .reshape(x.shape)
+    )
 
 
 @rule(SHAPE_RULES, "pixel_shuffle")

@@ -1,6 +1,9 @@
-"""How each operator is written for torch 1.3. An operator that is missing here cannot go into a bundle.
+"""How each operator is written for torch 1.3.
 
-A spelling takes the operator's arguments, in which each tensor is already `Code`, and returns source.
+An operator that is missing here cannot go into a bundle.
+
+A spelling takes the operator's arguments, in which each tensor is already `Code`, and returns
+source.
 """
 
 import math
@@ -75,8 +78,10 @@ def slice_(x: Code, dim: int = 0, start: Any = None, end: Any = None, step: int 
     return subscript(x, dim, bounds + (f":{step}" if step > 1 else ""))
 
 
-def needs_ceil(x: Code, kernel: list[int], stride: list[int], padding: Any, ceil_mode: bool) -> bool | None:
-    """Torch 1.3 can add a window that starts outside the input, so ask for ceil_mode only where it counts."""
+def needs_ceil(
+    x: Code, kernel: list[int], stride: list[int], padding: Any, ceil_mode: bool
+) -> bool | None:
+    """Torch 1.3 can add a window outside the input, so ask for ceil_mode only where it counts."""
     rank = len(x.shape) - 2
     given = (kernel, stride or kernel, padding)
     sizes = ([v] * rank if isinstance(v, int) else list(v) * (rank // len(v)) for v in given)
@@ -89,11 +94,20 @@ def needs_ceil(x: Code, kernel: list[int], stride: list[int], padding: Any, ceil
 
 def max_pool(name: str, indices: bool | None = None) -> Callable[..., Code]:
     def spell(
-        x: Code, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+        x: Code,
+        kernel: Any,
+        stride: Any = (),
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
     ) -> Code:
         dilated = set([dilation] if isinstance(dilation, int) else dilation) != {1}
         ceil = (ceil_mode or None) if dilated else needs_ceil(x, kernel, stride, padding, ceil_mode)
-        options = {"dilation": dilation if dilated else None, "ceil_mode": ceil, "return_indices": indices}
+        options = {
+            "dilation": dilation if dilated else None,
+            "ceil_mode": ceil,
+            "return_indices": indices,
+        }
         return call(f"F.{name}", x, kernel, stride or kernel, padding, **options)
 
     return spell
@@ -109,9 +123,14 @@ def avg_pool(name: str) -> Callable[..., Code]:
         count_include_pad: bool = True,
         divisor_override: Any = None,
     ) -> Code:
-        options = {"ceil_mode": needs_ceil(x, kernel, stride, padding, ceil_mode), "divisor_override": divisor_override}
+        options = {
+            "ceil_mode": needs_ceil(x, kernel, stride, padding, ceil_mode),
+            "divisor_override": divisor_override,
+        }
         padded = None if count_include_pad else False
-        return call(f"F.{name}", x, kernel, stride or kernel, padding, count_include_pad=padded, **options)
+        return call(
+            f"F.{name}", x, kernel, stride or kernel, padding, count_include_pad=padded, **options
+        )
 
     return spell
 
@@ -161,11 +180,21 @@ SPELLINGS: dict[str, Callable[..., Code]] = {
     "max_pool2d_with_indices": max_pool("max_pool2d", True),
     "max_unpool2d": lambda x, indices, size: call("torch._C._nn.max_unpool2d", x, indices, size),
     "grid_sampler": lambda x, grid, mode, padding, corners: call(
-        "F.grid_sample", x, grid, ("bilinear", "nearest")[mode], ("zeros", "border", "reflection")[padding], corners
+        "F.grid_sample",
+        x,
+        grid,
+        ("bilinear", "nearest")[mode],
+        ("zeros", "border", "reflection")[padding],
+        corners,
     ),
-    "argmax": lambda x, dim=None, keepdim=False: call(f"{tight(x)}.argmax", dim=dim, keepdim=keepdim or None),
-    "argmin": lambda x, dim=None, keepdim=False: call(f"{tight(x)}.argmin", dim=dim, keepdim=keepdim or None),
-    "nms": lambda boxes, scores, overlap: call("nms", boxes, scores, overlap),  # From the bundle's detect.py.
+    "argmax": lambda x, dim=None, keepdim=False: call(
+        f"{tight(x)}.argmax", dim=dim, keepdim=keepdim or None
+    ),
+    "argmin": lambda x, dim=None, keepdim=False: call(
+        f"{tight(x)}.argmin", dim=dim, keepdim=keepdim or None
+    ),
+    # From the bundle's detect.py.
+    "nms": lambda boxes, scores, overlap: call("nms", boxes, scores, overlap),
 }
 SPELLINGS["grid_sampler_2d"] = SPELLINGS["grid_sampler"]
 SPELLINGS |= {name: spread(name) for name in ("reshape", "permute", "expand")}
@@ -175,7 +204,10 @@ SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "rema
 SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "__and__": "&", "__or__": "|"}
 SPELLINGS |= {name: infix(sign) for name, sign in SIGNS.items()}
 METHODS = {
-    0: "abs acos asin atan cos erf exp floor log nonzero reciprocal round rsqrt sigmoid sign sin sqrt tan tanh",
+    0: (
+        "abs acos asin atan cos erf exp floor log nonzero reciprocal round rsqrt sigmoid sign sin"
+        " sqrt tan tanh"
+    ),
     1: "atan2 bmm cumsum masked_select mm squeeze to tril triu unsqueeze",
     2: "all any argsort gather index_select masked_fill max mean min prod sort sum transpose",
     3: "scatter unfold",

@@ -24,7 +24,10 @@ def in_order(model: nn.Module, names: list[str], source: str) -> list[str]:
     arguments = arguments_of(model)
     takes_any = inspect.getfullargspec(inspect.unwrap(model.forward)).varkw
     if (unknown := [name for name in names if name not in arguments]) and not takes_any:
-        fix = f"Name them after forward's arguments: {some(arguments, 8)}. Labels go in a file of their own."
+        fix = (
+            f"Name them after forward's arguments: {some(arguments, 8)}. Labels go in a file of"
+            " their own."
+        )
         raise InputError(f"{source} has {some(unknown)}, which forward does not take.", fix)
     return [name for name in arguments if name in names] + unknown
 

@@ -1,4 +1,4 @@
-"""Load a checkpoint strictly, say what was done to make it fit, and name the cause when it does not."""
+"""Load a checkpoint strictly. Say what made it fit, or name the cause when it does not."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,13 @@ from ..core.tensors import shape_text
 from .pickles import read_checkpoint
 from .weights import AVERAGED, Match, match_weights, tensors_in
 
-VENDOR_KEYS = ["scale", "quantized_mode", "use_symmetry", "quantized_by_channel", "scale_weight_per_channel"]
+VENDOR_KEYS = [
+    "scale",
+    "quantized_mode",
+    "use_symmetry",
+    "quantized_by_channel",
+    "scale_weight_per_channel",
+]
 VENDOR_KEYS += ["input_mean", "input_std"]
 LEARNED = re.compile(r"weight|bias|running_mean|running_var|gamma|beta")
 TRAINING_ONLY = re.compile(r"loss|criterion|optim|metric|scaler|sched", re.IGNORECASE)
@@ -26,7 +32,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return saved
 
 
-def load_weights(model: nn.Module, path: str | Path, key: str | None = None, vendor: bool = False) -> Findings:
+def load_weights(
+    model: nn.Module, path: str | Path, key: str | None = None, vendor: bool = False
+) -> Findings:
     """Put the checkpoint's weights into `model`, or raise ModelFault if they do not fill it.
 
     `key` picks one of several sets of weights; `vendor` accepts what the vendor's quantizer adds.
@@ -34,33 +42,56 @@ def load_weights(model: nn.Module, path: str | Path, key: str | None = None, ven
     saved = read_tensors(Path(path))
     if key and not any(name.startswith(key + ".") for name in saved):
         tops = list(dict.fromkeys(name.partition(".")[0] for name in saved))
-        raise InputError(f"{path} has no weights under {key!r}.", f"Set weights_key to one of: {some(tops, 8)}.")
+        raise InputError(
+            f"{path} has no weights under {key!r}.", f"Set weights_key to one of: {some(tops, 8)}."
+        )
     match = match_weights(saved, model.state_dict(), key)
     quantized = vendor_layers(match.weights)
     if quantized and not vendor:
-        message = f"The checkpoint was written by the vendor's quantizer: {len(quantized)} layers carry scales."
-        fix = "To simulate it, name it as vendor_checkpoint. To quantize anew, name the float checkpoint."
+        message = (
+            f"The checkpoint was written by the vendor's quantizer: {len(quantized)} layers carry"
+            " scales."
+        )
+        fix = (
+            "To simulate it, name it as vendor_checkpoint. To quantize anew, name the float"
+            " checkpoint."
+        )
         raise ModelFault(Finding("vendor-quantized", "error", message, fix))
     for layer in quantized:
         for suffix in VENDOR_KEYS:
             match.weights.pop(f"{layer}.{suffix}", None)
-        if f"{layer}.bias" not in model.state_dict() and not match.weights.get(f"{layer}.bias", torch.ones(1)).any():
+        if (
+            f"{layer}.bias" not in model.state_dict()
+            and not match.weights.get(f"{layer}.bias", torch.ones(1)).any()
+        ):
             del match.weights[f"{layer}.bias"]  # The vendor's loader adds a bias of zeros.
     return fill(model, match)
 
 
 def fill(model: nn.Module, match: Match) -> Findings:
-    wanted = {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
+    wanted = {
+        name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)
+    }
     weights = match.weights
-    misfits = [name for name in wanted if name in weights and weights[name].shape != wanted[name].shape]
-    result = model.load_state_dict({k: v for k, v in weights.items() if k not in misfits}, strict=False)
+    misfits = [
+        name for name in wanted if name in weights and weights[name].shape != wanted[name].shape
+    ]
+    result = model.load_state_dict(
+        {k: v for k, v in weights.items() if k not in misfits}, strict=False
+    )
     filled = {wanted[name].data_ptr() for name in wanted if name not in result.missing_keys}
     missing = [name for name in result.missing_keys if name in wanted and name not in misfits]
-    missing = [name for name in missing if wanted[name].data_ptr() not in filled]  # A tied weight is saved once.
+    # A tied weight is saved once.
+    missing = [name for name in missing if wanted[name].data_ptr() not in filled]
     missing = [name for name in missing if not name.endswith("num_batches_tracked")]
-    unused = [name for name in result.unexpected_keys if LEARNED.search(name) and not TRAINING_ONLY.search(name)]
+    unused = [
+        name
+        for name in result.unexpected_keys
+        if LEARNED.search(name) and not TRAINING_ONLY.search(name)
+    ]
     parts = {name.partition(".")[0] for name in wanted}
-    # Spare layers inside the model's own parts mean another architecture; a spare part may be a training head.
+    # Spare layers inside the model's own parts mean another architecture; a spare part may be a
+    # training head.
     inside = [name for name in unused if (top := name.partition(".")[0]) in parts or top.isdigit()]
 
     findings = Findings(mismatches(model, wanted, match, missing, misfits, unused, inside))
@@ -74,27 +105,39 @@ def fill(model: nn.Module, match: Match) -> Findings:
     done = [f"Loaded all {len(wanted)} tensors"]
     if match.prefix:
         done.append(f"found under the prefix {match.prefix!r}")
-    if any(weights[name].dtype in (torch.half, torch.bfloat16) for name in wanted if name in weights):
+    if any(
+        weights[name].dtype in (torch.half, torch.bfloat16) for name in wanted if name in weights
+    ):
         done.append("converted from half precision")
     if ignored := [name for name in result.unexpected_keys if name not in unused] + match.elsewhere:
         done.append(f"ignored {len(ignored)} other entries ({some(ignored, 3)})")
     findings.append(Finding("checkpoint-loaded", "note", "; ".join(done) + "."))
     if match.rivals:
         averaged = bool(AVERAGED.search(match.prefix))
-        message = f"The checkpoint holds several sets of weights. Took {match.prefix[:-1]!r}"
-        message += f"{', the averaged (EMA) ones,' if averaged else ''} over {some([r[:-1] for r in match.rivals])}."
+        message = (
+            "The checkpoint holds several sets of weights. Took"
+            f" {match.prefix[:-1]!r}{', the averaged (EMA) ones,' if averaged else ''} over"
+            f" {some([r[:-1] for r in match.rivals])}."
+        )
         fix = f"For another set, write weights_key: {match.rivals[0][:-1]}"
         findings.append(Finding("several-weights", "note" if averaged else "warning", message, fix))
     if unused:
-        message = f"The model has no place for {len(unused)} of the checkpoint's weights: {some(unused)}."
-        fix = "That is fine for a head used only in training. Otherwise the model is not the one that was trained."
+        message = (
+            f"The model has no place for {len(unused)} of the checkpoint's weights: {some(unused)}."
+        )
+        fix = (
+            "That is fine for a head used only in training. Otherwise the model is not the one that"
+            " was trained."
+        )
         findings.append(Finding("unused-weights", "warning", message, fix))
     return findings
 
 
 def is_broken(name: str, tensor: Tensor) -> bool:
     """Infinity is a fault in a learned tensor, and usual in an attention mask."""
-    return bool(tensor.isnan().any() or (LEARNED.search(name.rpartition(".")[2]) and tensor.isinf().any()))
+    return bool(
+        tensor.isnan().any() or (LEARNED.search(name.rpartition(".")[2]) and tensor.isinf().any())
+    )
 
 
 def owner(name: str) -> str | None:
@@ -120,51 +163,90 @@ def mismatches(
     fused_file = of_batchnorm(missing) and any_end(unused, ".bias")
     if fused_file or (of_batchnorm(unused) and any_end(missing, ".bias")):
         fused, unfused = ("checkpoint", "model") if fused_file else ("model", "checkpoint")
-        message = f"The {fused} has BatchNorm fused into its convs, and the {unfused} does not:"
-        message += f" {some(missing)} missing."
-        fix = f"Use an unfused checkpoint, or fuse the model {'before' if fused_file else 'only after'} loading."
+        message = (
+            f"The {fused} has BatchNorm fused into its convs, and the {unfused} does not: "
+            f"{some(missing)} missing."
+        )
+        fix = (
+            "Use an unfused checkpoint, or fuse the model"
+            f" {'before' if fused_file else 'only after'} loading."
+        )
         return [Finding("fused-batchnorm", "error", message, fix, module=owner(missing[0]))]
 
     findings = []
     if misfits:
         name = misfits[0]
         ours, theirs = wanted[name].shape, match.weights[name].shape
-        shapes = f"{name} is {shape_text([theirs])} in the checkpoint and {shape_text([ours])} in the model"
-        layers = [key for key, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)]
+        shapes = (
+            f"{name} is {shape_text([theirs])} in the checkpoint and {shape_text([ours])} in the"
+            " model"
+        )
+        layers = [
+            key
+            for key, module in model.named_modules()
+            if isinstance(module, nn.Linear | nn.Conv2d)
+        ]
         only_outputs = all(match.weights[n].shape[1:] == wanted[n].shape[1:] for n in misfits)
         if only_outputs and ours and theirs and all((owner(n) or "") in layers for n in misfits):
-            message = f"The checkpoint has {theirs[0]} classes (outputs) and the model has {ours[0]}: {shapes}."
-            fix = f"Build the model for {theirs[0]} outputs, for example with model_args: {{num_classes: {theirs[0]}}}."
+            message = (
+                f"The checkpoint has {theirs[0]} classes (outputs) and the model has {ours[0]}:"
+                f" {shapes}."
+            )
+            fix = (
+                f"Build the model for {theirs[0]} outputs, for example with model_args:"
+                f" {{num_classes: {theirs[0]}}}."
+            )
             findings.append(Finding("class-count", "error", message, fix, module=owner(name)))
         else:
             message = f"{len(misfits)} tensors have another shape: {shapes}."
             fix = "Build the model with the widths and input channels that it was trained with."
             findings.append(Finding("weight-shapes", "error", message, fix, module=owner(name)))
     if missing:
-        message = f"{len(missing)} of the model's {len(wanted)} tensors are missing from the file: {some(missing)}."
+        message = (
+            f"{len(missing)} of the model's {len(wanted)} tensors are missing from the file:"
+            f" {some(missing)}."
+        )
         if instead := unused or (match.elsewhere if len(missing) > len(wanted) / 2 else []):
             message += f" It has {some(instead)} instead."
-        fix = "Build the architecture that was trained. With strict=False these layers would stay random."
-        if not any(LEARNED.search(name) for name in missing) and set(missing) <= dict(model.named_buffers()).keys():
-            fix = "If these buffers are constants that you added after training, register them with persistent=False."
+        fix = (
+            "Build the architecture that was trained. With strict=False these layers would stay"
+            " random."
+        )
+        if (
+            not any(LEARNED.search(name) for name in missing)
+            and set(missing) <= dict(model.named_buffers()).keys()
+        ):
+            fix = (
+                "If these buffers are constants that you added after training, register them with"
+                " persistent=False."
+            )
         findings.append(Finding("missing-weights", "error", message, fix, module=owner(missing[0])))
     elif inside:
-        message = f"The checkpoint has {len(inside)} weights of layers that the model lacks: {some(inside)}."
+        message = (
+            f"The checkpoint has {len(inside)} weights of layers that the model lacks:"
+            f" {some(inside)}."
+        )
         fix = "Build the architecture that was trained; this one is smaller."
         findings.append(Finding("unused-weights", "error", message, fix, module=owner(inside[0])))
     return findings
 
 
 def vendor_layers(weights: Mapping[str, Tensor]) -> list[str]:
-    return [name.removesuffix(".quantized_mode") for name in weights if name.endswith(".quantized_mode")]
+    return [
+        name.removesuffix(".quantized_mode") for name in weights if name.endswith(".quantized_mode")
+    ]
 
 
 def read_vendor_scales(model: nn.Module, path: str | Path) -> dict[str, dict[str, Tensor]]:
-    """What the vendor's quantizer added to each layer of a checkpoint, by the model's layer names."""
+    """What the vendor's quantizer added to each layer, by the model's layer names."""
     weights = match_weights(read_tensors(Path(path)), model.state_dict()).weights
     if not (layers := vendor_layers(weights)):
-        raise InputError(f"{path} has no scales from the vendor's quantizer.", "Name it as checkpoint instead.")
+        raise InputError(
+            f"{path} has no scales from the vendor's quantizer.", "Name it as checkpoint instead."
+        )
     return {
-        layer: {key: weights[f"{layer}.{key}"] for key in VENDOR_KEYS if f"{layer}.{key}" in weights}
+        layer: {
+            key: weights[f"{layer}.{key}"] for key in VENDOR_KEYS if f"{layer}.{key}" in weights
+        }
         for layer in layers
     }

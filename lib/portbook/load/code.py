@@ -21,9 +21,10 @@ SOURCE_FILES: set[Path] = set()  # Every file of the user's that has been import
 
 @contextmanager
 def user_code(doing: str) -> Iterator[None]:
-    """Run the user's code with fixed seeds, so that every notebook gets the same model and samples."""
+    """Run the user's code with fixed seeds, so that every notebook gets the same results."""
     before = sys.dont_write_bytecode, sys.argv
-    sys.dont_write_bytecode, sys.argv = True, sys.argv[:1]  # Leave no __pycache__; show argparse no options.
+    # Leave no __pycache__; show argparse no options.
+    sys.dont_write_bytecode, sys.argv = True, sys.argv[:1]
     try:
         with seeded():
             yield
@@ -33,10 +34,18 @@ def user_code(doing: str) -> Iterator[None]:
         file, line, _ = failing_line(error)
         fix = "Correct that line, or the recipe's model_args."
         if isinstance(error, ImportError):
-            fix = "Install that package beside portbook, or add its folder to the recipe's import_paths."
+            fix = (
+                "Install that package beside portbook, or add its folder to the recipe's"
+                " import_paths."
+            )
         elif isinstance(error, FileNotFoundError):
-            fix = f"Paths in model_args and in your code count from the current folder, {Path.cwd()}. Give a whole one."
-        raise InputError(f"{doing} raised {first_line(error)}" + (f" ({file}:{line})" if file else ""), fix) from None
+            fix = (
+                f"Paths in model_args and in your code count from the current folder, {Path.cwd()}."
+                " Give a whole one."
+            )
+        raise InputError(
+            f"{doing} raised {first_line(error)}" + (f" ({file}:{line})" if file else ""), fix
+        ) from None
     finally:
         sys.dont_write_bytecode, sys.argv = before
 
@@ -44,10 +53,17 @@ def user_code(doing: str) -> Iterator[None]:
 def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
     source, _, name = spec.rpartition(":")
     if not source or spec.lower().endswith(".py"):
-        raise InputError(f"{spec!r} names no callable.", "Write FILE.py:callable, such as model.py:build.")
+        raise InputError(
+            f"{spec!r} names no callable.", "Write FILE.py:callable, such as model.py:build."
+        )
     is_file = source.lower().endswith(".py")
-    folders = [str(Path(source).parent), *import_paths, *package_root(Path(source))] if is_file else list(import_paths)
-    for stale in _imported:  # The files may have been edited, or be another model's with the same names.
+    folders = (
+        [str(Path(source).parent), *import_paths, *package_root(Path(source))]
+        if is_file
+        else list(import_paths)
+    )
+    # The files may have been edited, or be another model's with the same names.
+    for stale in _imported:
         sys.modules.pop(stale, None)
     sys.path[:] = list(dict.fromkeys(folders + sys.path))
     importlib.invalidate_caches()
@@ -56,13 +72,21 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
         with user_code(f"Importing {source}"):
             found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
     finally:
-        _imported[:] = [name for name in set(sys.modules) - known if is_users(sys.modules[name], folders)]
+        _imported[:] = [
+            name for name in set(sys.modules) - known if is_users(sys.modules[name], folders)
+        ]
         files = (vars(sys.modules[name]).get("__file__") for name in _imported)
         SOURCE_FILES.update(Path(file) for file in files if file)
     for part in name.split("."):
         if not hasattr(found, part):
-            own = [k for k, v in vars(found).items() if callable(v) and getattr(v, "__module__", "") == found.__name__]
-            raise InputError(f"{source} defines no {name!r}.", f"It defines: {some(own, 8) or 'no callable'}.")
+            own = [
+                k
+                for k, v in vars(found).items()
+                if callable(v) and getattr(v, "__module__", "") == found.__name__
+            ]
+            raise InputError(
+                f"{source} defines no {name!r}.", f"It defines: {some(own, 8) or 'no callable'}."
+            )
         found = getattr(found, part)
     return found
 
@@ -74,7 +98,7 @@ def package_root(path: Path) -> list[str]:
 
 
 def import_file(path: Path) -> types.ModuleType:
-    """Inside a stand-in package for each of the nearest folders, so that `from ..blocks import` works."""
+    """Inside a stand-in package for each near folder, so that `from ..blocks import` works."""
     name = PARENT
     for level, folder in enumerate(path.parents[:3][::-1]):
         name += f"._{level}" if level else ""

@@ -12,7 +12,20 @@ from torch import Tensor
 from ..core.findings import InputError, first_line
 from ..core.recipe import LETTERBOX_GREY, Recipe
 
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".ppm",
+    ".pgm",
+)
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -79,13 +92,15 @@ def input_shape(recipe: Recipe) -> list[int]:
     shape = [1, *shape] if len(shape) == 3 else shape
     if len(shape) != 4 or shape[1] not in MODES or shape[2] * shape[3] > 2**26:
         raise InputError(
-            f"Images need an input_shape of batch, channels, height, width; the recipe has {recipe.input_shape}.",
+            "Images need an input_shape of batch, channels, height, width; the recipe has"
+            f" {recipe.input_shape}.",
             "Write it as [1, 3, 224, 224], with 1, 3 or 4 channels and at most 8192x8192 pixels.",
         )
     for key in ("mean", "std"):
         if len(getattr(recipe, key)) not in (1, shape[1]):
             raise InputError(
-                f"{key} has {len(getattr(recipe, key))} values, for {shape[1]} channels.", "Give one, or one for each."
+                f"{key} has {len(getattr(recipe, key))} values, for {shape[1]} channels.",
+                "Give one, or one for each.",
             )
     return shape
 

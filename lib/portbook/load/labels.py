@@ -19,7 +19,10 @@ from ..core.recipe import Recipe
 from .classes import read_classes
 from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
 
-MASK_WORD = re.compile(r"[_-](mask|seg\w*|label|gt)(?=\.\w+$)|(?<![^/])(mask|gt)[_-]", re.IGNORECASE)  # 7_mask.png
+# 7_mask.png
+MASK_WORD = re.compile(
+    r"[_-](mask|seg\w*|label|gt)(?=\.\w+$)|(?<![^/])(mask|gt)[_-]", re.IGNORECASE
+)
 
 
 def key_of(name: str) -> tuple[str, ...]:
@@ -38,11 +41,21 @@ def pair_up(samples: list[str], entries: list[tuple[str, Any]]) -> dict[str, Any
     paired: dict[str, Any] = {}
     for sample in samples:
         key = key_of(sample)
-        fits = [(min(len(k), len(key)), v) for k, v in by_stem[key[-1:]] if k[-len(key) :] == key[-len(k) :]]
-        fits = fits or [(0, value) for _, value in by_stem[key[-1:]] if len(by_stem[key[-1:]]) == 1 and len(key) == 1]
+        fits = [
+            (min(len(k), len(key)), v)
+            for k, v in by_stem[key[-1:]]
+            if k[-len(key) :] == key[-len(k) :]
+        ]
+        fits = fits or [
+            (0, value)
+            for _, value in by_stem[key[-1:]]
+            if len(by_stem[key[-1:]]) == 1 and len(key) == 1
+        ]
         best = {value for length, value in fits if length == max(length for length, _ in fits)}
         if len(best) > 1:
-            raise InputError(f"The labels give {sample} several values: {sorted(map(str, best))}.", "Keep one.")
+            raise InputError(
+                f"The labels give {sample} several values: {sorted(map(str, best))}.", "Keep one."
+            )
         paired |= {sample: best.pop()} if best else {}
     return paired
 
@@ -51,7 +64,11 @@ def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tens
     """YOLO rows as x1, y1, x2, y2, 1, class on the model's input. No file means no objects."""
     rows = []
     for number, line in enumerate(read_text(path).split("\n") if path else [], start=1):
-        spaced = re.sub(r"(?<=\d),(?=\d)", ".", line) if len(re.split(r"[\s;]+", line.strip())) >= 5 else line
+        spaced = (
+            re.sub(r"(?<=\d),(?=\d)", ".", line)
+            if len(re.split(r"[\s;]+", line.strip())) >= 5
+            else line
+        )
         if not (cells := re.findall(r"[^\s,;]+", spaced.partition("#")[0])):
             continue
         try:
@@ -65,8 +82,13 @@ def read_boxes(path: Path | None, size: tuple[int, int], recipe: Recipe) -> Tens
             if not all(-0.5 < corner < 1.5 for corner in corners):
                 raise ValueError
         except ValueError:
-            fix = "Write `class x y width height`, with the centre and the size as shares of the image, 0 to 1."
-            raise InputError(f"{path}, line {number}: {line[:60]!r} is not a YOLO label.", fix) from None
+            fix = (
+                "Write `class x y width height`, with the centre and the size as shares of the"
+                " image, 0 to 1."
+            )
+            raise InputError(
+                f"{path}, line {number}: {line[:60]!r} is not a YOLO label.", fix
+            ) from None
         rows.append([*corners, 1, label])
     boxes, spot = torch.tensor(rows).view(-1, 6), place(size, recipe)
     height, width = input_shape(recipe)[2:]
@@ -79,13 +101,19 @@ def without_colours(mask: Image.Image, path: Path) -> Image.Image:
     """Greys are class numbers in three channels. Nothing says which class a colour is."""
     pixels = np.asarray(mask)
     if (pixels != pixels[..., :1]).any():
-        fix = "Save masks with one class number per pixel, as grey or palette PNGs; or in black and white."
+        fix = (
+            "Save masks with one class number per pixel, as grey or palette PNGs; or in black and"
+            " white."
+        )
         raise InputError(f"The mask {path} is in colours, not in class numbers.", fix)
     return mask.getchannel(0)
 
 
 def is_black_and_white(mask: np.ndarray) -> bool:
-    """Also after a resize, whose greys lie along the edges. A class's number would fill whole areas."""
+    """Also after a resize, whose greys lie along the edges.
+
+    A class's number would fill whole areas.
+    """
     grey = (mask != 0) & (mask != 255)
     if not grey.any() or mask.max() != 255:
         return not grey.any()
@@ -94,7 +122,10 @@ def is_black_and_white(mask: np.ndarray) -> bool:
 
 
 def read_mask(path: Path, recipe: Recipe) -> Tensor:
-    """Class numbers per pixel. Black and white means 0 and 1; beside other classes, 255 means 'ignore'."""
+    """Class numbers per pixel.
+
+    Black and white means 0 and 1; beside other classes, 255 means 'ignore'.
+    """
     image, lossy = open_image(path), path.suffix.lower() in (".jpg", ".jpeg")
     if image.mode in ("RGB", "RGBA") and not lossy:
         image = without_colours(image.convert("RGB"), path)
@@ -108,22 +139,35 @@ def read_mask(path: Path, recipe: Recipe) -> Tensor:
     return torch.from_numpy(mask).long()
 
 
-def load_labels(recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> tuple[list[str], Callable[[str], Any]]:
+def load_labels(
+    recipe: Recipe, names: list[str], images: Mapping[str, Path]
+) -> tuple[list[str], Callable[[str], Any]]:
     """The samples that have a label, and a function from a sample's name to its label."""
     path = Path(recipe.labels or "")
     if recipe.task == "classification":
         entries: list[tuple[str, Any]] = list(read_classes(path))
     elif not path.is_dir():
-        message = f"For {recipe.task}, labels must be a folder with one file per image; {path} is not."
+        message = (
+            f"For {recipe.task}, labels must be a folder with one file per image; {path} is not."
+        )
         raise InputError(message, "Change labels or task.")
     else:
-        entries = list(find_files(path, (".txt",) if recipe.task == "detection" else SUFFIXES).items())
-    paired = pair_up(names, entries) or pair_up(names, [(MASK_WORD.sub("", name), label) for name, label in entries])
+        entries = list(
+            find_files(path, (".txt",) if recipe.task == "detection" else SUFFIXES).items()
+        )
+    paired = pair_up(names, entries) or pair_up(
+        names, [(MASK_WORD.sub("", name), label) for name, label in entries]
+    )
     if not paired or (recipe.task == "detection" and not images):
-        fix = "Name labels after the evaluation images; samples from an .npz or a callable are named 0, 1, 2..."
+        fix = (
+            "Name labels after the evaluation images; samples from an .npz or a callable are named"
+            " 0, 1, 2..."
+        )
         raise InputError(f"{path} has no label for any evaluation sample, such as {names[0]}.", fix)
     if recipe.task == "detection":
-        return names, lambda name: read_boxes(paired.get(name), open_image(images[name]).size, recipe)
+        return names, lambda name: read_boxes(
+            paired.get(name), open_image(images[name]).size, recipe
+        )
     if recipe.task == "segmentation":
         return list(paired), lambda name: read_mask(paired[name], recipe)
     return list(paired), paired.__getitem__

@@ -19,7 +19,7 @@ from .weights import Match, tensors_in
 
 
 def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
-    """The model in eval mode, on the CPU, in float32 and with its weights; and what was done to get it."""
+    """The model with its weights, in eval mode, in float32 and on the CPU; and what was done."""
     checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
     hub, _, name = recipe.model.partition(":")
     findings = Findings()
@@ -52,10 +52,16 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
             else:
                 model = build(**arguments) if isinstance(arguments, dict) else build(*arguments)
     if not isinstance(model, nn.Module):
-        raise InputError(f"{recipe.model} returned {type(model).__name__}, not a model.", "Return an nn.Module.")
-    findings = Findings(training_mode(model, Place() if inspect.isclass(build) else return_line(build)))
+        raise InputError(
+            f"{recipe.model} returned {type(model).__name__}, not a model.", "Return an nn.Module."
+        )
+    findings = Findings(
+        training_mode(model, Place() if inspect.isclass(build) else return_line(build))
+    )
     if not (recipe.checkpoint or recipe.vendor_checkpoint):
-        message = "The recipe names no checkpoint, so the weights are random unless your code loads them."
+        message = (
+            "The recipe names no checkpoint, so the weights are random unless your code loads them."
+        )
         findings.append(Finding("no-checkpoint", "note", message))
     if cuda.lines:
         message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
@@ -65,14 +71,17 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
 
 
 def training_mode(model: nn.Module, place: Place) -> list[Finding]:
-    """Asked before the model first runs: in training mode, every run overwrites BatchNorm's statistics."""
+    """Asked before the first run, which in training mode overwrites BatchNorm's statistics."""
     kinds = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
     for name, module in model.named_modules():
         if module.training and isinstance(module, kinds):
-            message = f"The model is in training mode and holds a {type(module).__name__} layer, which a trace"
-            message += " would keep in that mode for good. portbook called .eval() on its own copy."
+            message = (
+                f"The model is in training mode and holds a {type(module).__name__} layer, which a"
+                " trace would keep in that mode for good. portbook called .eval() on its own copy."
+            )
             fix = "Call .eval() before you trace or run the model."
-            severity: Severity = "warning" if place.file else "note"  # A class cannot help starting that way.
+            # A class cannot help starting that way.
+            severity: Severity = "warning" if place.file else "note"
             return [Finding("training-mode", severity, message, fix, place.file, place.line, name)]
     return []
 
@@ -91,11 +100,17 @@ def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Modul
             if hub == "timm":
                 return timm.create_model(name, **{"pretrained": pretrained} | arguments)
             defaults = {"weights": "DEFAULT" if pretrained else None}
-            if "weights_backbone" in inspect.signature(torchvision.models.get_model_builder(name)).parameters:
+            if (
+                "weights_backbone"
+                in inspect.signature(torchvision.models.get_model_builder(name)).parameters
+            ):
                 defaults["weights_backbone"] = None
             return torchvision.models.get_model(name, **defaults | arguments)
     except InputError as error:
-        fix = "Check model_args. If the weights cannot be downloaded from here, name a local file as checkpoint."
+        fix = (
+            "Check model_args. If the weights cannot be downloaded from here, name a local file as"
+            " checkpoint."
+        )
         raise InputError(error.finding.message, fix) from None
 
 
@@ -104,17 +119,28 @@ def load_yolov5(recipe: Recipe) -> tuple[nn.Module, Findings]:
         raise InputError("model: yolov5 is built from its checkpoint.", "Add checkpoint: best.pt.")
     saved = read_checkpoint(Path(recipe.checkpoint))
     holder = saved if isinstance(saved, dict) else {"model": saved}
-    keys = [key for key in ([recipe.weights_key] if recipe.weights_key else ["ema", "model"]) if key in holder]
+    keys = [
+        key
+        for key in ([recipe.weights_key] if recipe.weights_key else ["ema", "model"])
+        if key in holder
+    ]
     keys = [key for key in keys if isinstance(holder[key], Inert)]
-    fix = "Name the best.pt or last.pt that YOLOv5's training wrote; a bare state dict has no architecture."
+    fix = (
+        "Name the best.pt or last.pt that YOLOv5's training wrote; a bare state dict has no"
+        " architecture."
+    )
     if not keys:
-        raise InputError(f"{recipe.checkpoint} holds no pickled YOLOv5 model.", fix, "bad-checkpoint")
+        raise InputError(
+            f"{recipe.checkpoint} holds no pickled YOLOv5 model.", fix, "bad-checkpoint"
+        )
     try:
         pickled = holder[keys[0]]._modules.get("module", holder[keys[0]])  # DataParallel's wrapper
         model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(
-            f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).", fix, "bad-checkpoint"
+            f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).",
+            fix,
+            "bad-checkpoint",
         ) from None
     findings = fill(model, Match(f"{keys[0]}.", weights, [f"{key}." for key in keys[1:]], []))
     return model, Findings(findings + yolov5.anchor_findings(model))

@@ -69,21 +69,26 @@ class Unpickler(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return collections.OrderedDict
         if real := REAL.get(f"{module}.{name}"):
-            return lambda *args: real(*args)  # A new function: a pickle can set attributes on what it gets.
+            # A new function: a pickle can set attributes on what it gets.
+            return lambda *args: real(*args)
         if module == "torch" and name.endswith("Storage"):
             return torch.serialization.StorageType(name)
         return type(name, (Inert,), {"__module__": "inert"})
 
 
 INERT_PICKLE = types.SimpleNamespace(
-    __name__="inert", Unpickler=Unpickler, load=lambda file, **options: Unpickler(file, **options).load()
+    __name__="inert",
+    Unpickler=Unpickler,
+    load=lambda file, **options: Unpickler(file, **options).load(),
 )
 
 
 def unpickle(source: Any) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Couldn't retrieve source code")
-        return torch.load(source, map_location="cpu", pickle_module=INERT_PICKLE, weights_only=False)
+        return torch.load(
+            source, map_location="cpu", pickle_module=INERT_PICKLE, weights_only=False
+        )
 
 
 def as_tensor(value: Any) -> torch.Tensor | None:
@@ -93,7 +98,9 @@ def as_tensor(value: Any) -> torch.Tensor | None:
     if type(value).__name__ == "_reconstruct":
         _, shape, dtype, fortran, data = value.state
         if isinstance(data, bytes) and dtype.arguments[0][0] in "fiub":
-            array = np.frombuffer(data, dtype.arguments[0]).reshape(shape, order="F" if fortran else "C")
+            array = np.frombuffer(data, dtype.arguments[0]).reshape(
+                shape, order="F" if fortran else "C"
+            )
             return torch.from_numpy(array.copy())
     return None
 
@@ -110,25 +117,39 @@ def read_checkpoint(path: Path) -> Any:
         head = file.read(512)
     again = "Download or copy it again, and compare its size with the original's."
     if head.startswith(b"version https://git-lfs"):
-        raise unusable("lfs-pointer", "is a Git LFS pointer, not the weights", "Run `git lfs pull` in its repository.")
+        raise unusable(
+            "lfs-pointer",
+            "is a Git LFS pointer, not the weights",
+            "Run `git lfs pull` in its repository.",
+        )
     safetensors = head[8:9] == b"{" and head[4:8] == bytes(4)
     if not safetensors and head.lstrip(b"\xef\xbb\xbf \r\n\t")[:1] in (b"<", b"{"):
         fix = "The download saved a login, preview or error page. Use the link to the raw file."
         raise unusable("web-page", "is a web page or other text, not a checkpoint", fix)
     if not head or (head.startswith(b"PK") and not zipfile.is_zipfile(path)):
-        raise unusable("cut-off-file", f"is cut off (truncated) after {path.stat().st_size:,} bytes", again)
+        raise unusable(
+            "cut-off-file", f"is cut off (truncated) after {path.stat().st_size:,} bytes", again
+        )
     try:
         if head.startswith(b"PK"):
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("constants.pkl") for name in archive.namelist()):
-                    fix = "Use `portbook check` or `portbook repair` on it, or name the state dict here."
-                    raise unusable("torchscript-file", "is a TorchScript archive, not a checkpoint", fix)
-        with path.open("rb") as file:  # By content: given a path, torch.load would go by the suffix.
+                    fix = (
+                        "Use `portbook check` or `portbook repair` on it, or name the state dict"
+                        " here."
+                    )
+                    raise unusable(
+                        "torchscript-file", "is a TorchScript archive, not a checkpoint", fix
+                    )
+        # By content: given a path, torch.load would go by the suffix.
+        with path.open("rb") as file:
             return load(file.read()) if safetensors else unpickle(file)
     except InputError:
         raise
     except Exception as error:
         if safetensors or (head.startswith(b"\x80") and "magic number" not in str(error)):
-            raise unusable("cut-off-file", f"is cut off (truncated) or damaged ({first_line(error)})", again) from None
+            raise unusable(
+                "cut-off-file", f"is cut off (truncated) or damaged ({first_line(error)})", again
+            ) from None
         fix = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
         raise unusable("bad-checkpoint", "is not a checkpoint that PyTorch wrote", fix) from None

@@ -36,26 +36,52 @@ def load_samples(recipe: Recipe, model: nn.Module) -> tuple[Samples, Samples, Fi
     if recipe.calibration and recipe.evaluation:
         source, evaluation = recipe.evaluation, open_samples(recipe.evaluation, recipe, model)
         if len(evaluation.input_names) != len(calibration.input_names):
-            raise InputError("calibration and evaluation give the model different inputs.", "Make them alike.")
+            raise InputError(
+                "calibration and evaluation give the model different inputs.", "Make them alike."
+            )
     elif len(calibration) >= FEWEST_TO_SPLIT:
         calibration, evaluation = calibration.split(every=4)
-        findings.append(Finding("held-out", "note", f"Held out {len(evaluation)} calibration samples for evaluation."))
+        findings.append(
+            Finding(
+                "held-out",
+                "note",
+                f"Held out {len(evaluation)} calibration samples for evaluation.",
+            )
+        )
     else:
         evaluation = calibration
-        message = f"With only {len(calibration)} samples, none is held out: the same ones calibrate and judge."
+        message = (
+            f"With only {len(calibration)} samples, none is held out: the same ones calibrate and"
+            " judge."
+        )
         findings.append(
-            Finding("held-out", "note", message, f"Give evaluation samples, or at least {FEWEST_TO_SPLIT}.")
+            Finding(
+                "held-out",
+                "note",
+                message,
+                f"Give evaluation samples, or at least {FEWEST_TO_SPLIT}.",
+            )
         )
     if recipe.labels:
         images = find_files(Path(source)) if source and Path(source).is_dir() else {}
         labelled, label = load_labels(recipe, evaluation.names, images)
         if missing := sorted(set(evaluation.names) - set(labelled)):
-            message = f"{len(missing)} evaluation samples have no label and are left out: {some(missing)}."
+            message = (
+                f"{len(missing)} evaluation samples have no label and are left out:"
+                f" {some(missing)}."
+            )
             findings.append(Finding("unlabelled-samples", "warning", message, "Add their labels."))
         evaluation = replace(evaluation, names=labelled, labels=label)
     if not source:
         message = "The recipe has no calibration samples, so portbook uses random ones."
-        findings.append(Finding("noise-samples", "note", message, "That serves checks; quantizing needs real samples."))
+        findings.append(
+            Finding(
+                "noise-samples",
+                "note",
+                message,
+                "That serves checks; quantizing needs real samples.",
+            )
+        )
     pass_by_name(model, calibration.input_names)
     return calibration, evaluation, findings
 
@@ -63,38 +89,61 @@ def load_samples(recipe: Recipe, model: nn.Module) -> tuple[Samples, Samples, Fi
 def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     path = Path(source)
     if source.startswith("demo:") and (seeds := demo.SEEDS.get(source[5:])):
-        samples = from_images([str(seed) for seed in seeds], lambda name: demo.picture(int(name)), recipe, model)
-        return replace(samples, labels=lambda n: demo.label(int(n))) if recipe.task == "classification" else samples
+        samples = from_images(
+            [str(seed) for seed in seeds], lambda name: demo.picture(int(name)), recipe, model
+        )
+        return (
+            replace(samples, labels=lambda n: demo.label(int(n)))
+            if recipe.task == "classification"
+            else samples
+        )
     if path.is_dir():
         if not (files := find_files(path)):
             raise InputError(
-                f"{path} holds no images.", "Put JPEG or PNG files there, or name an .npz or FILE.py:callable."
+                f"{path} holds no images.",
+                "Put JPEG or PNG files there, or name an .npz or FILE.py:callable.",
             )
         samples = from_images(list(files), lambda name: open_image(files[name]), recipe, model)
-        return replace(samples, digest=lambda: "".join(name + checksum(file) for name, file in files.items()))
+        return replace(
+            samples, digest=lambda: "".join(name + checksum(file) for name, file in files.items())
+        )
     if path.is_file() and path.suffix.lower() != ".py":
         return from_npz(path, model)
     return from_callable(source, recipe, model)
 
 
-def from_images(names: list[str], picture: Callable[[str], Any], recipe: Recipe, model: nn.Module) -> Samples:
+def from_images(
+    names: list[str], picture: Callable[[str], Any], recipe: Recipe, model: nn.Module
+) -> Samples:
     shapes: dict[str, Shapes] = dict.fromkeys(names, ((1, *input_shape(recipe)[1:]),))
-    return Samples(names, lambda name: (preprocess(picture(name), recipe),), shapes, positional_names(model, 1))
+    return Samples(
+        names, lambda name: (preprocess(picture(name), recipe),), shapes, positional_names(model, 1)
+    )
 
 
 def as_input(value: Any) -> Tensor:
-    tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-    return (tensor.float() if tensor.is_floating_point() else tensor).clone(memory_format=torch.contiguous_format)
+    tensor = (
+        value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    )
+    return (tensor.float() if tensor.is_floating_point() else tensor).clone(
+        memory_format=torch.contiguous_format
+    )
 
 
 def from_npz(path: Path, model: nn.Module) -> Samples:
-    scratch = tempfile.TemporaryDirectory(prefix="portbook-")  # Unpacked, so that arrays can stay on disk.
+    # Unpacked, so that arrays can stay on disk.
+    scratch = tempfile.TemporaryDirectory(prefix="portbook-")
     try:
         files = {path.stem: str(path)}
         if path.suffix.lower() != ".npy":
             with zipfile.ZipFile(path) as archive:
-                files = {name.removesuffix(".npy"): archive.extract(name, scratch.name) for name in archive.namelist()}
-        arrays = {name: np.load(file, mmap_mode="r", allow_pickle=False) for name, file in files.items()}
+                files = {
+                    name.removesuffix(".npy"): archive.extract(name, scratch.name)
+                    for name in archive.namelist()
+                }
+        arrays = {
+            name: np.load(file, mmap_mode="r", allow_pickle=False) for name, file in files.items()
+        }
         counts = {name: len(array) for name, array in arrays.items()}
         first = tuple(as_input(array[:1]) for array in arrays.values())
     except (zipfile.BadZipFile, ValueError, TypeError, EOFError) as error:
@@ -111,7 +160,11 @@ def from_npz(path: Path, model: nn.Module) -> Samples:
         return tuple(as_input(arrays[key][int(name)][None]) for key in keys)
 
     names = [str(index) for index in range(max(counts.values()))]
-    inputs = keys if set(keys) <= set(arguments_of(model)) or not by_position else positional_names(model, len(keys))
+    inputs = (
+        keys
+        if set(keys) <= set(arguments_of(model)) or not by_position
+        else positional_names(model, len(keys))
+    )
     shapes = dict.fromkeys(names, tuple(shape[key] for key in keys))
     return Samples(names, read, shapes, inputs, digest=lambda: checksum(path))
 
@@ -129,7 +182,10 @@ def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
                 sample = sample if isinstance(sample, tuple | list) else [sample]
                 names = positional_names(model, len(sample))
             if index == MAX_SAMPLES or names != (inputs or names) or not all(map(is_array, sample)):
-                fix = f"Return at most {MAX_SAMPLES:,} samples, each a tuple with one tensor per argument of forward."
+                fix = (
+                    f"Return at most {MAX_SAMPLES:,} samples, each a tuple with one tensor per"
+                    " argument of forward."
+                )
                 raise InputError(f"Sample {index} of {source} is not usable.", fix)
             inputs, tensors = names, tuple(map(as_input, sample))
             shapes[str(index)] = shapes_of(tensors)
@@ -138,7 +194,11 @@ def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     if not shapes:
         raise InputError(f"{source} returned no samples.", "Return a list of input tuples.")
     return Samples(
-        list(shapes), lambda name: torch.load(Path(scratch.name, name)), shapes, inputs, digest=digest.hexdigest
+        list(shapes),
+        lambda name: torch.load(Path(scratch.name, name)),
+        shapes,
+        inputs,
+        digest=digest.hexdigest,
     )
 
 
@@ -148,14 +208,17 @@ def is_array(value: Any) -> bool:
 
 def each_sample(returned: Any) -> Iterator[Any]:
     """A tensor, a dict or a tuple of tensors is one sample; anything else holds several."""
-    single = isinstance(returned, Tensor | Mapping) or (isinstance(returned, tuple) and all(map(is_array, returned)))
+    single = isinstance(returned, Tensor | Mapping) or (
+        isinstance(returned, tuple) and all(map(is_array, returned))
+    )
     return iter([returned] if single else returned)
 
 
 def noise(recipe: Recipe, model: nn.Module) -> Samples:
     if not recipe.input_shape:
         raise InputError(
-            "The recipe has no samples.", "Add calibration: a folder of images, an .npz or FILE.py:callable."
+            "The recipe has no samples.",
+            "Add calibration: a folder of images, an .npz or FILE.py:callable.",
         )
     generator = torch.Generator().manual_seed(0)
     samples = Samples.of((torch.rand(recipe.input_shape, generator=generator),) for _ in range(2))

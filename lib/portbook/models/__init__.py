@@ -1,1 +1,1 @@
-"""The demo model, YOLOv5, and the small DBNet and ALBEF of the case notebooks, with drawn samples."""
+"""The demo, YOLOv5, and the small DBNet and ALBEF of the case notebooks, with drawn samples."""

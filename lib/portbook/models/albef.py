@@ -27,7 +27,11 @@ class Attention(nn.Module):
         def heads(y: Tensor) -> Tensor:
             return y.view(y.size(0), y.size(1), HEADS, WIDTH // HEADS).transpose(1, 2)
 
-        scores = heads(self.query(x)) @ heads(self.key(context)).transpose(2, 3) / (WIDTH // HEADS) ** 0.5
+        scores = (
+            heads(self.query(x))
+            @ heads(self.key(context)).transpose(2, 3)
+            / (WIDTH // HEADS) ** 0.5
+        )
         if mask is not None:
             scores = scores + (mask[:, None, None, :].type_as(x) - 1.0) * 10000.0
         mixed = (scores.softmax(dim=-1) @ heads(self.value(context))).transpose(1, 2).flatten(2)
@@ -37,7 +41,9 @@ class Attention(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.net = nn.Sequential(nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH))
+        self.net = nn.Sequential(
+            nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH)
+        )
         self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,9 +54,16 @@ class Albef(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.patches = nn.Conv2d(4, WIDTH, PATCH, stride=PATCH)
-        self.patch_positions = nn.Parameter(0.02 * torch.randn((300 // PATCH) * (201 // PATCH), WIDTH))
-        self.words, self.word_positions = nn.Embedding(len(WORDS), WIDTH), nn.Embedding(TOKENS, WIDTH)
-        self.image_attention, self.text_attention, self.cross_attention = (Attention() for _ in range(3))
+        self.patch_positions = nn.Parameter(
+            0.02 * torch.randn((300 // PATCH) * (201 // PATCH), WIDTH)
+        )
+        self.words, self.word_positions = (
+            nn.Embedding(len(WORDS), WIDTH),
+            nn.Embedding(TOKENS, WIDTH),
+        )
+        self.image_attention, self.text_attention, self.cross_attention = (
+            Attention() for _ in range(3)
+        )
         self.image_mlp, self.fused_mlp = FeedForward(), FeedForward()
         self.match = nn.Linear(WIDTH, 2)
 
@@ -89,10 +102,18 @@ def pair(seed: int) -> tuple[Tensor, Tensor, Tensor]:
     colour = int(random.integers(4))
     pixels = np.zeros((300, 201, 4), dtype=np.float32)
     paint = np.array(list(COLOURS.values())[colour])
-    paint_shape(pixels, int(random.integers(8)), random.uniform(70, [130, 230]), random.uniform(45, 70), paint)
+    paint_shape(
+        pixels,
+        int(random.integers(8)),
+        random.uniform(70, [130, 230]),
+        random.uniform(45, 70),
+        paint,
+    )
     words = random.integers(6, len(WORDS), random.integers(3, 9))
     words[0] = 1
-    words[random.integers(1, len(words))] = 2 + (colour if seed % 2 else (colour + random.integers(1, 4)) % 4)
+    words[random.integers(1, len(words))] = 2 + (
+        colour if seed % 2 else (colour + random.integers(1, 4)) % 4
+    )
     ids = torch.from_numpy(np.pad(words, (0, TOKENS - len(words))))[None]
     return torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous(), ids, (ids > 0).long()
 

@@ -29,7 +29,9 @@ class Block(nn.Module):
 class ShapeNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.SiLU())
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.SiLU()
+        )
         self.blocks = nn.Sequential(Block(16, 24), Block(24, 32), Block(32, 48))
         self.head = nn.Linear(48, len(SHAPES))
 
@@ -44,7 +46,8 @@ def shapes() -> ShapeNet:
 
 
 def label(seed: int) -> int:
-    return seed // 4 % len(SHAPES)  # In runs of four, so that every fourth picture covers all shapes.
+    # In runs of four, so that every fourth picture covers all shapes.
+    return seed // 4 % len(SHAPES)
 
 
 def picture(seed: int) -> Image.Image:

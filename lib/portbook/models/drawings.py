@@ -9,7 +9,9 @@ from PIL import Image, ImageDraw, ImageFont
 SHAPES = ("disc", "cross", "frame", "square", "ring", "diamond", "triangle", "saltire")
 
 
-def paint_shape(pixels: np.ndarray, shape: int, centre: np.ndarray, radius: float, colour: np.ndarray) -> None:
+def paint_shape(
+    pixels: np.ndarray, shape: int, centre: np.ndarray, radius: float, colour: np.ndarray
+) -> None:
     rows, columns = np.indices(pixels.shape[:2])
     x, y = np.abs(columns - centre[0]) / radius, (rows - centre[1]) / radius
     round_, square = np.hypot(x, y), np.maximum(x, abs(y))
@@ -39,7 +41,9 @@ def scene(seed: int, width: int = 160, height: int = 120) -> tuple[Image.Image, 
             paint_shape(pixels, shape, centre, radius, colour)
             rows.append((shape, x, y, radius))
     pixels += random.normal(0, 0.04, pixels.shape)
-    labels = np.array([(s, x / width, y / height, 2 * r / width, 2 * r / height) for s, x, y, r in rows])
+    labels = np.array(
+        [(s, x / width, y / height, 2 * r / width, 2 * r / height) for s, x, y, r in rows]
+    )
     return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8)), labels
 
 
@@ -54,7 +58,9 @@ def page(seed: int, size: int = 128) -> tuple[Image.Image, Image.Image]:
     top = int(random.integers(2, 20))
     while top < size - 24:
         font = ImageFont.load_default(int(random.integers(12, 22)))
-        word = "".join(random.choice(list(string.ascii_letters + string.digits), random.integers(3, 8)))
+        word = "".join(
+            random.choice(list(string.ascii_letters + string.digits), random.integers(3, 8))
+        )
         corner = (int(random.integers(2, size // 2)), top)
         pen.text(corner, word, font=font, fill=ink)
         box = pen.textbbox(corner, word, font=font)
@@ -63,8 +69,10 @@ def page(seed: int, size: int = 128) -> tuple[Image.Image, Image.Image]:
     return image, mask
 
 
-def write_samples(kind: str, folder: Path, calibration: int = 32, evaluation: int = 48) -> dict[str, str]:
-    """Write 'scenes' or 'pages' as a user would keep them, and return the recipe keys that name them."""
+def write_samples(
+    kind: str, folder: Path, calibration: int = 32, evaluation: int = 48
+) -> dict[str, str]:
+    """Write 'scenes' or 'pages' as a user would keep them, and return the recipe keys for them."""
     folders = {key: folder / key for key in ("calibration", "evaluation", "labels")}
     for path in folders.values():
         path.mkdir(parents=True, exist_ok=True)
@@ -75,5 +83,7 @@ def write_samples(kind: str, folder: Path, calibration: int = 32, evaluation: in
         else:
             image, rows = scene(seed)
             np.savetxt(folders["labels"] / f"{seed:03}.txt", rows, fmt="%g")
-        image.save(folders["calibration" if seed < calibration else "evaluation"] / f"{seed:03}.png")
+        image.save(
+            folders["calibration" if seed < calibration else "evaluation"] / f"{seed:03}.png"
+        )
     return {key: str(path) for key, path in folders.items()}

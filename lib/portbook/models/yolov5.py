@@ -26,7 +26,8 @@ class Block(nn.Module):
 class Conv(Block):
     def forward(self, x: Tensor) -> Tensor:
         x = self.conv(x)
-        return self.act(self.bn(x) if hasattr(self, "bn") else x)  # A fused checkpoint has no BatchNorm.
+        # A fused checkpoint has no BatchNorm.
+        return self.act(self.bn(x) if hasattr(self, "bn") else x)
 
 
 class Focus(Block):
@@ -80,12 +81,18 @@ class Detect(Block):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         rows = []
-        for head, features, anchors, stride in zip(self.m, maps, self.anchors.unbind(), self.strides, strict=True):
+        for head, features, anchors, stride in zip(
+            self.m, maps, self.anchors.unbind(), self.strides, strict=True
+        ):
             raw = head(features)
             batch, _, height, width = raw.shape
-            cells = raw.view(batch, self.na, self.no, height, width).permute(0, 1, 3, 4, 2).sigmoid()
+            cells = (
+                raw.view(batch, self.na, self.no, height, width).permute(0, 1, 3, 4, 2).sigmoid()
+            )
             columns, lines = (torch.arange(count).type_as(raw) for count in (width, height))
-            corner = torch.stack([columns.expand(height, -1), lines[:, None].expand(-1, width)], dim=2)
+            corner = torch.stack(
+                [columns.expand(height, -1), lines[:, None].expand(-1, width)], dim=2
+            )
             centre = (corner + cells[..., :2] * 2 - 0.5) * stride
             size = (cells[..., 2:4] * 2) ** 2 * (anchors * stride).view(1, -1, 1, 1, 2)
             rows.append(torch.cat([centre, size, cells[..., 4:]], dim=4).flatten(1, 3))
@@ -99,20 +106,32 @@ class Model(Block):
         outputs: list[Tensor] = []
         for block in self.model:  # `f` lists the earlier blocks that feed this one.
             earlier = outputs or [image]
-            outputs.append(block(earlier[block.f] if isinstance(block.f, int) else [earlier[i] for i in block.f]))
+            outputs.append(
+                block(
+                    earlier[block.f] if isinstance(block.f, int) else [earlier[i] for i in block.f]
+                )
+            )
         return outputs[-1]
 
     def decoding(self) -> dict[str, Any]:
         """What a host needs to turn the raw maps into boxes."""
         head = self.model[-1]
         pixels = head.anchors * torch.tensor(head.strides).view(-1, 1, 1)
-        return {"kind": "yolov5", "names": self.names, "strides": head.strides, "anchors": pixels.tolist()}
+        return {
+            "kind": "yolov5",
+            "names": self.names,
+            "strides": head.strides,
+            "anchors": pixels.tolist(),
+        }
 
 
 BLOCKS: dict[str, Any] = {
-    block.__name__: block for block in (Conv, Focus, Bottleneck, BottleneckCSP, C3, SPP, SPPF, Concat, Detect)
+    block.__name__: block
+    for block in (Conv, Focus, Bottleneck, BottleneckCSP, C3, SPP, SPPF, Concat, Detect)
 } | {"DWConv": Conv}
-TORCH_LAYERS = "Conv2d BatchNorm2d MaxPool2d Upsample ZeroPad2d Identity Dropout SiLU Hardswish LeakyReLU"
+TORCH_LAYERS = (
+    "Conv2d BatchNorm2d MaxPool2d Upsample ZeroPad2d Identity Dropout SiLU Hardswish LeakyReLU"
+)
 TORCH_LAYERS += " ReLU ReLU6 Mish GELU ELU PReLU Sigmoid Tanh ConvTranspose2d"
 
 
@@ -120,21 +139,35 @@ def rebuild(saved: Any, name: str) -> nn.Module:
     """A working module from the inert copy of a pickled one. The weights are loaded afterwards."""
     kind, settings = type(saved).__name__, vars(saved)
     kind = {"SyncBatchNorm": "BatchNorm2d", "Swish": "SiLU"}.get(kind, kind)
-    parts = {key: rebuild(part, f"{name}.{key}") for key, part in settings["_modules"].items() if part is not None}
+    parts = {
+        key: rebuild(part, f"{name}.{key}")
+        for key, part in settings["_modules"].items()
+        if part is not None
+    }
     module: nn.Module
     if kind in ("Sequential", "ModuleList"):
         module = nn.Sequential(*parts.values())
     elif kind in BLOCKS:
-        module = BLOCKS[kind](**parts, **{key: settings[key] for key in ("add", "d", "na", "no") if key in settings})
+        module = BLOCKS[kind](
+            **parts, **{key: settings[key] for key in ("add", "d", "na", "no") if key in settings}
+        )
     elif kind in TORCH_LAYERS.split():
         layer = getattr(nn, kind)
-        arguments = {key: settings[key] for key in inspect.signature(layer).parameters if key in settings}
+        arguments = {
+            key: settings[key] for key in inspect.signature(layer).parameters if key in settings
+        }
         if kind.startswith("Conv"):
             arguments["bias"] = settings["_parameters"].get("bias") is not None
         module = layer(**arguments)
     else:
-        message = f"The checkpoint uses the block {kind}, which is not part of YOLOv5's detection models 3 to 7."
-        fix = "Build the model with your own code (`model: FILE.py:callable`), and keep the checkpoint."
+        message = (
+            f"The checkpoint uses the block {kind}, which is not part of YOLOv5's detection models"
+            " 3 to 7."
+        )
+        fix = (
+            "Build the model with your own code (`model: FILE.py:callable`), and keep the"
+            " checkpoint."
+        )
         raise ModelFault(Finding("unknown-block", "error", message, fix, module=name))
     vars(module)["f"] = settings.get("f", -1)
     return module
@@ -146,11 +179,14 @@ def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> tuple[Model, dict
     head_name, head = list(blocks.named_children())[-1]
     if not isinstance(head, Detect):
         message = f"The checkpoint ends in {type(head).__name__}, not in YOLOv5's Detect."
-        raise ModelFault(Finding("unknown-block", "error", message, "Use `model: FILE.py:callable` for it."))
+        raise ModelFault(
+            Finding("unknown-block", "error", message, "Use `model: FILE.py:callable` for it.")
+        )
     weights, prefix = dict(weights), f"model.{head_name}."
     strides = saved.stride.float()
     vars(head)["strides"] = strides.tolist()
-    if prefix + "anchor_grid" in weights:  # Up to release 5 this copy, in pixels, is the one that decodes.
+    # Up to release 5 this copy, in pixels, is the one that decodes.
+    if prefix + "anchor_grid" in weights:
         pixels = weights.pop(prefix + "anchor_grid").float().view(len(strides), -1, 2)
         weights[prefix + "anchors"] = pixels / strides.view(-1, 1, 1)
     head.register_buffer("anchors", torch.zeros(weights[prefix + "anchors"].shape))
@@ -160,11 +196,17 @@ def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> tuple[Model, dict
 
 
 def anchor_findings(model: Model) -> list[Finding]:
-    """Training replaces the YAML's anchors when they fit the data badly, and says so only in its log."""
+    """Training replaces anchors that fit the data badly, and says so only in its log."""
     listed, trained = model.yaml.get("anchors"), torch.tensor(model.decoding()["anchors"]).flatten()
     if isinstance(listed, list):
         stock = torch.tensor(listed).flatten().float()
         if stock.shape == trained.shape and torch.allclose(stock, trained, rtol=0.01):
             return []
-    message = "Training chose other anchors than the model's YAML lists. portbook uses the trained ones."
-    return [Finding("trained-anchors", "note", message, "On the board, take the anchors from manifest.json.")]
+    message = (
+        "Training chose other anchors than the model's YAML lists. portbook uses the trained ones."
+    )
+    return [
+        Finding(
+            "trained-anchors", "note", message, "On the board, take the anchors from manifest.json."
+        )
+    ]

@@ -6,4 +6,12 @@ from .result import Quantization
 from .sanity import check_samples
 from .verdict import in_words, judge
 
-__all__ = ["Quantization", "check_samples", "evaluate", "in_words", "judge", "make_port", "quantize"]
+__all__ = [
+    "Quantization",
+    "check_samples",
+    "evaluate",
+    "in_words",
+    "judge",
+    "make_port",
+    "quantize",
+]

@@ -1,7 +1,7 @@
-"""Clipping: give up the rarest large values for a finer grid, where the output minds that less than rounding.
+"""Clipping: give up the rarest large values for a finer grid, where the output minds that less.
 
-Squared error at the layer is a poor guide: some layers' outliers carry the answer, and others' carry
-nothing. So both errors are projected onto the output, as in rank.py.
+Squared error at the layer is a poor guide: some layers' outliers carry the answer, and others'
+carry nothing. So both errors are projected onto the output, as in rank.py.
 """
 
 from collections import defaultdict
@@ -30,16 +30,25 @@ def best_clips(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str) 
         items = len(x) if graph.separable and x.dim() == 4 else 1
         steps = (x.detach() * scale).reshape(items, -1)
         rounding = steps.round().sub_(steps)
-        item, at = ((steps > grid.high * SHARES[-1]) | (steps < grid.low * SHARES[-1] - 0.5)).nonzero(as_tuple=True)
+        item, at = (
+            (steps > grid.high * SHARES[-1]) | (steps < grid.low * SHARES[-1] - 0.5)
+        ).nonzero(as_tuple=True)
         shares, large = steps.new_tensor(SHARES)[:, None], steps[item, at]
         clipping = large.clamp(grid.low * shares, grid.high * shares) - large
 
         def project(gradient: Tensor) -> None:
             per_step = (gradient / scale).reshape(items, -1)
-            # Half from the errors that these samples have, and half from the mean square of any rounding, 1/12.
-            from_rounding = (per_step * rounding).sum(1).square().sum() + per_step[rounding != 0].square().sum() / 12
-            moves = torch.stack([(clipping * per_step[item, at])[:, item == i].sum(1) for i in range(items)])
-            noise[name] += (from_rounding / 2 * shares[:, 0] ** 2 + CAUTION * moves.square().sum(0)).cpu()
+            # Half from the errors that these samples have, and half from the mean square of any
+            # rounding, 1/12.
+            from_rounding = (per_step * rounding).sum(1).square().sum() + per_step[
+                rounding != 0
+            ].square().sum() / 12
+            moves = torch.stack(
+                [(clipping * per_step[item, at])[:, item == i].sum(1) for i in range(items)]
+            )
+            noise[name] += (
+                from_rounding / 2 * shares[:, 0] ** 2 + CAUTION * moves.square().sum(0)
+            ).cpu()
 
         return on_gradient(x, project)
 

@@ -1,4 +1,4 @@
-"""Climb the ladder: try each improvement, and keep it only if it helps on samples it was not fitted to."""
+"""Climb the ladder: keep each improvement only if it helps on samples it was not fitted to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,15 +22,25 @@ WORTH_DB = 0.1
 
 
 def climb(
-    graph: Graph, target: Target, seen: Seen, fitting: list[Tensors], referee: Referee, fitted_rungs: bool
+    graph: Graph,
+    target: Target,
+    seen: Seen,
+    fitting: list[Tensors],
+    referee: Referee,
+    fitted_rungs: bool,
 ) -> tuple[Choices, Plan, list[Rung]]:
-    """`fitting` is a few of the samples behind `seen`. Without `fitted_rungs`, none is held out to judge by."""
+    """`fitting` is a few of the samples behind `seen`.
+
+    Without `fitted_rungs`, none is held out to judge by.
+    """
     choices = Choices()
     plan = min_max_plan(graph, target, seen)
     best = referee.sqnr(referee.outputs(plan))
     rungs = [Rung("min-max", best, True)]
 
-    def attempt(name: str, changed: Choices, layers: Sequence[str] = (), worth: float = WORTH_DB) -> None:
+    def attempt(
+        name: str, changed: Choices, layers: Sequence[str] = (), worth: float = WORTH_DB
+    ) -> None:
         nonlocal choices, plan, best
         weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
         tried = Plan(make_grids(graph, target, seen, changed), plan.weights | weights)
@@ -41,16 +51,20 @@ def climb(
 
     if not target.affine:  # An affine target has this rung and centring for free.
         attempt("channel stretching", replace(choices, stretch=True), graph.layers)
-    # Centring and smoothing can put float operators on a chip, so they go only where the input's error matters.
+    # Centring and smoothing can put float operators on a chip, so they go only where the input's
+    # error matters.
     owners = worst_inputs(harm_by_layer(graph, plan, fitting[::2], referee.task, probes=1))
     needy = [point for point, owner in graph.points.items() if owner in owners]
-    lopsided = frozenset(() if target.affine else (p for p in plan.grids if is_lopsided(seen.points[p])))
+    lopsided = frozenset(
+        () if target.affine else (p for p in plan.grids if is_lopsided(seen.points[p]))
+    )
     if lopsided.intersection(needy):
         attempt("input centring", replace(choices, centred=lopsided.intersection(needy)))
     if lopsided.difference(needy):  # A detector's weak layers change with the objects in the photo.
         attempt("centring everywhere", replace(choices, centred=lopsided), worth=5 * WORTH_DB)
     if fitted_rungs:
-        # The large gains come first, since a large error would hide what a later rung does for a small one.
+        # The large gains come first, since a large error would hide what a later rung does for a
+        # small one.
         attempt("error-aware rounding", replace(choices, feedback=True), graph.layers)
         early = observe(graph, fitting[: len(fitting) // 2 or 1]).points
         gains, readers = smoothing_gains(graph, target, needy, seen.points, early, choices)
@@ -68,23 +82,33 @@ def worst_inputs(harm: Mapping[str, Harm], share: float = 0.95) -> list[str]:
 
 
 def is_lopsided(ranges: Ranges) -> bool:
-    """Whether a symmetric grid would leave a quarter of its values unused, as it leaves half after a ReLU."""
-    return bool(ranges.high.max().clamp(min=0) - ranges.low.min().clamp(max=0) < 1.5 * ranges.largest.max())
+    """Whether a symmetric grid would leave a quarter of its values unused; a ReLU leaves half."""
+    return bool(
+        ranges.high.max().clamp(min=0) - ranges.low.min().clamp(max=0) < 1.5 * ranges.largest.max()
+    )
 
 
 def choose_wide_layers(
-    referee: Referee, ranges: RangesAt, narrow: Plan, worst_first: list[str], recipe: Recipe, labelled: bool
+    referee: Referee,
+    ranges: RangesAt,
+    narrow: Plan,
+    worst_first: list[str],
+    recipe: Recipe,
+    labelled: bool,
 ) -> tuple[dict[str, int], list[Rung]]:
-    """int16 for the worst layers, twice as many each time, until the tolerance is met or the share is spent."""
+    """int16 for ever more of the worst layers, until the tolerance is met or the share is spent."""
     graph, pins = referee.graph, recipe.layer_bits
     room = int(recipe.int16_share * len(graph.layers) + 1e-9) - list(pins.values()).count(16)
     free = [name for name in worst_first if name not in pins][: max(0, room)]
-    count = len(free) if recipe.tolerance == 0 and recipe.task != "tensor" else 0  # Nothing less can meet it.
+    # Nothing less can meet it.
+    count = len(free) if recipe.tolerance == 0 and recipe.task != "tensor" else 0
     while free:
         bits = dict.fromkeys(free[:count], 16)
         outputs = referee.outputs(widen(graph, ranges, narrow, bits | pins, True))
         if count == len(free) or referee.meets(outputs, recipe, labelled):
-            rung = Rung(f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(outputs), True)
+            rung = Rung(
+                f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(outputs), True
+            )
             return bits, [rung] if count else []
         count = min(len(free), max(2, 2 * count))
     return {}, []

@@ -14,8 +14,11 @@ from .rank import Harm
 from .result import Layer
 
 
-def describe_layers(graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Sequence[Tensors]) -> list[Layer]:
-    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))  # Signal, own noise, accumulated noise.
+def describe_layers(
+    graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Sequence[Tensors]
+) -> list[Layer]:
+    # Signal, own noise, accumulated noise.
+    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
     expected: dict[str, list[Tensor]] = defaultdict(list)
 
     def power(x: Tensor) -> float:
@@ -39,10 +42,17 @@ def describe_layers(graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Se
             graph.run(sample, None, in_float)
             graph.run(sample, plan.round, quantized)
     own = {name: decibels(sums[name][0], sums[name][1]) for name in graph.layers}
-    # Where no gradient reaches the output, as after an argmax, every harm is 0 and the own error decides.
+    # Where no gradient reaches the output, as after an argmax, every harm is 0 and the own error
+    # decides.
     order = sorted(graph.layers, key=lambda name: (-harm[name].total, own[name]))
     layers = []
     for name in graph.layers:
-        at_output = decibels(1, harm[name].total), decibels(1, harm[name].weights), decibels(1, harm[name].inputs)
-        layers.append(Layer(name, order.index(name) + 1, *at_output, own[name], decibels(*sums[name][::2])))
+        at_output = (
+            decibels(1, harm[name].total),
+            decibels(1, harm[name].weights),
+            decibels(1, harm[name].inputs),
+        )
+        layers.append(
+            Layer(name, order.index(name) + 1, *at_output, own[name], decibels(*sums[name][::2]))
+        )
     return layers

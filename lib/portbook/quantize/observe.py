@@ -21,7 +21,7 @@ REACH = 1.3  # The histograms that people look at show this much of the grid.
 
 @dataclass
 class Ranges:
-    """Per channel: the smallest and the largest value, and the sum of squares over `count` values."""
+    """Per channel: the smallest and largest value, and the sum of squares over `count` values."""
 
     low: Tensor
     high: Tensor
@@ -43,11 +43,16 @@ RangesAt = Mapping[str, Ranges]  # By point.
 @dataclass
 class Seen:
     points: dict[str, Ranges] = field(default_factory=dict)
-    correlations: dict[str, Tensor] = field(default_factory=dict)  # By layer: (blocks, inputs, inputs).
-    peaks: dict[str, float] = field(default_factory=dict)  # By layer: the largest value that goes in or out.
+    # By layer: (blocks, inputs, inputs).
+    correlations: dict[str, Tensor] = field(default_factory=dict)
+    # By layer: the largest value that goes in or out.
+    peaks: dict[str, float] = field(default_factory=dict)
 
     def with_ranges_of(self, other: "Seen") -> "Seen":
-        points = {name: own + other.points[name] if name in other.points else own for name, own in self.points.items()}
+        points = {
+            name: own + other.points[name] if name in other.points else own
+            for name, own in self.points.items()
+        }
         peaks = {name: max(own, other.peaks.get(name, 0.0)) for name, own in self.peaks.items()}
         return Seen(other.points | points, self.correlations, other.peaks | peaks)
 
@@ -55,7 +60,12 @@ class Seen:
 def ranges_of(x: Tensor, layer: nn.Module) -> Ranges:
     if isinstance(layer, nn.Conv2d) and x.dim() == 4:
         rows = x.flatten(2)
-        return Ranges(rows.amin(2).amin(0), rows.amax(2).amax(0), rows.norm(dim=2).square().sum(0), rows[:, 0].numel())
+        return Ranges(
+            rows.amin(2).amin(0),
+            rows.amax(2).amax(0),
+            rows.norm(dim=2).square().sum(0),
+            rows[:, 0].numel(),
+        )
     rows = x.reshape(-1, x.shape[-1] if isinstance(layer, nn.Linear) else 1)
     return Ranges(rows.amin(0), rows.amax(0), rows.square().sum(0), len(rows))
 
@@ -65,13 +75,17 @@ def patches(layer: Any, x: Tensor, count: int, generator: torch.Generator) -> Te
     if isinstance(layer, nn.Conv2d):
         rows, columns = map(int, layer.padding)
         x = functional.pad(x, [columns, columns, rows, rows]) if rows or columns else x
-        for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+        for axis, (size, step, gap) in enumerate(
+            zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+        ):
             x = x.unfold(2 + axis, gap * (size - 1) + 1, step)[..., ::gap]
         x = x.permute(0, 2, 3, 1, 4, 5)
     else:
         x = x.reshape(-1, 1, 1, x.shape[-1])
     chosen = torch.randperm(math.prod(x.shape[:3]), generator=generator)[:count].to(x.device)
-    return x[chosen // (x.shape[1] * x.shape[2]), chosen // x.shape[2] % x.shape[1], chosen % x.shape[2]].flatten(1)
+    return x[
+        chosen // (x.shape[1] * x.shape[2]), chosen // x.shape[2] % x.shape[1], chosen % x.shape[2]
+    ].flatten(1)
 
 
 def in_blocks(rows: Tensor) -> Tensor:
@@ -82,7 +96,10 @@ def in_blocks(rows: Tensor) -> Tensor:
 
 
 def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> Seen:
-    """Ranges at every point. `correlate` is the number of samples to come, if correlations are wanted too."""
+    """Ranges at every point.
+
+    `correlate` is the number of samples to come, if correlations are wanted too.
+    """
     seen, generator = Seen(), torch.Generator().manual_seed(0)
 
     def at_point(name: str, x: Tensor) -> Tensor:
@@ -101,7 +118,9 @@ def observe(graph: Graph, batches: Iterable[Tensors], correlate: int = 0) -> See
                 seen.correlations[name] = rows.mT @ rows
         y = layer(x)
         peak = torch.stack([*x.aminmax(), *y.aminmax()]).abs().max()
-        seen.peaks[name] = max(seen.peaks.get(name, 0.0), float(peak.nan_to_num(math.inf, math.inf)))
+        seen.peaks[name] = max(
+            seen.peaks.get(name, 0.0), float(peak.nan_to_num(math.inf, math.inf))
+        )
         return y
 
     with torch.no_grad():
@@ -115,8 +134,10 @@ def with_margin(low: float, high: float) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def histograms(graph: Graph, plan: Plan, ranges: RangesAt, batches: Iterable[Tensors]) -> dict[str, Tensor]:
-    """How the values at each point spread over its grid, widened by REACH to show what lies outside."""
+def histograms(
+    graph: Graph, plan: Plan, ranges: RangesAt, batches: Iterable[Tensors]
+) -> dict[str, Tensor]:
+    """How each point's values spread over its grid, widened by REACH to show what lies outside."""
     counts: dict[str, Tensor] = {}
 
     def at_point(name: str, x: Tensor) -> Tensor:

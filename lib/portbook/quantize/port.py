@@ -14,7 +14,18 @@ from torch import Tensor, fx, nn
 from ..core.targets import TARGETS
 from ..graph import Graph
 from ..graph.graph import operator_name
-from ..graph.plan import Grid, Plan, Port, Scales, Weights, per_channel, per_column, per_row, scale_for, vendor_plan
+from ..graph.plan import (
+    Grid,
+    Plan,
+    Port,
+    Scales,
+    Weights,
+    per_channel,
+    per_column,
+    per_row,
+    scale_for,
+    vendor_plan,
+)
 from ..graph.points import norm_after, only_user
 from ..graph.recorder import aten, free_name
 from .choices import widen
@@ -23,9 +34,14 @@ from .smoothing import Stream, streams
 
 
 def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None = None) -> Port:
-    """The quantized model. `bits` tries other widths for some layers. The graph is left as it is."""
+    """The quantized model.
+
+    `bits` tries other widths for some layers. The graph is left as it is.
+    """
     target = TARGETS[result.target]
-    plan = widen(graph, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized)
+    plan = widen(
+        graph, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized
+    )
     graph, scales = graph.copy(), {}
     if target.runtime != "cambricon":
         for stream in streams(graph, target) if result.optimized else ():
@@ -43,7 +59,9 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
 
 def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:
     """With a scale per channel, the convs before a point take its gain, and no integer changes."""
-    for name, before in [(name, True) for name in stream.writers] + [(name, False) for name in stream.readers]:
+    for name, before in [(name, True) for name in stream.writers] + [
+        (name, False) for name in stream.readers
+    ]:
         layer, old = graph.modules[name], plan.weights[name]
         factor = per_row(layer.weight, gain) if before else 1 / per_column(layer, gain)
         layer.weight.data *= factor
@@ -56,7 +74,7 @@ def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:
 
 
 def rebuild(graph: Graph, plan: Plan, name: str, optimized: bool) -> Scales:
-    """Change one layer and its neighbours, so that rounding to the nearest integer gives the plan's values."""
+    """Change a layer and its neighbours, so that rounding to nearest gives the plan's values."""
     layer, grid, weights = graph.modules[name], plan.grids[graph.point_of[name]], plan.weights[name]
     assert grid.scale is not None
     # Weights that lie on the grid keep their chosen rounding when the compiler rounds them again.
@@ -74,13 +92,17 @@ def rebuild(graph: Graph, plan: Plan, name: str, optimized: bool) -> Scales:
         shrink_output(graph, name, stretch)
     layer.weight = nn.Parameter(weight, requires_grad=False)
     layer.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
-    exact = scale_for(weight.abs().max(), 2 ** (weights.bits - 1) - 1)  # To the last bit, as the vendor computes it.
-    return Scales(weights.bits, grid.scale, exact if torch.isclose(exact, scale, rtol=1e-4) else scale)
+    # To the last bit, as the vendor computes it.
+    exact = scale_for(weight.abs().max(), 2 ** (weights.bits - 1) - 1)
+    return Scales(
+        weights.bits, grid.scale, exact if torch.isclose(exact, scale, rtol=1e-4) else scale
+    )
 
 
 def centre_of(grid: Grid) -> float:
     assert grid.scale is not None
-    return float(f"{(grid.low + grid.high + 1) // 2 / float(grid.scale):.8g}")  # It appears in model.py.
+    # It appears in model.py.
+    return float(f"{(grid.low + grid.high + 1) // 2 / float(grid.scale):.8g}")
 
 
 def insert(graph: Graph, after: fx.Node, readers: list[fx.Node], operator: Any, *args: Any) -> None:
@@ -105,8 +127,14 @@ def amplify_input(graph: Graph, name: str, gain: Tensor) -> None:
     source = points[0].args[0]
     while only_user(source) and operator_name(source) in ("relu", "leaky_relu", "max_pool2d"):
         source = source.args[0]  # A positive factor passes through these.
-    norm = graph.modules[source.target] if source.op == "call_module" and only_user(source) else None
-    if isinstance(norm, nn.BatchNorm2d) and gain.dim() == 4 and len(points) == len(graph.calls(source.target)) == 1:
+    norm = (
+        graph.modules[source.target] if source.op == "call_module" and only_user(source) else None
+    )
+    if (
+        isinstance(norm, nn.BatchNorm2d)
+        and gain.dim() == 4
+        and len(points) == len(graph.calls(source.target)) == 1
+    ):
         norm.weight.data *= gain.flatten()
         norm.bias.data *= gain.flatten()
         return
@@ -116,7 +144,10 @@ def amplify_input(graph: Graph, name: str, gain: Tensor) -> None:
 
 
 def shift_input(graph: Graph, name: str, offset: float) -> None:
-    """Subtract the middle of the range. A conv's zero padding must be shifted too, so it comes first."""
+    """Subtract the middle of the range.
+
+    A conv's zero padding must be shifted too, so it comes first.
+    """
     layer = graph.modules[name]
     rows, columns = getattr(layer, "padding", (0, 0))
     widths = [columns, columns, rows, rows]

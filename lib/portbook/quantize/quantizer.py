@@ -26,18 +26,21 @@ from .rank import harm_by_layer
 from .referee import Referee
 from .result import Quantization, Rung
 
-# How many input values the samples in memory may hold, so that memory does not grow with their number.
+# How many input values the samples in memory may hold, so that memory does not grow with their
+# number.
 RANKING_VALUES = 8 * 3 * 224 * 224
 HELD_OUT_VALUES = 16 * 3 * 224 * 224
 
 
 @contextmanager
 def fastest(graph: Graph) -> Iterator[tuple[Graph, str]]:
-    """The graph on CUDA if there is one, with settings that keep its results exact and repeatable."""
+    """The graph on CUDA if there is one, with settings that keep results exact and repeatable."""
     if isinstance(graph, EagerGraph) or not torch.cuda.is_available():
         yield graph, "cpu"
         return
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
+    with torch.backends.cudnn.flags(
+        enabled=True, benchmark=False, deterministic=True, allow_tf32=False
+    ):
         yield graph.copy("cuda"), "cuda"
 
 
@@ -58,11 +61,15 @@ def timed(seconds: dict[str, float], name: str) -> Iterator[None]:
 
 
 def quantize(
-    graph: Graph, calibration: Samples, recipe: Recipe, vendor_scales: Mapping[str, Any] | None = None
+    graph: Graph,
+    calibration: Samples,
+    recipe: Recipe,
+    vendor_scales: Mapping[str, Any] | None = None,
 ) -> Quantization:
     """Choose every scale and width from the calibration samples alone, and rank the layers.
 
-    `vendor_scales`, from `load.read_vendor_scales`, takes the vendor's choices instead of making any.
+    `vendor_scales`, from `load.read_vendor_scales`, takes the vendor's choices instead of making
+    any.
     """
     graph.refuse_unknown(recipe.layer_bits)
     target, samples = recipe.chip, graph.fitting(calibration)
@@ -79,17 +86,28 @@ def quantize(
         with timed(result.seconds, "layer_errors"):
             result.layers = describe_layers(graph, plan, harm, few[:1])
             result.histograms = histograms(graph, plan, seen.points, few[:2])
-        result.bits = {name: max(plan.weights[name].bits, recipe.layer_bits.get(name, 0)) for name in graph.layers}
+        result.bits = {
+            name: max(plan.weights[name].bits, recipe.layer_bits.get(name, 0))
+            for name in graph.layers
+        }
         if optimize and target.widths[1] == 16:
             with timed(result.seconds, "int16_search"):
                 worst_first = [layer.name for layer in result.worst_first]
                 labelled = bool(recipe.labels or calibration.labels)
-                bits, rungs = choose_wide_layers(referee, seen.points, plan, worst_first, recipe, labelled)
+                bits, rungs = choose_wide_layers(
+                    referee, seen.points, plan, worst_first, recipe, labelled
+                )
                 result.bits |= bits
                 result.rungs += rungs
         elif graph.layers and not optimize:
             referee = Referee(graph, few, recipe.task)
-            name = "the vendor's scales" if vendor_scales else "min-max" if target.integer else "half precision"
+            name = (
+                "the vendor's scales"
+                if vendor_scales
+                else "min-max"
+                if target.integer
+                else "half precision"
+            )
             result.rungs = [Rung(name, referee.sqnr(referee.outputs(plan)), True)]
         result.findings += check_ranges(graph, seen, recipe)
     result.ranges = {name: moved(ranges, "cpu") for name, ranges in seen.points.items()}
@@ -98,7 +116,12 @@ def quantize(
 
 
 def plain_plan(
-    graph: Graph, samples: Samples, recipe: Recipe, device: str, result: Quantization, scales: Mapping[str, Any] | None
+    graph: Graph,
+    samples: Samples,
+    recipe: Recipe,
+    device: str,
+    result: Quantization,
+    scales: Mapping[str, Any] | None,
 ) -> tuple[Seen, Plan]:
     """Min-max, or the vendor's scales. Adds its time and findings to `result`."""
     with timed(result.seconds, "calibrate"):
@@ -114,13 +137,18 @@ def plain_plan(
 def optimized_plan(
     graph: Graph, samples: Samples, recipe: Recipe, device: str, result: Quantization
 ) -> tuple[Seen, Plan, Referee]:
-    """Fit the ladder on most samples, and judge its rungs on the rest. Adds its times and rungs to `result`."""
+    """Fit the ladder on most samples, and judge its rungs on the rest.
+
+    Adds its times and rungs to `result`.
+    """
     held_out = fitting = samples
     if enough := len(samples) >= 4:
         held_out = as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
         fitting = samples.only(name for name in samples.names if name not in held_out.names)
     with timed(result.seconds, "calibrate"):
-        seen = observe(graph, batches(graph, fitting, device), correlate=fitting.items if enough else 0)
+        seen = observe(
+            graph, batches(graph, fitting, device), correlate=fitting.items if enough else 0
+        )
     with timed(result.seconds, "ladder"):
         referee = Referee(graph, list(batches(graph, held_out, device)), recipe.task)
         few = list(batches(graph, as_many_as_fit(fitting, 2 * RANKING_VALUES, fewest=8), device))
@@ -140,4 +168,6 @@ def evaluate(graph: Graph, port: Port, samples: Samples, task: str) -> Score:
         def there(model: Model) -> Model:
             return lambda inputs: to_device(model(to_device(inputs, device)), "cpu")
 
-        return compare(there(graph), there(port), graph.fitting(samples), task, join=graph.separable)
+        return compare(
+            there(graph), there(port), graph.fitting(samples), task, join=graph.separable
+        )

@@ -35,12 +35,18 @@ class Harm:
 def what_counts(task: str, outputs: Sequence[Tensor], reference: Sequence[Tensor]) -> list[Tensor]:
     """The outputs, weighted so that their squared error follows the task's metric.
 
-    Of a detector's thousands of rows, only the few with a score matter, and each box by its own size.
+    Of a detector's thousands of rows, only the few with a score matter, and each box by its own
+    size.
     """
     if task != "detection":
-        floats = [output for output in outputs if output.is_floating_point()] or [o.float() for o in outputs]
+        floats = [output for output in outputs if output.is_floating_point()] or [
+            o.float() for o in outputs
+        ]
         return [x.nan_to_num(0, 0, 0) for x in (floats if task == "tensor" else floats[:1])]
-    (corners, scores), (true_corners, true_scores) = (candidates(outputs), candidates([x.detach() for x in reference]))
+    (corners, scores), (true_corners, true_scores) = (
+        candidates(outputs),
+        candidates([x.detach() for x in reference]),
+    )
     size = (true_corners[..., 2:] - true_corners[..., :2]).clamp(min=1e-6).repeat(1, 1, 2)
     weight = true_scores.amax(2, keepdim=True)
     return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
@@ -55,14 +61,21 @@ def on_gradient(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
 def backward_probes(
     graph: Graph, batch: Tensors, task: str, at_point: Hook, at_layer: Hook | None, probes: int
 ) -> Iterator[float]:
-    """Run the graph once, then send random signs back through it. Yields the output's power after each probe."""
-    generator = torch.Generator().manual_seed(zlib.crc32(batch[0].flatten()[:4096].cpu().numpy().tobytes()))
+    """Run the graph once, then send random signs back through it.
+
+    Yields the output's power after each probe.
+    """
+    generator = torch.Generator().manual_seed(
+        zlib.crc32(batch[0].flatten()[:4096].cpu().numpy().tobytes())
+    )
     with torch.enable_grad():
         outputs = graph.run(batch, at_point, at_layer)
         counted = [x for x in what_counts(task, outputs, outputs) if x.requires_grad]
     # Several outputs count equally, whatever their sizes.
     sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
-    power = sum(float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True))
+    power = sum(
+        float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True)
+    )
     for probe in range(probes if counted else 0):
         signs = [
             (torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n
@@ -76,15 +89,20 @@ def harm_by_layer(
     graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str, probes: int = PROBES
 ) -> dict[str, Harm]:
     sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.double))
-    weight_errors = {name: plan.weights[name].values - graph.modules[name].weight for name in graph.layers}
-    moves: dict[str, Tensor] = {}  # By layer: how far its weights and its input move the probe, per item.
+    weight_errors = {
+        name: plan.weights[name].values - graph.modules[name].weight for name in graph.layers
+    }
+    # By layer: how far its weights and its input move the probe, per item.
+    moves: dict[str, Tensor] = {}
     signal = 0.0
 
     def watch(x: Tensor, error: Tensor, layer: str, row: int) -> Tensor:
         def project(gradient: Tensor) -> None:
             parts = items if len(error) % items == 0 else 1
             pairs = zip(gradient.reshape(parts, -1), error.reshape(parts, -1), strict=True)
-            moves.setdefault(layer, torch.zeros(2, items))[row, :parts] += torch.stack([g @ e for g, e in pairs]).cpu()
+            moves.setdefault(layer, torch.zeros(2, items))[row, :parts] += torch.stack(
+                [g @ e for g, e in pairs]
+            ).cpu()
 
         return on_gradient(x, project)
 
@@ -99,10 +117,16 @@ def harm_by_layer(
 
     for batch in batches:
         items = len(batch[0]) if graph.separable else 1
-        with suppress(RuntimeError) if isinstance(graph, EagerGraph) else nullcontext():  # It may allow no gradients.
+        # It may allow no gradients.
+        with suppress(RuntimeError) if isinstance(graph, EagerGraph) else nullcontext():
             for power in backward_probes(graph, batch, task, at_point, at_layer, probes):
                 signal += power
                 for name, move in moves.items():
-                    sums[name] += torch.cat([move.sum(0, keepdim=True), move]).double().square().sum(1)
+                    sums[name] += (
+                        torch.cat([move.sum(0, keepdim=True), move]).double().square().sum(1)
+                    )
                 moves.clear()
-    return {name: Harm(*(sums[name] / max(signal, 1e-30)).nan_to_num(1e15, 1e15).tolist()) for name in graph.layers}
+    return {
+        name: Harm(*(sums[name] / max(signal, 1e-30)).nan_to_num(1e15, 1e15).tolist())
+        for name in graph.layers
+    }

@@ -21,7 +21,10 @@ class Rung:
 
 @dataclass
 class Layer:
-    """One layer at the target's usual width. Every figure is a simulated SQNR in dB: lower is worse."""
+    """One layer at the target's usual width.
+
+    Every figure is a simulated SQNR in dB: lower is worse.
+    """
 
     name: str
     rank: int  # 1 hurts the model's output most.
@@ -47,8 +50,15 @@ class Quantization:
 
     def __repr__(self) -> str:
         widths = list(self.bits.values())
-        names = {8: "int8", 16: "int16" if TARGETS[self.target].integer else "half precision", 32: "float"}
-        counts = [f"{widths.count(bits)} of {len(widths)} layers in {names[bits]}" for bits in sorted(set(widths))]
+        names = {
+            8: "int8",
+            16: "int16" if TARGETS[self.target].integer else "half precision",
+            32: "float",
+        }
+        counts = [
+            f"{widths.count(bits)} of {len(widths)} layers in {names[bits]}"
+            for bits in sorted(set(widths))
+        ]
         return ", ".join(counts) or "No layers"
 
     @property
@@ -57,15 +67,34 @@ class Quantization:
 
     def table(self, count: int = 10) -> Table:
         """The layers that hurt most."""
-        columns = ["Rank", "Layer", "Bits", "Alone, dB", "Its weights", "Its input", "Own output", "Accumulated"]
+        columns = [
+            "Rank",
+            "Layer",
+            "Bits",
+            "Alone, dB",
+            "Its weights",
+            "Its input",
+            "Own output",
+            "Accumulated",
+        ]
         rows = []
         for layer in self.worst_first[:count]:
-            figures = (f"{db:.1f}" if db < 150 else "exact" for key, db in vars(layer).items() if key.endswith("_db"))
-            rows.append((f"{layer.rank} of {len(self.layers)}", layer.name, self.bits[layer.name], *figures))
+            figures = (
+                f"{db:.1f}" if db < 150 else "exact"
+                for key, db in vars(layer).items()
+                if key.endswith("_db")
+            )
+            rows.append(
+                (f"{layer.rank} of {len(self.layers)}", layer.name, self.bits[layer.name], *figures)
+            )
         return Table(columns, rows)
 
     def layers_as_json(self) -> list[dict[str, Any]]:
-        return [{"name": layer.name, "bits": self.bits[layer.name]} | vars(layer) for layer in self.layers]
+        return [
+            {"name": layer.name, "bits": self.bits[layer.name]} | vars(layer)
+            for layer in self.layers
+        ]
 
 
-PARTS = [Quantization, Rung, Layer, Ranges, Plan, Grid, Weights]  # The classes that a cache may hold.
+# The classes that a cache may hold.
+PARTS = [Quantization, Rung, Layer, Ranges, Plan, Grid, Weights]

@@ -12,16 +12,20 @@ DAMPING = 0.05  # Trust the correlations only so far: they come from few samples
 CHUNK = 64
 
 
-def round_with_feedback(steps: Tensor, correlations: Tensor, gains: Tensor, groups: int, levels: int) -> Tensor:
+def round_with_feedback(
+    steps: Tensor, correlations: Tensor, gains: Tensor, groups: int, levels: int
+) -> Tensor:
     """Whole numbers near `steps` that change the layer's output least. `gains` scale its inputs."""
     work = in_blocks(steps.reshape(groups, len(steps) // groups, -1))
     gain = in_blocks(gains.expand_as(steps).reshape(groups, len(steps) // groups, -1)[:, :1])
     h = correlations * gain * gain.mT
-    order = h.diagonal(dim1=1, dim2=2).argsort(dim=1, descending=True, stable=True)  # The strongest inputs first.
+    # The strongest inputs first.
+    order = h.diagonal(dim1=1, dim2=2).argsort(dim=1, descending=True, stable=True)
     h = torch.stack([block[index][:, index] for block, index in zip(h, order, strict=True)])
     h /= h.diagonal(dim1=1, dim2=2).mean(1).clamp(min=1e-20).view(-1, 1, 1)
     h.diagonal(dim1=1, dim2=2).add_(DAMPING)
-    # With h = R R^T and R upper triangular, each weight is corrected by R times the errors before it.
+    # With h = R R^T and R upper triangular, each weight is corrected by R times the errors before
+    # it.
     upper = torch.linalg.cholesky(h.flip(1, 2)).flip(1, 2)
     feedback = (upper / upper.diagonal(dim1=1, dim2=2)[:, None]).mT.contiguous()
 
@@ -32,7 +36,9 @@ def round_with_feedback(steps: Tensor, correlations: Tensor, gains: Tensor, grou
         chunk = slice(start, start + CHUNK)
         aims = exact[:, chunk].baddbmm(feedback[:, chunk, :start], errors[:, :start])
         for i in range(start, start + aims.shape[1]):
-            torch.sub(exact[:, i], aims[:, i - start].round().clamp_(-levels, levels), out=errors[:, i])
+            torch.sub(
+                exact[:, i], aims[:, i - start].round().clamp_(-levels, levels), out=errors[:, i]
+            )
             aims.addcmul_(feedback[:, chunk, i, None], errors[:, None, i])
     rounded = torch.empty_like(work).scatter_(2, order, (exact - errors).round().mT)
     rows = rounded.unflatten(0, (groups, -1)).transpose(1, 2).flatten(2).flatten(0, 1)

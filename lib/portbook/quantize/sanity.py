@@ -15,43 +15,82 @@ from ..core.tensors import fresh_copy, run_model
 from .conventions import check_conventions
 
 FEWEST = 8
-PREPROCESSING = "Set mean, std and channel_order as in training. They apply after pixels are scaled to 0..1."
+PREPROCESSING = (
+    "Set mean, std and channel_order as in training. They apply after pixels are scaled to 0..1."
+)
 
 
-def check_samples(model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe) -> Findings:
-    """Whether the samples are what the model was trained on, are enough to calibrate with, and suit the task."""
+def check_samples(
+    model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe
+) -> Findings:
+    """Whether the samples are like training's, are enough to calibrate with, and suit the task."""
     some_samples = list(calibration.spread(16))
-    findings = Findings(batchnorm_witness(model, some_samples[::2]) or declared_witness(model, some_samples, recipe))
+    findings = Findings(
+        batchnorm_witness(model, some_samples[::2]) or declared_witness(model, some_samples, recipe)
+    )
     both = spans(some_samples), spans(list(evaluation.spread(16)))
     for name, ours, theirs in zip(calibration.input_names, *both, strict=True):
-        if ours and theirs and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3:
-            message = f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration,"
-            message += f" and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
-            severity: Severity = "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
-            findings.append(Finding("range-mismatch", severity, message, "Preprocess both in the same way."))
+        if (
+            ours
+            and theirs
+            and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3
+        ):
+            message = (
+                f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration, "
+                f"and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
+            )
+            severity: Severity = (
+                "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
+            )
+            findings.append(
+                Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
+            )
     findings += check_conventions(model, evaluation, recipe.task)
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)
-    distinct = len({hashlib.sha256(b"".join(x.numpy().tobytes() for x in sample)).digest() for sample in looked_at})
+    distinct = len(
+        {
+            hashlib.sha256(b"".join(x.numpy().tobytes() for x in sample)).digest()
+            for sample in looked_at
+        }
+    )
     fix = "Calibrate on 32 or more real, varied samples."
     if distinct <= len(looked_at) / 2:
-        message = f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are identical copies."
+        message = (
+            f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are"
+            " identical copies."
+        )
         findings.append(Finding("identical-samples", "warning", message, fix))
     elif calibration.items < FEWEST:
-        message = f"{calibration.items} calibration samples are too few: other inputs will exceed their ranges."
+        message = (
+            f"{calibration.items} calibration samples are too few: other inputs will exceed their"
+            " ranges."
+        )
         findings.append(Finding("few-samples", "warning", message, fix))
-    if not (recipe.calibration or recipe.evaluation) or all(is_noise(sample[0]) for sample in some_samples):
-        message = "The calibration samples are random noise, which excites the layers unlike real inputs do."
+    if not (recipe.calibration or recipe.evaluation) or all(
+        is_noise(sample[0]) for sample in some_samples
+    ):
+        message = (
+            "The calibration samples are random noise, which excites the layers unlike real"
+            " inputs do."
+        )
         findings.append(Finding("noise-samples", "warning", message, fix))
     return findings
 
 
 def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
     """The lowest and highest value of each float input that varies."""
-    ends = [torch.stack([torch.stack(x.float().aminmax()) for x in column]) for column in zip(*samples, strict=True)]
+    ends = [
+        torch.stack([torch.stack(x.float().aminmax()) for x in column])
+        for column in zip(*samples, strict=True)
+    ]
     return [
-        (float(end.min()), float(end.max())) if x.is_floating_point() and end.min() < end.max() else None
+        (
+            (float(end.min()), float(end.max()))
+            if x.is_floating_point() and end.min() < end.max()
+            else None
+        )
         for x, end in zip(samples[0], ends, strict=True)
     ]
 
@@ -71,7 +110,11 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
         inputs.append((names[norm], norm, args[0].transpose(0, 1).flatten(1)[:, ::3].clone()))
         raise StopIteration
 
-    names = {m: name for name, m in model.named_modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)}
+    names = {
+        m: name
+        for name, m in model.named_modules()
+        if isinstance(m, nn.modules.batchnorm._BatchNorm)
+    }
     for norm in names:
         norm.register_forward_pre_hook(stop_here)
     for sample in samples if names else ():
@@ -85,11 +128,15 @@ def batchnorm_witness(model: nn.Module, samples: list[Any]) -> list[Finding]:
     if values.shape[1] < 32 or not alive.any():
         return []
     spread = float((values.var(1) / norm.running_var)[alive].median().sqrt())
-    shift = float(((values.mean(1) - norm.running_mean).abs() / norm.running_var.sqrt())[alive].quantile(0.8))
+    shift = float(
+        ((values.mean(1) - norm.running_mean).abs() / norm.running_var.sqrt())[alive].quantile(0.8)
+    )
     if 0.35 < spread < 2.8 and shift < 1.5:
         return []
-    message = f"The samples contradict the model: at its first BatchNorm, they spread {spread:.3g} times as much"
-    message += f" as in training, and lie {shift:.1f} standard deviations off."
+    message = (
+        f"The samples contradict the model: at its first BatchNorm, they spread {spread:.3g} times"
+        f" as much as in training, and lie {shift:.1f} standard deviations off."
+    )
     return [wrong_range(spread, message, PREPROCESSING, name)]
 
 
@@ -113,18 +160,25 @@ def wrong_range(ratio: float, message: str, fix: str, module: str | None = None)
 
 
 def declared_witness(model: nn.Module, samples: list[Any], recipe: Recipe) -> list[Finding]:
-    """timm's models and YOLOv5 say what they expect, which serves where there is no BatchNorm to ask."""
+    """timm's models and YOLOv5 say what they expect, which serves where there is no BatchNorm."""
     declared, span = getattr(model, "pretrained_cfg", None), spans(samples)[0]
     # Other weights than the hub's may have been trained on another range; YOLOv5's never are.
     own_weights = recipe.checkpoint or "pretrained" in recipe.model_args
-    if not (span and isinstance(declared, Mapping) and "std" in declared) or (own_weights and recipe.model != "yolov5"):
+    if not (span and isinstance(declared, Mapping) and "std" in declared) or (
+        own_weights and recipe.model != "yolov5"
+    ):
         return []
     mean, std = torch.tensor(declared["mean"]), torch.tensor(declared["std"])
     low, high = float((-mean / std).min()), float(((1 - mean) / std).max())
     ratio, slack = (span[1] - span[0]) / (high - low), 0.2 * (high - low)
     if ratio > 0.55 and span[0] > low - slack and span[1] < high + slack:
         return []
-    message = f"The samples span {span[0]:.3g} to {span[1]:.3g},"
-    message += f" but the model was trained on the pixel range {low:z.3g} to {high:.3g}."
-    fix = f"Set mean: {list(declared['mean'])} and std: {list(declared['std'])}; they apply after scaling to 0..1."
+    message = (
+        f"The samples span {span[0]:.3g} to {span[1]:.3g}, "
+        f"but the model was trained on the pixel range {low:z.3g} to {high:.3g}."
+    )
+    fix = (
+        f"Set mean: {list(declared['mean'])} and std: {list(declared['std'])}; they apply after"
+        " scaling to 0..1."
+    )
     return [wrong_range(ratio, message, fix)]

@@ -1,4 +1,4 @@
-"""Input smoothing: raise a quiet channel before it is rounded, and lower the weights that read it to match.
+"""Input smoothing: raise a quiet channel before rounding, and lower the weights that read it.
 
 The channel then gets more of the input's grid, and its weights less of theirs.
 """
@@ -24,7 +24,7 @@ FEWEST_VALUES = 5000  # Per channel. A channel's range cannot be told from fewer
 
 @dataclass
 class Stream:
-    """Points that must share one gain, the convs that apply it (if any), and the layers that undo it."""
+    """Points that must share one gain, any convs that apply it, and the layers that undo it."""
 
     points: list[str]
     writers: list[str]
@@ -32,7 +32,7 @@ class Stream:
 
 
 def streams(graph: Graph, target: Target) -> list[Stream]:
-    """Between integer kernels there is no place for a multiply, so the convs before a point take its gain.
+    """Integer kernels leave no place for a multiply, so the convs before a point take its gain.
 
     A positive gain passes through ReLU and max pooling, and through a sum if both sides have it.
     """
@@ -40,8 +40,12 @@ def streams(graph: Graph, target: Target) -> list[Stream]:
         return [Stream([graph.point_of[name]], [], [name]) for name in graph.layers]
 
     def passes(node: fx.Node) -> bool:
-        same_shapes = [used.meta.get("shape") for used in node.all_input_nodes] == [node.meta.get("shape")] * 2
-        return operator_name(node) in ("point", "relu", "max_pool2d") or (operator_name(node) == "add" and same_shapes)
+        same_shapes = [used.meta.get("shape") for used in node.all_input_nodes] == [
+            node.meta.get("shape")
+        ] * 2
+        return operator_name(node) in ("point", "relu", "max_pool2d") or (
+            operator_name(node) == "add" and same_shapes
+        )
 
     def is_conv(node: fx.Node) -> bool:
         called_once = node.op == "call_module" and len(graph.calls(str(node.target))) == 1
@@ -63,26 +67,38 @@ def streams(graph: Graph, target: Target) -> list[Stream]:
         done.update(inside)
         if all(map(is_conv, writers + readers)):
             names = dict.fromkeys(str(node.args[1]) for node in inside if node.target is point)
-            found.append(Stream(list(names), *([str(n.target) for n in side] for side in (writers, readers))))
+            found.append(
+                Stream(list(names), *([str(n.target) for n in side] for side in (writers, readers)))
+            )
     return found
 
 
-def expected_noise(graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_channel: bool, levels: int) -> float:
-    """At the output of one layer, from rounding its input and its weights, up to a constant factor."""
+def expected_noise(
+    graph: Graph, name: str, inputs: Ranges, gain: Tensor, per_channel: bool, levels: int
+) -> float:
+    """At one layer's output, from rounding its input and its weights, up to a constant factor."""
     layer: Any = graph.modules[name]
     norm: Any = norm_after(graph, name)
     weight = (layer.weight / per_column(layer, gain)).flatten(1)
     from_input = weight.square().sum(1) * ((inputs.largest * gain).max() / 255) ** 2
     largest = weight.abs().amax(1) if per_channel else weight.abs().max()
-    power = per_column(layer, inputs.squares / inputs.count * gain**2).flatten(1).sum(1) * layer.weight[0, 0].numel()
+    power = (
+        per_column(layer, inputs.squares / inputs.count * gain**2).flatten(1).sum(1)
+        * layer.weight[0, 0].numel()
+    )
     matters = norm.weight.square() / (norm.running_var + norm.eps) if norm else 1
     return float((matters * (from_input + (largest / levels) ** 2 * power)).sum())
 
 
 def smoothing_gains(
-    graph: Graph, target: Target, points: list[str], seen: RangesAt, early: RangesAt, choices: Choices
+    graph: Graph,
+    target: Target,
+    points: list[str],
+    seen: RangesAt,
+    early: RangesAt,
+    choices: Choices,
 ) -> tuple[dict[str, Tensor], list[str]]:
-    """The gains that help at these points and at those that must share them, and the layers that undo them."""
+    """The gains that help at these points and those sharing them, and who undoes them."""
     gains: dict[str, Tensor] = {}
     readers = []
     for stream in (stream for stream in streams(graph, target) if set(stream.points) & set(points)):
@@ -97,24 +113,36 @@ def best_gain(
 ) -> Tensor | None:
     """Per channel, the gain with the least expected noise; None if that is no gain at all.
 
-    `early` holds the ranges of the first few samples. Deep in a model, a channel can be quiet on many
-    samples and loud on the next; if gains from those few would have clipped the others, we leave it be.
+    `early` holds the ranges of the first few samples. Deep in a model, a channel can be quiet on
+    many samples and loud on the next; if gains from those few would have clipped the others, we
+    leave it be.
     """
 
     def gain_for(ranges: RangesAt, strength: float) -> Tensor:
-        loudness = torch.stack([ranges[p].largest / ranges[p].largest.max() for p in stream.points]).amax(0)
+        loudness = torch.stack(
+            [ranges[p].largest / ranges[p].largest.max() for p in stream.points]
+        ).amax(0)
         return loudness.clamp(min=max(float(loudness.median()), 1 / MOST_GAIN)) ** -strength
 
     def surprise(strength: float) -> float:
         gain = gain_for(early, strength)
-        return max(float((seen[p].largest * gain).max() / (early[p].largest * gain).max()) for p in stream.points)
+        return max(
+            float((seen[p].largest * gain).max() / (early[p].largest * gain).max())
+            for p in stream.points
+        )
 
     def noise(strength: float) -> float:
-        levels = target.weight_levels * (3 if choices.feedback else 1)  # Error-aware rounding is worth about that.
+        # Error-aware rounding is worth about that.
+        levels = target.weight_levels * (3 if choices.feedback else 1)
         settings = (gain_for(seen, strength), choices.stretch or target.affine, levels)
-        return sum(expected_noise(graph, name, seen[graph.point_of[name]], *settings) for name in stream.readers)
+        return sum(
+            expected_noise(graph, name, seen[graph.point_of[name]], *settings)
+            for name in stream.readers
+        )
 
     if any(seen[p].count < FEWEST_VALUES or early[p].largest.max() <= 0 for p in stream.points):
         return None
-    best = min((s for s in (0, 0.25, 0.5, 0.75, 1) if surprise(s) < MOST_SURPRISE * surprise(0)), key=noise)
+    best = min(
+        (s for s in (0, 0.25, 0.5, 0.75, 1) if surprise(s) < MOST_SURPRISE * surprise(0)), key=noise
+    )
     return gain_for(seen, best) if noise(best) < 0.8 * noise(0) else None

@@ -10,21 +10,35 @@ from .sanity import PREPROCESSING
 
 
 def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings:
-    """The verdict on a score. On the cpu target, only the score of the saved file can fail a run."""
+    """The verdict on a score.
+
+    On the cpu target, only the score of the saved file can fail a run.
+    """
     findings, final = Findings(), recipe.chip.runtime == "cambricon" or score.basis == "measured"
     first_look = score.basis != "measured"
     if first_look and score.boxes and not score.boxes[0]:
-        message = "The float model detects nothing in the evaluation samples, so quantization is not the cause."
-        findings.append(Finding("float-fails", "error", message, f"Check the checkpoint. {PREPROCESSING}"))
+        message = (
+            "The float model detects nothing in the evaluation samples, so quantization is not the"
+            " cause."
+        )
+        findings.append(
+            Finding("float-fails", "error", message, f"Check the checkpoint. {PREPROCESSING}")
+        )
     elif first_look and score.labelled and score.original is not None and score.original < 0.25:
-        message = f"The float model itself reaches only {score.original:.1%} {score.name} on your labels."
+        message = (
+            f"The float model itself reaches only {score.original:.1%} {score.name} on your labels."
+        )
         fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
-        findings.append(Finding("float-fails", "error" if score.original < 0.05 else "warning", message, fix))
+        findings.append(
+            Finding("float-fails", "error" if score.original < 0.05 else "warning", message, fix)
+        )
     worst = result.worst_first[0].name if result and result.layers else None
     culprit = worst or "the layer with rank 1"
     if final and score.boxes and score.boxes[1] < 0.7 * score.boxes[0] - 1:
-        message = f"The float model finds {score.boxes[0]} boxes and the ported one {score.boxes[1]},"
-        message += f" though their outputs agree to {score.sqnr_db:.0f} dB."
+        message = (
+            f"The float model finds {score.boxes[0]} boxes and the ported one {score.boxes[1]}, "
+            f"though their outputs agree to {score.sqnr_db:.0f} dB."
+        )
         fix = f"Start with {culprit}, which hurts most."
         findings.append(Finding("lost-detections", "error", message, fix, module=worst))
     if final and not score.passes(recipe.tolerance, recipe.min_sqnr_db):
@@ -36,7 +50,10 @@ def missed(score: Score, recipe: Recipe, culprit: str) -> Finding:
     limit = f"tolerance is a loss of {100 * score.tolerance(recipe.tolerance):g}%"
     enough = f"tolerance: {min(1, math.ceil(100 * score.loss) / 100):g}"
     if score.name == "sqnr":
-        limit, enough = f"least that passes is {recipe.min_sqnr_db:g} dB", f"min_sqnr_db: {math.floor(score.ported)}"
+        limit, enough = (
+            f"least that passes is {recipe.min_sqnr_db:g} dB",
+            f"min_sqnr_db: {math.floor(score.ported)}",
+        )
     if not recipe.optimize:
         cure = "Set optimize: true"
     elif recipe.chip.widths[1] == 16:

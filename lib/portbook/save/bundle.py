@@ -26,7 +26,9 @@ def save_for_old_torch(value: Any, path: Path) -> None:
     torch.save(value, path, _use_new_zipfile_serialization=False)
 
 
-def state_of(graph: Graph, nodes: Sequence[fx.Node], scales: dict[str, Scales]) -> dict[str, Tensor]:
+def state_of(
+    graph: Graph, nodes: Sequence[fx.Node], scales: dict[str, Scales]
+) -> dict[str, Tensor]:
     modules, buffers = held_by(graph, nodes)
     state = OrderedDict((buffer, graph.constants[name]) for name, buffer in buffers.items())
     for name, module in modules.items():
@@ -44,7 +46,10 @@ def alone(tensor: Tensor) -> Tensor:
 
 
 def board_shape(shape: Sequence[int], batch: int) -> list[int] | None:
-    """As the offline model lists it: padded to four axes, with the second one last. Unknown above four."""
+    """As the offline model lists it: padded to four axes, with the second one last.
+
+    Unknown above four.
+    """
     if len(shape) > 4:
         return None
     n, c, h, w = [*shape, 1, 1, 1, 1][:4]
@@ -78,7 +83,9 @@ def write_bundle(
                 "inputs": inputs,
                 "chip_outputs": graph.values(inputs, border),
                 "outputs": graph(inputs) if on_host else [],
-                "simulated": graph.values(inputs, border, plan.round, lambda name, x: plan.compute(graph, name, x)),
+                "simulated": graph.values(
+                    inputs, border, plan.round, lambda name, x: plan.compute(graph, name, x)
+                ),
             }
         saved.append({key: [alone(x) for x in values] for key, values in tensors.items()})
     save_for_old_torch(saved, folder / "samples.pth")
@@ -86,14 +93,26 @@ def write_bundle(
     def listed(names: Sequence[str], tensors: Sequence[Tensor]) -> list[dict[str, Any]]:
         half = torch.half if recipe.half_input else torch.float
         return [
-            {"name": name, "shape": list(x.shape), "dtype": dtype_text(half if x.is_floating_point() else x.dtype)}
+            {
+                "name": name,
+                "shape": list(x.shape),
+                "dtype": dtype_text(half if x.is_floating_point() else x.dtype),
+            }
             | {"layout": "NHWC", "board_shape": board_shape(x.shape, batch)}
             for name, x in zip(names, tensors, strict=True)
         ]
 
     names = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
-    outputs = [node.meta["place"].module or "output" for node in border] if on_host else graph.output_names
-    chip = {"core_version": recipe.target.upper(), "batch_size": batch, "core_number": recipe.core_number}
+    outputs = (
+        [node.meta["place"].module or "output" for node in border]
+        if on_host
+        else graph.output_names
+    )
+    chip = {
+        "core_version": recipe.target.upper(),
+        "batch_size": batch,
+        "core_number": recipe.core_number,
+    }
     return {
         "chip": chip | {"half_input": recipe.half_input, "function": "subnet0", "firstconv": False},
         "chip_inputs": listed(names, saved[0]["inputs"]),

@@ -1,4 +1,4 @@
-"""The C++ project that runs the TorchScript file: write it for this model's inputs, build it and run it."""
+"""The C++ project that runs the TorchScript file: write it for this model, build it and run it."""
 
 import re
 import shutil
@@ -16,7 +16,13 @@ from .source import TEMPLATES
 
 
 def c_string(text: str) -> str:
-    return '"' + "".join(chr(b) if re.fullmatch(rb"[\w .-]", bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
+    return (
+        '"'
+        + "".join(
+            chr(b) if re.fullmatch(rb"[\w .-]", bytes([b])) else f"\\{b:03o}" for b in text.encode()
+        )
+        + '"'
+    )
 
 
 def cmake_string(text: str) -> str:
@@ -32,18 +38,27 @@ def write_cpp(folder: Path, trace: Trace) -> None:
         for index, (name, x) in enumerate(zip(trace.input_names, trace.samples[0], strict=True))
     ]
     # pip keeps libtorch inside the package, and conda beside it in the environment.
-    roots = " ".join(cmake_string(root.as_posix()) for root in (Path(torch.__file__).parent, Path(sys.prefix)))
+    roots = " ".join(
+        cmake_string(root.as_posix()) for root in (Path(torch.__file__).parent, Path(sys.prefix))
+    )
     folder.mkdir()
     for name in ("main.cpp", "CMakeLists.txt"):
         template = TEMPLATES.get_template(f"{name}.jinja")
-        source = template.render(inputs=inputs, output_names=map(c_string, trace.output_names), roots=roots)
+        source = template.render(
+            inputs=inputs, output_names=map(c_string, trace.output_names), roots=roots
+        )
         (folder / name).write_text(source, encoding="utf-8")
 
 
 def build_and_run(folder: str | Path) -> tuple[Findings, str]:
-    """Build `folder/cpp` elsewhere and run it, on CUDA if this machine has it. Returns the program's output too."""
+    """Build `folder/cpp` elsewhere and run it, on CUDA if this machine has it.
+
+    Returns the program's output too.
+    """
     if not shutil.which("cmake"):
-        raise InputError("build_cpp needs CMake, which is not on PATH.", "Install cmake and a C++20 compiler.")
+        raise InputError(
+            "build_cpp needs CMake, which is not on PATH.", "Install cmake and a C++20 compiler."
+        )
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with tempfile.TemporaryDirectory() as build:
         commands: list[list[str | Path]] = [
@@ -55,5 +70,9 @@ def build_and_run(folder: str | Path) -> tuple[Findings, str]:
             done = run_program(command)
             if done.returncode:
                 message = f"{doing} the C++ runner failed: {done.stdout.strip()[-600:]}"
-                return Findings([Finding("cpp-failed", "error", message, "It needs a C++20 compiler.")]), done.stdout
-    return Findings([Finding("cpp-ran", "note", f"Measured from C++ on {device}: the outputs match.")]), done.stdout
+                return Findings(
+                    [Finding("cpp-failed", "error", message, "It needs a C++20 compiler.")]
+                ), done.stdout
+    return Findings(
+        [Finding("cpp-ran", "note", f"Measured from C++ on {device}: the outputs match.")]
+    ), done.stdout

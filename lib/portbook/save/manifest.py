@@ -1,4 +1,4 @@
-"""manifest.json: what a program needs to know to use the offline files. docs/files.md lists its keys."""
+"""manifest.json: what a program must know to use the offline files. docs/files.md has its keys."""
 
 import json
 import platform
@@ -37,19 +37,29 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     return {"steps": steps, "padding_value": LETTERBOX_GREY} | keys
 
 
-def decoding(recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors) -> dict[str, Any] | None:
+def decoding(
+    recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors
+) -> dict[str, Any] | None:
     if recipe.task in ("classification", "segmentation"):
         note = "With one channel, threshold a probability at 0.5 or a logit at 0."
         return {"kind": "argmax", "axis": 1, "note": note}
     if recipe.task != "detection":
         return None
-    described: dict[str, Any] = {"kind": "boxes", "layout": layout_of(outputs), "confidence": CONFIDENT, "iou": 0.45}
+    described: dict[str, Any] = {
+        "kind": "boxes",
+        "layout": layout_of(outputs),
+        "confidence": CONFIDENT,
+        "iou": 0.45,
+    }
     if recipe.model == "yolov5":
         described |= model.decoding()  # type: ignore[operator]
         anchors = torch.tensor(described["anchors"]).flatten().tolist()
         described["vendor_operator"] = {
             "name": "torch.ops.torch_mlu.yolov5_detection_output",
-            "note": "In argument order, after the sigmoid of each chip output. Known from source; never run by us.",
+            "note": (
+                "In argument order, after the sigmoid of each chip output. Known from source; never"
+                " run by us."
+            ),
             "anchors": anchors,
             "num_classes": outputs[0].shape[2] - 5,
             "num_anchors": len(anchors),
@@ -63,7 +73,12 @@ def decoding(recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors
 
 
 def write_manifest(
-    folder: Path, recipe: Recipe, model: nn.Module, trace: Trace, outputs: list[Tensors], more: dict[str, Any]
+    folder: Path,
+    recipe: Recipe,
+    model: nn.Module,
+    trace: Trace,
+    outputs: list[Tensors],
+    more: dict[str, Any],
 ) -> None:
     manifest = {
         "format": FORMAT,
@@ -73,7 +88,11 @@ def write_manifest(
         "outputs": tensor_list(trace.output_names, outputs),
         "preprocessing": preprocessing(recipe),
         "decoding": decoding(recipe, model, trace.samples[0], outputs[0]),
-        "versions": {"portbook": __version__, "torch": torch.__version__, "python": platform.python_version()},
+        "versions": {
+            "portbook": __version__,
+            "torch": torch.__version__,
+            "python": platform.python_version(),
+        },
     }
     write_json(folder / "manifest.json", manifest | more)
     update_manifest(folder)

@@ -47,18 +47,29 @@ if bundle:
 def save_offline(
     folder: str | Path, recipe: Recipe, model: nn.Module, trace: Trace, port: Port | None = None
 ) -> Findings:
-    """Replace `folder` by the target's files. `port` is the quantized model, which cuda does not need."""
+    """Replace `folder` by the target's files.
+
+    `port` is the quantized model, which cuda does not need.
+    """
     findings, more = Findings(), dict[str, Any]()
     outputs = [run_copy(model, sample) for sample in trace.samples]
     pairs = list(zip(trace.samples, outputs, strict=True))
-    kept = [pair for index, pair in enumerate(pairs) if index < 2 or shapes_of(pair[0]) != shapes_of(pairs[0][0])]
+    kept = [
+        pair
+        for index, pair in enumerate(pairs)
+        if index < 2 or shapes_of(pair[0]) != shapes_of(pairs[0][0])
+    ]
     if recipe.chip.integer and not port:
-        raise ValueError(f"{recipe.target} needs a quantized model: pass the result of quantize.make_port.")
+        raise ValueError(
+            f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
+        )
     with replacing(Path(folder)) as new:
         new.mkdir()
         (new / "model.torchscript.pt").write_bytes(trace.module.save_to_buffer())
         with (new / "samples.pt").open("wb") as file:  # Tuples, which C++ can read too.
-            torch.save(tuple(tuple(tuple(map(alone, side)) for side in pair) for pair in kept[:6]), file)
+            torch.save(
+                tuple(tuple(tuple(map(alone, side)) for side in pair) for pair in kept[:6]), file
+            )
         if port and recipe.chip.runtime == "cambricon":
             more = write_bundle(new, recipe, port.graph, port.scales, trace.samples)
             findings += too_large_for_half(trace) if recipe.half_input else []
@@ -67,7 +78,8 @@ def save_offline(
         else:
             try:
                 write_float(model, trace, varying_axes(trace.samples), new / "model.onnx")
-            except ModelFault as fault:  # The TorchScript file is this target's main result, and is sound.
+            # The TorchScript file is this target's main result, and is sound.
+            except ModelFault as fault:
                 findings += [replace(finding, severity="warning") for finding in fault.findings]
         if recipe.chip.runtime != "cambricon":
             write_cpp(new / "cpp", trace)
@@ -81,17 +93,38 @@ def too_large_for_half(trace: Trace) -> list[Finding]:
     findings = []
     for name, column in zip(trace.input_names, zip(*trace.samples, strict=True), strict=True):
         if any(x.is_floating_point() and x.half().isinf().any() for x in column):
-            message = f"half_input is on, but {name} holds values past 65504, which half precision makes infinite."
-            findings.append(Finding("half-overflow", "error", message, "Set half_input: false, or scale that input."))
+            message = (
+                f"half_input is on, but {name} holds values past 65504, which half precision makes"
+                " infinite."
+            )
+            findings.append(
+                Finding(
+                    "half-overflow", "error", message, "Set half_input: false, or scale that input."
+                )
+            )
     return findings
 
 
 def verify_offline(folder: str | Path) -> Findings:
-    """Load the saved files in a new Python process, and compare their outputs with the saved ones."""
+    """Load the saved files in a new Python process, and compare with the saved outputs."""
     bundle = Path(folder, "compile.py").exists()
-    done = run_program([sys.executable, "-B", "-P", "-W", "ignore", "-c", RELOAD, folder, "bundle" if bundle else ""])
+    done = run_program(
+        [
+            sys.executable,
+            "-B",
+            "-P",
+            "-W",
+            "ignore",
+            "-c",
+            RELOAD,
+            folder,
+            "bundle" if bundle else "",
+        ]
+    )
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
     files = "model.torchscript.pt and the bundle" if bundle else "model.torchscript.pt"
-    return Findings([Finding("reloaded", "note", f"A fresh process loaded {files}, and got the saved outputs.")])
+    return Findings(
+        [Finding("reloaded", "note", f"A fresh process loaded {files}, and got the saved outputs.")]
+    )

@@ -16,26 +16,40 @@ from ..core.traced import Trace
 from ..graph.capture import quietly
 from ..graph.recorder import free_name
 
-Attempt = tuple[Tensors, list[list[int]], list[tuple[Tensors, Tensors]]]  # An example, free axes, checks.
+# An example, free axes, checks.
+Attempt = tuple[Tensors, list[list[int]], list[tuple[Tensors, Tensors]]]
 Names = tuple[list[str], list[str]]  # Of the inputs, and of the outputs.
 
 
 class Session:
-    """An ONNX file, called like a graph. One thread is for timing; otherwise every option is the default."""
+    """An ONNX file, called like a graph.
+
+    One thread is for timing; otherwise every option is the default.
+    """
 
     def __init__(self, path: Path, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(
+            path, options, providers=["CPUExecutionProvider"]
+        )
         self.names = self.session.get_modelmeta().custom_metadata_map["inputs"].split("\n")
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
-        used = {spec.name for spec in self.session.get_inputs()}  # Without those that have a default.
+        # Without those that have a default.
+        used = {spec.name for spec in self.session.get_inputs()}
         feed = {name: x.numpy() for name, x in zip(self.names, inputs, strict=True) if name in used}
         return tuple(map(torch.as_tensor, self.session.run(None, feed)))
 
 
-def export(module: nn.Module, example: Tensors, axes: list[list[int]], names: Names, path: Path, dynamo: bool) -> None:
+def export(
+    module: nn.Module,
+    example: Tensors,
+    axes: list[list[int]],
+    names: Names,
+    path: Path,
+    dynamo: bool,
+) -> None:
     import onnx
 
     inputs = names[0]
@@ -43,27 +57,45 @@ def export(module: nn.Module, example: Tensors, axes: list[list[int]], names: Na
     options: dict[str, Any] = {"input_names": inputs, "output_names": outputs, "opset_version": 18}
     if dynamo:  # With onnxscript 0.5, the optimizer silently writes a wrong ResNet.
         free = tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes)
-        options |= {"dynamic_shapes": (free,), "optimize": False, "external_data": False, "verbose": False}
+        options |= {
+            "dynamic_shapes": (free,),
+            "optimize": False,
+            "external_data": False,
+            "verbose": False,
+        }
     else:
         options["dynamic_axes"] = {
             name: {a: f"{name}_{a}" for a in each} for name, each in zip(inputs, axes, strict=True)
         }
-    # On a failure, the older exporter prints its whole graph from C++, where `quietly` cannot reach.
-    with torch.no_grad(), quietly(), mock.patch.object(torch._C, "_jit_onnx_log", lambda *args: None):
+    # On a failure, the older exporter prints its whole graph from C++, where `quietly` cannot
+    # reach.
+    with (
+        torch.no_grad(),
+        quietly(),
+        mock.patch.object(torch._C, "_jit_onnx_log", lambda *args: None),
+    ):
         torch.onnx.export(module, tuple(x.clone() for x in example), path, dynamo=dynamo, **options)
     model = onnx.load(path, load_external_data=False)
     for node in list(model.graph.node):
         del node.metadata_props[:]  # Stack traces, with the user's paths.
-        if node.op_type == "Constant" and node.attribute[0].name == "value" and node.output[0] not in outputs:
-            node.attribute[0].t.name = node.output[0]  # Other tools look for weights among the initializers.
+        if (
+            node.op_type == "Constant"
+            and node.attribute[0].name == "value"
+            and node.output[0] not in outputs
+        ):
+            # Other tools look for weights among the initializers.
+            node.attribute[0].t.name = node.output[0]
             model.graph.initializer.append(node.attribute[0].t)
             model.graph.node.remove(node)
     used = {spec.name for spec in model.graph.input}
     for name, x in zip(inputs, example, strict=True):
-        if name not in used:  # The exporter drops an unused input. With a default, callers may pass it or not.
+        # The exporter drops an unused input. With a default, callers may pass it or not.
+        if name not in used:
             default = onnx.numpy_helper.from_array(x.new_zeros([1] * x.dim()).numpy(), name)
             model.graph.initializer.append(default)
-            model.graph.input.append(onnx.helper.make_tensor_value_info(name, default.data_type, [None] * x.dim()))
+            model.graph.input.append(
+                onnx.helper.make_tensor_value_info(name, default.data_type, [None] * x.dim())
+            )
     onnx.helper.set_model_props(model, {"inputs": "\n".join(inputs)})
     onnx.save(model, path)
 
@@ -79,16 +111,30 @@ def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Pat
         attempts.insert(0, (doubled, with_batch, [*checks, (doubled, run_copy(model, doubled))]))
     except Exception:  # The model may refuse another batch size in any way.
         pass
-    write_verified(lambda: Flat(fresh_copy(model)), attempts, (trace.input_names, trace.output_names), path, SAME)
+    write_verified(
+        lambda: Flat(fresh_copy(model)),
+        attempts,
+        (trace.input_names, trace.output_names),
+        path,
+        SAME,
+    )
 
 
 def write_verified(
-    make: Callable[[], nn.Module], attempts: Sequence[Attempt], names: Names, path: Path, limit: float
+    make: Callable[[], nn.Module],
+    attempts: Sequence[Attempt],
+    names: Names,
+    path: Path,
+    limit: float,
 ) -> None:
-    """Keep the first file that gives the expected outputs. Neither of PyTorch's exporters is always right."""
+    """Keep the first file that gives the expected outputs.
+
+    Neither of PyTorch's exporters is always right.
+    """
     failures: list[Exception] = []
     for example, free, pairs in attempts:
-        for dynamo in (False, True):  # The older one is several times faster, and works in more environments.
+        # The older one is several times faster, and works in more environments.
+        for dynamo in (False, True):
             try:
                 export(make(), example, free, names, path, dynamo)
                 session = Session(path)
@@ -99,6 +145,12 @@ def write_verified(
             except Exception as failure:
                 failures.append(failure)
     path.unlink(missing_ok=True)
-    message = f"No correct ONNX file could be written: {first_line(failures[-2]).partition('  [Caused')[0]}"
-    fix = "Look for an operator that ONNX lacks, such as an FFT or a packed sequence, and move it out of the model."
+    message = (
+        "No correct ONNX file could be written:"
+        f" {first_line(failures[-2]).partition('  [Caused')[0]}"
+    )
+    fix = (
+        "Look for an operator that ONNX lacks, such as an FFT or a packed sequence, and move it out"
+        " of the model."
+    )
     raise ModelFault(Finding("onnx-failed", "error", message, fix)) from failures[-2]

@@ -28,7 +28,9 @@ class Symbol(torch.autograd.Function):
     """An ONNX operator, for the older exporter. Only the shape and type of its result count."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, scale: Tensor, zero: Tensor, name: str, axis: int) -> Tensor:
+    def forward(
+        context: Any, x: Tensor, scale: Tensor, zero: Tensor, name: str, axis: int
+    ) -> Tensor:
         return x.to(torch.uint8 if name == "QuantizeLinear" else torch.float32)
 
     @staticmethod
@@ -40,7 +42,9 @@ def operator(name: str, x: Tensor, scale: Tensor, zero: Tensor, axis: int = 1) -
     if torch.jit.is_tracing():
         return Symbol.apply(x, scale, zero, name, axis)
     dtype = torch.uint8 if name == "QuantizeLinear" else torch.float32
-    return torch.onnx.ops.symbolic(name, (x, scale, zero), {"axis": axis}, dtype=dtype, shape=x.shape, version=18)
+    return torch.onnx.ops.symbolic(
+        name, (x, scale, zero), {"axis": axis}, dtype=dtype, shape=x.shape, version=18
+    )
 
 
 class WithQDQ(nn.Module):
@@ -62,16 +66,25 @@ class WithQDQ(nn.Module):
                 continue
             steps = (weights.values * per_row(weights.values, weights.scale)).round().to(torch.int8)
             zeros, is_conv = torch.zeros(len(steps), dtype=torch.int8), steps.dim() > 2
-            self.weights[name] = (steps if is_conv else steps.t().contiguous(), 1 / weights.scale, zeros)
+            self.weights[name] = (
+                steps if is_conv else steps.t().contiguous(),
+                1 / weights.scale,
+                zeros,
+            )
             for point in (str(call.all_input_nodes[0].args[1]) for call in port.graph.calls(name)):
                 if weights.bias is not None and point in self.grids:
-                    step = self.grids[point][0] / weights.scale  # A kernel adds its bias to the integer sums.
+                    # A kernel adds its bias to the integer sums.
+                    step = self.grids[point][0] / weights.scale
                     counts = (weights.bias.double() / step).round().clamp(-(2**30), 2**30).int()
                     self.biases[name, point] = (counts, step, zeros.int())
 
     def at_point(self, rounded: dict[str, Any], name: str, x: Tensor) -> Tensor:
         if name in self.grids:
-            x = operator("DequantizeLinear", operator("QuantizeLinear", x, *self.grids[name]), *self.grids[name])
+            x = operator(
+                "DequantizeLinear",
+                operator("QuantizeLinear", x, *self.grids[name]),
+                *self.grids[name],
+            )
             rounded.setdefault(name, []).append(x)
         return x
 
@@ -81,28 +94,37 @@ class WithQDQ(nn.Module):
             return layer(x)
         is_conv, bias = isinstance(layer, nn.Conv2d), layer.bias
         weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
-        point = next((point for point, tensors in rounded.items() if any(x is own for own in tensors)), "")
-        if (name, point) in self.biases and (is_conv or x.dim() == 2):  # Only Conv and Gemm take an integer bias.
+        point = next(
+            (point for point, tensors in rounded.items() if any(x is own for own in tensors)), ""
+        )
+        # Only Conv and Gemm take an integer bias.
+        if (name, point) in self.biases and (is_conv or x.dim() == 2):
             bias = operator("DequantizeLinear", *self.biases[name, point], axis=0)
         if is_conv:
             return apply_layer(layer, x, weight, bias)
         return x @ weight if bias is None else x @ weight + bias
 
     def forward(self, *inputs: Tensor) -> Tensors:
-        rounded: dict[str, Any] = {}  # By point, its tensors: a layer's bias depends on its input's scale.
+        # By point, its tensors: a layer's bias depends on its input's scale.
+        rounded: dict[str, Any] = {}
         hooks = partial(self.at_point, rounded), partial(self.at_layer, rounded)
         return tuple(self.captured.values(inputs, self.captured.results, *hooks))
 
 
 def write_quantized(port: Port, trace: Trace, path: Path) -> None:
     graph = port.graph
-    samples = [sample for sample in trace.samples if graph.accepts(shapes_of(sample))][1:] or [graph.example]
+    samples = [sample for sample in trace.samples if graph.accepts(shapes_of(sample))][1:] or [
+        graph.example
+    ]
     samples = [next(rows_of(sample)) for sample in samples] if graph.separable else samples
     checks = [(sample, port(sample)) for sample in samples]
-    # Real kernels round a few values the other way, which moves the output about as far as quantizing does.
+    # Real kernels round a few values the other way, which moves the output about as far as
+    # quantizing does.
     limit = SAME + 5 * max(relative_error(graph(sample), simulated) for sample, simulated in checks)
     largest = largest_of(samples)
-    attempts: list[Attempt] = [(largest, [[axis for axis in axes if axis] for axes in graph.free_axes], checks)]
+    attempts: list[Attempt] = [
+        (largest, [[axis for axis in axes if axis] for axes in graph.free_axes], checks)
+    ]
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest
         attempts.insert(0, (doubled, graph.free_axes, [*checks, (doubled, port(doubled))]))
@@ -110,7 +132,7 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
 
 
 def check_onnx(graph: Graph, target: Target) -> Findings:
-    """Export the graph once in float, so that an operator that ONNX lacks shows before the slow step 3."""
+    """Export the graph once in float, so that an operator that ONNX lacks shows before step 3."""
     if target.runtime != "onnxruntime":
         return Findings()
     names = [f"input_{index}" for index in range(len(graph.example))], graph.output_names
@@ -129,7 +151,9 @@ def write_port(port: Port, attempts: list[Attempt], names: Names, path: Path, li
         write_verified(lambda: WithQDQ(port), attempts, names, path, limit)
     except ModelFault as fault:
         (failed,) = fault.findings
-        raise ModelFault(replace(failed, **place_named_in(failed.message, port.graph)._asdict())) from fault
+        raise ModelFault(
+            replace(failed, **place_named_in(failed.message, port.graph)._asdict())
+        ) from fault
 
 
 def place_named_in(message: str, graph: Graph) -> Place:

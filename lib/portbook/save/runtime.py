@@ -23,13 +23,16 @@ from .onnx_file import Session, write_float
 @dataclass
 class Measured:
     score: Score
-    milliseconds: tuple[float, float]  # Float, int8; on one thread. NaN if no float ONNX file can be written.
+    # Float, int8; on one thread. NaN if no float ONNX file can be written.
+    milliseconds: tuple[float, float]
     megabytes: tuple[float, float]
     findings: Findings
 
     def table(self) -> Table:
         files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files if not math.isnan(ms)]
+        rows = [
+            (name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files if not math.isnan(ms)
+        ]
         return Table(["Measured here", "Latency, one thread", "File"], rows)
 
 
@@ -73,11 +76,19 @@ def measure_onnx(
     findings = Findings()
     if fast > slow / 1.1:
         message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
-        fix = "Small layers gain little, and float operators between them cost conversions. For speed, keep float."
+        fix = (
+            "Small layers gain little, and float operators between them cost conversions. For"
+            " speed, keep float."
+        )
         findings.append(Finding("no-speedup", "note", message, fix))
     # Two roundings of one model disagree on close calls, so their errors are about independent.
     slack = 3 * (score.uncertainty + simulated.uncertainty) + (1 if task == "tensor" else 0.005)
     if abs(score.ported - simulated.ported) > slack:
-        message = f"The saved file scores {score.ported:.3f}, where the simulation gave {simulated.ported:.3f}."
-        findings.append(Finding("simulation-differs", "warning", message, "Trust the measured figure."))
+        message = (
+            f"The saved file scores {score.ported:.3f}, where the simulation gave"
+            f" {simulated.ported:.3f}."
+        )
+        findings.append(
+            Finding("simulation-differs", "warning", message, "Trust the measured figure.")
+        )
     return Measured(score, (slow, fast), (sizes.get("float", math.nan), sizes["int8"]), findings)

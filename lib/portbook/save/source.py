@@ -1,4 +1,4 @@
-"""Write a graph as Python 3.5 source for torch 1.3: model.py for the chip, and host.py for the rest."""
+"""Write a graph as Python 3.5 source for torch 1.3: model.py for the chip, host.py for the rest."""
 
 import keyword
 from collections.abc import Sequence
@@ -26,7 +26,12 @@ TEMPLATES = jinja2.Environment(
 
 
 def is_plain(name: str) -> bool:
-    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name) and not name.startswith("__")
+    return (
+        name.isidentifier()
+        and name.isascii()
+        and not keyword.iskeyword(name)
+        and not name.startswith("__")
+    )
 
 
 def path_code(name: str) -> str:
@@ -39,15 +44,19 @@ def path_code(name: str) -> str:
 
 
 def constructor(module: Any) -> str:
-    def short(sizes: tuple[int, int], usual: int | None = None) -> Any:
+    def short(sizes: tuple[int, ...], usual: int | None = None) -> Any:
         return Code(sizes) if sizes[0] != sizes[1] else None if sizes[0] == usual else sizes[0]
 
-    name, no_bias = f"nn.{type(module).__name__}", False if getattr(module, "bias", 0) is None else None
+    name, no_bias = (
+        f"nn.{type(module).__name__}",
+        False if getattr(module, "bias", 0) is None else None,
+    )
     if isinstance(module, nn.Conv2d):
         usual = {"stride": 1, "padding": 0, "dilation": 1}
         options = {key: short(getattr(module, key), value) for key, value in usual.items()}
         options |= {"groups": module.groups if module.groups > 1 else None, "bias": no_bias}
-        return call(name, module.in_channels, module.out_channels, short(module.kernel_size), **options)  # type: ignore[arg-type]
+        kernel = short(module.kernel_size)
+        return call(name, module.in_channels, module.out_channels, kernel, **options)
     if isinstance(module, nn.Linear):
         return call(name, module.in_features, module.out_features, bias=no_bias)
     if isinstance(module, nn.Embedding):
@@ -75,11 +84,17 @@ def is_batch(node: fx.Node) -> bool:
 
 def held_by(graph: Graph, nodes: Sequence[fx.Node]) -> tuple[dict[str, Any], dict[str, str]]:
     """The modules that these nodes call, and a buffer name for each constant that they read."""
-    modules = {str(node.target): graph.modules[str(node.target)] for node in nodes if node.op == "call_module"}
+    modules = {
+        str(node.target): graph.modules[str(node.target)]
+        for node in nodes
+        if node.op == "call_module"
+    }
     taken = {name.partition(".")[0] for name in modules} | set(dir(nn.Module())) | RESERVED
     buffers: dict[str, str] = {}
     for name in dict.fromkeys(str(node.target) for node in nodes if node.op == "get_attr"):
-        buffers[name] = free_name(name if is_plain(name) else "constant", taken | set(buffers.values()))
+        buffers[name] = free_name(
+            name if is_plain(name) else "constant", taken | set(buffers.values())
+        )
     return modules, buffers
 
 
@@ -95,12 +110,19 @@ def declarations(graph: Graph, nodes: Sequence[fx.Node]) -> list[str]:
     for name, buffer in buffers.items():
         constant = graph.constants[name]
         dtype = None if constant.dtype.is_floating_point else constant.dtype
-        lines.append(f'self.register_buffer("{buffer}", {call("torch.zeros", constant.shape, dtype=dtype)})')
+        lines.append(
+            f'self.register_buffer("{buffer}", {call("torch.zeros", constant.shape, dtype=dtype)})'
+        )
     return lines
 
 
-def statements(graph: Graph, nodes: list[fx.Node], results: list[fx.Node], names: dict[fx.Node, str]) -> list[str]:
-    """The body of forward. A value with one use is written in place, and variables are reused once free."""
+def statements(
+    graph: Graph, nodes: list[fx.Node], results: list[fx.Node], names: dict[fx.Node, str]
+) -> list[str]:
+    """The body of forward.
+
+    A value with one use is written in place, and variables are reused once free.
+    """
     buffers, inside = held_by(graph, nodes)[1], set(nodes)
     inline: set[fx.Node] = set()
 
@@ -115,18 +137,33 @@ def statements(graph: Graph, nodes: list[fx.Node], results: list[fx.Node], names
         return spell(node, code_of)
 
     def reads(node: fx.Node) -> list[fx.Node]:
-        return [x for used in node.all_input_nodes for x in (reads(used) if used in inline else [used])]
+        return [
+            x for used in node.all_input_nodes for x in (reads(used) if used in inline else [used])
+        ]
 
     nodes = [node for node in nodes if node not in names]
     for node in nodes:
         for used in (used for used in node.all_input_nodes if used in inside and used not in names):
             uses: list[fx.Node] = []
-            fx.map_arg([(user.args, user.kwargs) for user in used.users if user in inside], uses.append)
-            if used.op == "get_attr" or used.target is point or not (is_tensor(used) or is_batch(used)):
+            fx.map_arg(
+                [(user.args, user.kwargs) for user in used.users if user in inside], uses.append
+            )
+            if (
+                used.op == "get_attr"
+                or used.target is point
+                or not (is_tensor(used) or is_batch(used))
+            ):
                 inline.add(used)
-            elif uses.count(used) == 1 and used not in results and is_tensor(used) and block(used) == block(node):
+            elif (
+                uses.count(used) == 1
+                and used not in results
+                and is_tensor(used)
+                and block(used) == block(node)
+            ):
                 inline.add(used)
-                inline -= {used} if len(expression(node)) > WIDTH and node.target is not point else set()
+                inline -= (
+                    {used} if len(expression(node)) > WIDTH and node.target is not point else set()
+                )
     written = [node for node in nodes if node not in inline]
     last_read = {used: node for node in written for used in reads(node)}
     live, lines, heading = set(names), [], ""
@@ -135,20 +172,29 @@ def statements(graph: Graph, nodes: list[fx.Node], results: list[fx.Node], names
         live -= {used for used in reads(node) if last_read[used] is node and used not in results}
         taken = {names[other] for other in live}
         pool = ("x", "y", "z", *(f"x{number}" for number in range(1, len(live) + 1)))
-        names[node] = "batch" if is_batch(node) and "batch" not in taken else next(n for n in pool if n not in taken)
+        names[node] = (
+            "batch"
+            if is_batch(node) and "batch" not in taken
+            else next(n for n in pool if n not in taken)
+        )
         live.add(node)
         if block(node) not in ("", heading) and is_tensor(node):
             heading = block(node)
             lines += ["", f"# {ascii(heading)[1:-1]}"]
         lines.append(f"{names[node]} = {source}")
-    return [*lines[not lines or not lines[0] :], "return " + ", ".join(names[node] for node in results)]
+    return [
+        *lines[not lines or not lines[0] :],
+        "return " + ", ".join(names[node] for node in results),
+    ]
 
 
 def block(node: fx.Node) -> str:
     """The part of the user's model that a node belongs to: `layer1.0` or `head`."""
     parts = (node.meta["place"].module or "").split(".")
     parts = parts[:-1] if parts[1:] and node.meta.get("in_leaf") else parts
-    return ".".join(parts[: next((i + 1 for i, part in enumerate(parts) if part.isdigit() and i), 1)])
+    return ".".join(
+        parts[: next((i + 1 for i, part in enumerate(parts) if part.isdigit() and i), 1)]
+    )
 
 
 def argument_names(nodes: Sequence[fx.Node]) -> dict[fx.Node, str]:
@@ -160,7 +206,10 @@ def argument_names(nodes: Sequence[fx.Node]) -> dict[fx.Node, str]:
 
 
 def model_source(graph: Graph) -> str:
-    nodes, names = part_of(graph, host=False), argument_names(graph.nodes.find_nodes(op="placeholder"))
+    nodes, names = (
+        part_of(graph, host=False),
+        argument_names(graph.nodes.find_nodes(op="placeholder")),
+    )
     return TEMPLATES.get_template("model.py.jinja").render(
         arguments=list(names.values()),
         declarations=declarations(graph, nodes),
@@ -171,9 +220,12 @@ def model_source(graph: Graph) -> str:
 def host_source(graph: Graph) -> str:
     nodes, given = part_of(graph, host=True), crossing(graph)
     needs_inputs = any(node.op == "placeholder" for node in nodes)
-    names = argument_names(given + (graph.nodes.find_nodes(op="placeholder") if needs_inputs else []))
+    names = argument_names(
+        given + (graph.nodes.find_nodes(op="placeholder") if needs_inputs else [])
+    )
     arguments, first = list(names.values()) + ([] if needs_inputs else ["*inputs"]), []
-    if sizes := [node for node in nodes if is_batch(node)]:  # The host may not have the input to ask.
+    # The host may not have the input to ask.
+    if sizes := [node for node in nodes if is_batch(node)]:
         node = next(node for node in given if -1 in node.meta["shape"])
         axis = node.meta["shape"].index(-1)
         each = node.meta["example_shape"][axis]

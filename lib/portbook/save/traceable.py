@@ -24,16 +24,20 @@ def written(x: Tensor, source: Tensor, dim: int, index: Any) -> Tensor:
 
 
 def unpooled(x: Tensor, indices: Tensor, size: list[int]) -> Tensor:
-    planes = x.new_zeros(x.size(0), x.size(1), size[0] * size[1]).scatter(2, indices.flatten(2), x.flatten(2))
+    planes = x.new_zeros(x.size(0), x.size(1), size[0] * size[1]).scatter(
+        2, indices.flatten(2), x.flatten(2)
+    )
     return planes.reshape(x.size(0), x.size(1), *size)
 
 
 def averaged(x: Tensor, size: list[int]) -> Tensor:
-    """Adaptive pooling as one matrix product per axis, since ONNX pools only in windows of one fixed size."""
+    """Adaptive pooling as a matrix product per axis, since ONNX pools in windows of one size."""
     for dim, count in enumerate(size, start=x.dim() - len(size)):
         length, window = x.size(dim), torch.arange(count)
         position = torch.arange(length)[:, None]
-        inside = (((position + 1) * count > window * length) & (position * count < (window + 1) * length)).to(x.dtype)
+        inside = (
+            ((position + 1) * count > window * length) & (position * count < (window + 1) * length)
+        ).to(x.dtype)
         x = (x.transpose(dim, -1) @ (inside / inside.sum(0))).transpose(dim, -1)
     return x
 
@@ -47,8 +51,12 @@ def pools_evenly(node: fx.Node, graph: Graph) -> bool:
 
 TRACEABLE: dict[str, Callable[..., Any]] = {
     "sym_size": Tensor.size,
-    "slice": lambda x, dim=0, start=None, end=None, step=1: x[along(dim, x, slice(start, end, step))],
-    "slice_scatter": lambda x, y, dim=0, start=None, end=None, step=1: written(x, y, dim, slice(start, end, step)),
+    "slice": lambda x, dim=0, start=None, end=None, step=1: x[
+        along(dim, x, slice(start, end, step))
+    ],
+    "slice_scatter": lambda x, y, dim=0, start=None, end=None, step=1: written(
+        x, y, dim, slice(start, end, step)
+    ),
     "select_scatter": written,
     "max_unpool2d": unpooled,
     "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
@@ -56,8 +64,13 @@ TRACEABLE: dict[str, Callable[..., Any]] = {
     "upsample_nearest2d": torch._C._nn.upsample_nearest2d,
     "upsample_bilinear2d": torch._C._nn.upsample_bilinear2d,  # type: ignore[attr-defined]
 }
-TRACEABLE |= {name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "arange", "zeros", "ones", "full")}
-TRACEABLE |= {name: getattr(Tensor, name) for name in ("reshape", "expand", "repeat", "new_zeros", "new_ones")}
+TRACEABLE |= {
+    name: getattr(torch, name)
+    for name in ("add", "sub", "mul", "div", "arange", "zeros", "ones", "full")
+}
+TRACEABLE |= {
+    name: getattr(Tensor, name) for name in ("reshape", "expand", "repeat", "new_zeros", "new_ones")
+}
 
 
 def traceable(graph: Graph) -> Graph:

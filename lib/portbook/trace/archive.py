@@ -21,8 +21,14 @@ def members(path: Path) -> dict[str, bytes]:
             names = {name.partition("/")[2]: name for name in archive.namelist()}
             if "constants.pkl" not in names and "model.json" not in names:
                 fix = "Name it as the checkpoint in a recipe, and check that recipe."
-                raise InputError(f"{path} is a checkpoint or another zip file, not TorchScript.", fix)
-            wanted = (name for name in names if name.startswith("extra/") or name in ("version", ".data/version"))
+                raise InputError(
+                    f"{path} is a checkpoint or another zip file, not TorchScript.", fix
+                )
+            wanted = (
+                name
+                for name in names
+                if name.startswith("extra/") or name in ("version", ".data/version")
+            )
             return {name: archive.read(names[name]) for name in wanted}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
@@ -45,20 +51,34 @@ def open_archive(path: Path) -> Any:
     except (RuntimeError, ValueError, torch.jit.Error) as error:
         if missing := re.search(r"Unknown (?:builtin op|type name):? '?([\w:.]+\w)", str(error)):
             if missing[1].startswith("torchvision::") and "torchvision" not in sys.modules:
-                importlib.import_module("torchvision")  # It registers nms and roi_align, and is slow to import.
+                # It registers nms and roi_align, and is slow to import.
+                importlib.import_module("torchvision")
                 return open_archive(path)
-            message = f"{path} needs the custom operator or class {missing[1]}, which is not installed here."
-            fix = "Load its library with torch.ops.load_library and call portbook.trace.repair_archive from Python."
+            message = (
+                f"{path} needs the custom operator or class {missing[1]}, which is not installed"
+                " here."
+            )
+            fix = (
+                "Load its library with torch.ops.load_library and call"
+                " portbook.trace.repair_archive from Python."
+            )
             raise InputError(message, fix, "missing-operator") from None
-        raise InputError(f"Cannot load {path} ({first_line(error)}).", "Trace the model again.") from None
+        raise InputError(
+            f"Cannot load {path} ({first_line(error)}).", "Trace the model again."
+        ) from None
 
 
 def graphs(module: Any) -> list[Any]:
-    return [module._c._get_method(name) for name in module._c._method_names() if not name.startswith("__")]
+    return [
+        module._c._get_method(name)
+        for name in module._c._method_names()
+        if not name.startswith("__")
+    ]
 
 
 def frozen_in(module: Any) -> list[Any]:
-    module.inlined = [method.inlined_graph for method in graphs(module)]  # Nodes die with their graph.
+    # Nodes die with their graph.
+    module.inlined = [method.inlined_graph for method in graphs(module)]
     return [frozen for graph in module.inlined for frozen in find_frozen(graph)]
 
 
@@ -69,12 +89,17 @@ def check_archive(path: str | Path) -> Findings:
 
 
 def repair_archive(path: str | Path, out: str | Path) -> Findings:
-    """Write a copy that follows its input's device. Returns each change, since a .cpu() may be deliberate."""
+    """Write a copy that follows its input's device.
+
+    Returns each change, since a .cpu() may be deliberate.
+    """
     path, out = Path(path), Path(out)
     module = open_archive(path)
     if out.is_dir() or (out.exists() and out.samefile(path)):
         raise InputError(f"{out} is a folder or the file to repair.", "Name a new file with -o.")
-    findings = describe_frozen(frozen_in(module), "warning", "In the copy, it follows the input's device.")
+    findings = describe_frozen(
+        frozen_in(module), "warning", "In the copy, it follows the input's device."
+    )
     for method in graphs(module):
         follow_input(method.graph)
     extra = {name[6:]: data for name, data in members(path).items() if name.startswith("extra/")}
@@ -82,8 +107,14 @@ def repair_archive(path: str | Path, out: str | Path) -> Findings:
         new.write_bytes(module.save_to_buffer(_extra_files=extra))
         open_archive(new)
     before, after = format_version(path), format_version(out)
-    message = f"The original has format version {before}, and the copy, from torch {torch.__version__}, has {after}."
+    message = (
+        f"The original has format version {before}, and the copy, from torch {torch.__version__},"
+        f" has {after}."
+    )
     if after > before:
-        fix = "An old libtorch may refuse the copy. If yours does, correct the source and trace again."
+        fix = (
+            "An old libtorch may refuse the copy. If yours does, correct the source and trace"
+            " again."
+        )
         return Findings([*findings, Finding("format-version", "warning", message, fix)])
     return Findings([*findings, Finding("format-version", "note", message)])

@@ -17,10 +17,20 @@ from ..core.findings import Finding, Severity
 from ..core.source import Place, running_line
 from ..core.tensors import flatten
 
-TO_PYTHON = ("__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__")
+TO_PYTHON = (
+    "__bool__",
+    "__int__",
+    "__index__",
+    "__float__",
+    "item",
+    "tolist",
+    "numpy",
+    "__array__",
+)
 COUNTS = ("__len__", "__iter__", "unbind", "split", "chunk")
 ONLY_SHAPE = re.compile(r"size|numel|dim|shape|__len__|\w+_like|new_\w+")
-SECOND_IS_A_MODEL = ("type_as", "to", "view_as", "expand_as", "reshape_as")  # They copy its shape or type.
+# They copy its shape or type.
+SECOND_IS_A_MODEL = ("type_as", "to", "view_as", "expand_as", "reshape_as")
 
 
 @dataclass(frozen=True)
@@ -45,17 +55,28 @@ class Conversion:
             fix = "Mask without branching (torch.where), or filter outside the model."
         elif self.of_values:
             code = "frozen-value"
-            message = "This line takes a tensor's values to the host, where the trace cannot follow: it keeps"
-            message += " the example's values, which cuts the output off from the input."
+            message = (
+                "This line takes a tensor's values to the host, where the trace cannot follow: it"
+                " keeps the example's values, which cuts the output off from the input."
+            )
             fix = "Stay in tensors, with torch.clamp, torch.where and the like."
         elif self.is_loop:
             steps = f" at {self.result} steps" if self.result.isdigit() else ""
             code, message = "frozen-loop", f"This loop is unrolled, and so fixed{steps}."
-            fix = "If the length may vary, script the loop (torch.jit.script), or pad every input to one length."
+            fix = (
+                "If the length may vary, script the loop (torch.jit.script), or pad every input to"
+                " one length."
+            )
         else:
             code = "frozen-shape"
-            message = f"This line turns a size into a Python value, which the trace keeps as {self.result}."
-            fix = "Pass x.size(i) on as it is, without int(), len() or a branch; or use one input shape."
+            message = (
+                "This line turns a size into a Python value, which the trace keeps as"
+                f" {self.result}."
+            )
+            fix = (
+                "Pass x.size(i) on as it is, without int(), len() or a branch; or use one input"
+                " shape."
+            )
         return Finding(code, severity, f"{message} {evidence}".strip(), fix, *self.place)
 
 
@@ -76,7 +97,11 @@ class Conversions(TorchFunctionMode):
             self.seen.append(Conversion(running_line(), name, tainted, shown))
         elif name in COUNTS and not isinstance(result, Tensor):
             count = len(result) if isinstance(result, tuple | list) else result
-            self.seen.append(Conversion(running_line(), name, False, str(count) if isinstance(count, int) else ""))
+            self.seen.append(
+                Conversion(
+                    running_line(), name, False, str(count) if isinstance(count, int) else ""
+                )
+            )
         if tainted:
             written = args[:1] if name == "__setitem__" else ()
             self.carries_values.update(dict.fromkeys(flatten((result, written)), True))

@@ -1,4 +1,4 @@
-"""Find the devices and tensors that are frozen into a TorchScript graph, and make them follow the input."""
+"""Find the devices and tensors frozen into a TorchScript graph, and make them follow the input."""
 
 import io
 import re
@@ -76,7 +76,7 @@ def are_lengths(value: Any) -> bool:
 
 
 def names_a_device(node: Any, device: torch.device | None) -> bool:
-    """Whether this constant, as the node's device argument, leaves the result on the wrong device."""
+    """Whether this constant, as the node's device argument, puts the result on the wrong device."""
     uses = node.output().uses()
     moved_next = all(use.user.kind() == "aten::type_as" and not use.offset for use in uses)
     if are_lengths(node.output()) or (moved_next and str(device or "cpu") == "cpu"):
@@ -94,7 +94,8 @@ def find_frozen(graph: Any) -> list[Frozen]:
                 continue
             constant = value.toIValue()
             if isinstance(constant, torch.Tensor):
-                if constant.dim() and not is_moved(node, index):  # A GPU accepts a CPU tensor with no axes.
+                # A GPU accepts a CPU tensor with no axes.
+                if constant.dim() and not is_moved(node, index):
                     found.append(Frozen(node, index, constant))
             elif index == at and names_a_device(node, constant):
                 found.append(Frozen(node, index, constant or torch.device("cpu")))
@@ -105,7 +106,9 @@ def place_of(node: Any) -> Place:
     """The original line, which an archive keeps in its debug files."""
     text = node.sourceRange()
     frames = [*TRACED_FRAME.finditer(text), *FRAME_IN_TEXT.finditer(text)]
-    file, line, _ = innermost((m["file"], int(m["line"]), m["name"]) for m in frames if "__torch__" not in m["file"])
+    file, line, _ = innermost(
+        (m["file"], int(m["line"]), m["name"]) for m in frames if "__torch__" not in m["file"]
+    )
     module = ".".join(re.findall(r"\.([^.()]+)\(", "." + node.getModuleHierarchy().lstrip(".")))
     return Place(file, line, restored(module) or None)
 
@@ -116,7 +119,9 @@ def in_a_library(node: Any, file: str | None) -> bool:
     return installed or bool(re.search(r"torch/nn/\w+/rnn\.py", node.sourceRange()))
 
 
-def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix: str = "") -> Findings:
+def describe_frozen(
+    frozen: list[Frozen], severity: Severity, cure: str, prefix: str = ""
+) -> Findings:
     """One finding for each line and kind. `prefix` is dropped from module names."""
     findings: dict[Any, Finding] = {}
     for node, _, value in frozen:
@@ -124,17 +129,30 @@ def describe_frozen(frozen: list[Frozen], severity: Severity, cure: str, prefix:
         module = f"{module or ''}.".removeprefix(prefix).rstrip(".") or None
         if isinstance(value, torch.Tensor):
             code = "tensor-constant"
-            message = f"This line uses a tensor ({shape_text([value.shape])}) that the trace holds as a constant,"
-            message += " which .to(device) does not move."
-            fix = "In the source, make it a buffer with self.register_buffer(..., persistent=False)."
+            message = (
+                f"This line uses a tensor ({shape_text([value.shape])}) that the trace holds as a"
+                " constant, which .to(device) does not move."
+            )
+            fix = (
+                "In the source, make it a buffer with self.register_buffer(..., persistent=False)."
+            )
         else:
             code = "baked-device"
-            message = f'This line ({node.kind()}) records device "{value}" in the trace, so it fails on any other.'
-            fix = "In the source, derive it from a buffer or a parameter, or move it with .type_as(x)."
+            message = (
+                f'This line ({node.kind()}) records device "{value}" in the trace, so it fails on'
+                " any other."
+            )
+            fix = (
+                "In the source, derive it from a buffer or a parameter, or move it with"
+                " .type_as(x)."
+            )
         finding = Finding(code, severity, f"{message} {cure}".strip(), fix, file, line, module)
-        if severity == "warning" and in_a_library(node, file):  # It is cured, and the line is not the user's to change.
+        # It is cured, and the line is not the user's to change.
+        if severity == "warning" and in_a_library(node, file):
             finding = replace(finding, severity="note", fix="")
-        findings.setdefault((code, file, line, finding.severity) if file else (code, module, node.kind()), finding)
+        findings.setdefault(
+            (code, file, line, finding.severity) if file else (code, module, node.kind()), finding
+        )
     return Findings(findings.values())
 
 
@@ -144,13 +162,20 @@ def first_tensor(graph: Any, value: Any) -> Any:
     if kind == "TensorType":
         return value
     if kind == "TupleType":
-        unpack = graph.insertNode(graph.create("prim::TupleUnpack", [value], len(value.type().elements())))
-        parts = [part.setType(type_) for part, type_ in zip(unpack.outputs(), value.type().elements(), strict=True)]
+        unpack = graph.insertNode(
+            graph.create("prim::TupleUnpack", [value], len(value.type().elements()))
+        )
+        parts = [
+            part.setType(type_)
+            for part, type_ in zip(unpack.outputs(), value.type().elements(), strict=True)
+        ]
         return next(filter(None, (first_tensor(graph, part) for part in parts)), None)
     if kind == "DictType":
         return first_tensor(graph, graph.insert("aten::values", [value]))
     if kind == "ListType" and "Tensor" in str(value.type()):
-        return first_tensor(graph, graph.insert("aten::__getitem__", [value, graph.insertConstant(0)]))
+        return first_tensor(
+            graph, graph.insert("aten::__getitem__", [value, graph.insertConstant(0)])
+        )
     return None
 
 
@@ -160,9 +185,14 @@ def follow_input(graph: Any) -> None:
     if not (frozen := find_frozen(graph)):
         return
     with graph.insert_point_guard(next(iter(graph.nodes()))):
-        anchor = next(filter(None, (first_tensor(graph, value) for value in list(graph.inputs())[1:])), None)
+        anchor = next(
+            filter(None, (first_tensor(graph, value) for value in list(graph.inputs())[1:])), None
+        )
         if anchor is None:
-            raise InputError("The model takes no tensor whose device it could follow.", "Correct the source instead.")
+            raise InputError(
+                "The model takes no tensor whose device it could follow.",
+                "Correct the source instead.",
+            )
         device = graph.insert("prim::device", [anchor])
     for node, index, value in frozen:
         if isinstance(value, torch.Tensor):
@@ -170,7 +200,8 @@ def follow_input(graph: Any) -> None:
                 node.replaceInput(index, graph.insert("aten::to", [node.inputsAt(index), device]))
         else:
             node.replaceInput(index, device)
-    for node in list(walk(graph)):  # Lengths now follow the input too, but for the one operator that refuses that.
+    # Lengths now follow the input too, but for the one operator that refuses that.
+    for node in list(walk(graph)):
         if node.kind() == "aten::_pack_padded_sequence":
             with graph.insert_point_guard(node):
                 node.replaceInput(1, graph.insert("aten::cpu", [node.inputsAt(1)]))
@@ -183,10 +214,23 @@ def follow_input(graph: Any) -> None:
 
 
 def keep_numbers(graph: Any) -> None:
-    """The tracer stores `0.5` as a float64 tensor. Once saved, that turns `ids * 0.5` into float64 too."""
+    """The tracer stores `0.5` as a float64 tensor.
+
+    Once saved, that turns `ids * 0.5` into float64 too.
+    """
     for node in list(walk(graph)):
-        if node.kind().rstrip("_") in ("aten::add", "aten::sub", "aten::rsub", "aten::mul", "aten::div"):
-            value = node.inputsAt(1).toIValue() if node.inputsAt(1).node().kind() == "prim::Constant" else None
+        if node.kind().rstrip("_") in (
+            "aten::add",
+            "aten::sub",
+            "aten::rsub",
+            "aten::mul",
+            "aten::div",
+        ):
+            value = (
+                node.inputsAt(1).toIValue()
+                if node.inputsAt(1).node().kind() == "prim::Constant"
+                else None
+            )
             if isinstance(value, float):
                 with graph.insert_point_guard(node):
                     node.replaceInput(1, graph.insertConstant(value))

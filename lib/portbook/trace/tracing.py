@@ -1,4 +1,4 @@
-"""Trace the user's float model, verify the trace on other samples, and blame the line when it is wrong."""
+"""Trace the user's float model, verify the trace, and blame the line when it is wrong."""
 
 import math
 import warnings
@@ -50,9 +50,15 @@ def tracing() -> Iterator[None]:
     fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused operators exist only in some builds.
     try:
-        # Under the tracer a size is a tensor, which PyTorch's own torch._check refuses, as in max_unpool2d.
-        with torch.no_grad(), deprecated(), mock.patch.object(torch, "_check_with", lambda *args: None):
-            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # `Conversions` sees the same lines.
+        # Under the tracer a size is a tensor, which PyTorch's own torch._check refuses, as in
+        # max_unpool2d.
+        with (
+            torch.no_grad(),
+            deprecated(),
+            mock.patch.object(torch, "_check_with", lambda *args: None),
+        ):
+            # `Conversions` sees the same lines.
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fast)
@@ -80,24 +86,32 @@ def difference(model: nn.Module, traced: Any, inputs: Tensors) -> float:
 
 
 def trace_model(model: nn.Module, *groups: Samples) -> Trace:
-    """A verified trace that runs on any device. Its findings hold an error if it cannot be trusted."""
+    """A verified trace that runs on any device.
+
+    Its findings hold an error if it cannot be trusted.
+    """
     samples = probes(*groups, shapes=32)
     try:
         traced = record(Flat(fresh_copy(model)), samples[0])
         inlined = traced.inlined_graph
-        frozen = describe_frozen(find_frozen(inlined), "warning", "portbook repaired its own trace.", "model.")
+        frozen = describe_frozen(
+            find_frozen(inlined), "warning", "portbook repaired its own trace.", "model."
+        )
         follow_input(traced.graph)
         keep_numbers(traced.graph)
         traced = reloaded(traced)
     except Exception as error:
         message = f"The model cannot be traced and saved: {first_line(error)}"
         fix = "Keep forward to PyTorch's own operators; a Python autograd.Function cannot be saved."
-        raise ModelFault(Finding("trace-failed", "error", message, fix, *failing_line(error))) from error
+        raise ModelFault(
+            Finding("trace-failed", "error", message, fix, *failing_line(error))
+        ) from error
     result = nested_outputs(model, samples[0])
     seen = conversions(model, samples[0])
     errors = [difference(model, traced, sample) for sample in samples]
     if max(errors) <= SAME and any(conversion.of_values for conversion in seen):
-        for sample in chain(*(group.spread(32) for group in groups)):  # Look harder for the other side.
+        # Look harder for the other side.
+        for sample in chain(*(group.spread(32) for group in groups)):
             if (error_share := difference(model, traced, sample)) > SAME:
                 samples, errors = [*samples, sample], [*errors, error_share]
                 break
@@ -111,10 +125,16 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
     return Trace(traced, groups[0].input_names, output_names(result), samples, errors, findings)
 
 
-def blame(model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: Tensors, error: float) -> Finding:
-    """The first Python value that differs between the traced sample and the failing one is the cause."""
+def blame(
+    model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: Tensors, error: float
+) -> Finding:
+    """The cause is the first Python value that differs between the traced and failing sample."""
     other_shape = shapes_of(sample) != shapes_of(traced_on)
-    evidence = f"On a sample of shape {shape_text(shapes_of(sample))}" if other_shape else "On another sample"
+    evidence = (
+        f"On a sample of shape {shape_text(shapes_of(sample))}"
+        if other_shape
+        else "On another sample"
+    )
     outcome = "fails, or gives another shape" if math.isinf(error) else f"is wrong by {error:.0%}"
     evidence += f", the trace {outcome}."
     pairs = zip_longest(seen, conversions(model, sample))
@@ -123,17 +143,29 @@ def blame(model: nn.Module, seen: list[Conversion], traced_on: Tensors, sample: 
     else:
         fix = "Look for values that forward takes from outside its inputs, or keeps between calls."
         finding = Finding("trace-differs", "error", f"The trace is not the model. {evidence}", fix)
-    only_batch = other_shape and all(a.shape[1:] == b.shape[1:] for a, b in zip(sample, traced_on, strict=True))
-    return replace(finding, code="frozen-batch") if only_batch and finding.code == "frozen-shape" else finding
+    only_batch = other_shape and all(
+        a.shape[1:] == b.shape[1:] for a, b in zip(sample, traced_on, strict=True)
+    )
+    return (
+        replace(finding, code="frozen-batch")
+        if only_batch and finding.code == "frozen-shape"
+        else finding
+    )
 
 
-def frozen_batch(model: nn.Module, traced: Any, seen: list[Conversion], inputs: Tensors) -> list[Finding]:
+def frozen_batch(
+    model: nn.Module, traced: Any, seen: list[Conversion], inputs: Tensors
+) -> list[Finding]:
     """No sample has another batch size, so this is no fault; but it is good to know."""
     try:
         error = difference(model, traced, doubled := stack([inputs, inputs]))
     except Exception:  # The model itself takes no other batch.
         return []
-    return [replace(blame(model, seen, inputs, doubled, error), severity="note")] if error > SAME else []
+    return (
+        [replace(blame(model, seen, inputs, doubled, error), severity="note")]
+        if error > SAME
+        else []
+    )
 
 
 def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
@@ -145,34 +177,47 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
             continue
         done.add(conversion.place[:2])
         if conversion.of_values and not conversion.source.startswith("assert"):
-            findings.append(conversion.finding("warning", "No sample has shown a wrong result yet."))
+            findings.append(
+                conversion.finding("warning", "No sample has shown a wrong result yet.")
+            )
         elif conversion.is_loop:
             findings.append(conversion.finding("note", "That holds for all your samples."))
         else:
             harmless.append(where(conversion.finding("note", "")))
     if harmless:
-        message = f"The tracer's warnings about {some(harmless)} are harmless for your samples' shapes:"
-        message += " those lines read only sizes or constants, or assert."
+        message = (
+            f"The tracer's warnings about {some(harmless)} are harmless for your samples' shapes: "
+            "those lines read only sizes or constants, or assert."
+        )
         findings.append(Finding("tracer-warnings", "note", message))
     return findings
 
 
 def flattened(model: nn.Module, result: Any) -> list[Finding]:
-    if isinstance(result, Tensor) or (isinstance(result, tuple | list) and all(isinstance(x, Tensor) for x in result)):
+    if isinstance(result, Tensor) or (
+        isinstance(result, tuple | list) and all(isinstance(x, Tensor) for x in result)
+    ):
         return []
     kind = "a dict" if isinstance(result, Mapping) else "nested"
-    message = f"The output is {kind}, which torch.jit.trace refuses or C++ reads badly. portbook's trace returns"
-    message += f" its tensors flat, in this order: {some([repr(name) for name in output_names(result)], 12)}."
+    message = (
+        f"The output is {kind}, which torch.jit.trace refuses or C++ reads badly. portbook's trace"
+        " returns its tensors flat, in this order:"
+        f" {some([repr(name) for name in output_names(result)], 12)}."
+    )
     fix = "Return a tuple, or take the names in that order from manifest.json."
     severity: Severity = "warning" if isinstance(result, Mapping) else "note"
     return [Finding("dict-output", severity, message, fix, *return_line(model.forward))]
 
 
 def rehearse_trace(module: Any, inputs: Tensors) -> Tensors:
-    """Move a copy of a TorchScript module to the stand-in device and run it. Raises as a GPU would."""
+    """Move a copy of a TorchScript module to the stand-in device and run it.
+
+    Raises as a GPU would.
+    """
     module, clashes = reloaded(module), list[Tensor]()
     move_weights(module)
-    # The interpreter drops the text of exceptions from Python, so note the clash and raise afterwards.
+    # The interpreter drops the text of exceptions from Python, so note the clash and raise
+    # afterwards.
     with stand_in(clashes.append), torch.jit.optimized_execution(False):
         outputs = run_model(module, [OnDevice(x) for x in inputs])
     if clashes:

@@ -1,6 +1,13 @@
 """Figures and widgets. Each widget only explores a result, and a figure here is its static twin."""
 
-from .figures import errors_by_layer, file_sizes, ladder, layer_histograms, operator_counts, trace_errors
+from .figures import (
+    errors_by_layer,
+    file_sizes,
+    ladder,
+    layer_histograms,
+    operator_counts,
+    trace_errors,
+)
 from .form import recipe_form
 from .predictions import predictions, show_samples
 from .widgets import bits_switch, layer_picker, prediction_pager

@@ -35,8 +35,12 @@ def ladder(result: Quantization) -> Picture:
     rungs = result.rungs
     with drawing(picture := Picture("ladder"), 7, 1.2 + 0.3 * len(rungs)) as ((axes,),):
         colours = [BLUE if rung.kept else GREY for rung in rungs]
-        bars = axes.barh([rung.name for rung in rungs], [rung.sqnr_db for rung in rungs], color=colours)
-        axes.bar_label(bars, [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs])
+        bars = axes.barh(
+            [rung.name for rung in rungs], [rung.sqnr_db for rung in rungs], color=colours
+        )
+        axes.bar_label(
+            bars, [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
+        )
         axes.set_xlabel("output SQNR on calibration samples, dB (simulated)")
         axes.set(title="What did each rung buy?", xmargin=0.2)
         axes.invert_yaxis()
@@ -45,19 +49,32 @@ def ladder(result: Quantization) -> Picture:
 
 def errors_by_layer(result: Quantization) -> Picture:
     layers = result.layers
-    lines = (("own_db", BLUE, "own: only this layer rounded"), ("accumulated_db", ORANGE, "accumulated: all so far"))
+    lines = (
+        ("own_db", BLUE, "own: only this layer rounded"),
+        ("accumulated_db", ORANGE, "accumulated: all so far"),
+    )
     with drawing(picture := Picture("errors_by_layer"), 8, 3.8) as ((axes,),):
         for key, colour, label in lines:
-            axes.plot([min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label)
+            axes.plot(
+                [min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label
+            )
         ticks = range(0, len(layers), len(layers) // 30 + 1)
-        axes.set_xticks(ticks, [short(layers[i].name, 22) for i in ticks], rotation=45, ha="right", fontsize=8)
-        axes.set(title="Where does the error arise? (lower is worse)", ylabel="SQNR at the layer, dB (simulated)")
+        axes.set_xticks(
+            ticks, [short(layers[i].name, 22) for i in ticks], rotation=45, ha="right", fontsize=8
+        )
+        axes.set(
+            title="Where does the error arise? (lower is worse)",
+            ylabel="SQNR at the layer, dB (simulated)",
+        )
         axes.legend()
     return picture
 
 
 def layer_histograms(graph: Graph, result: Quantization, name: str | None = None) -> Picture:
-    """A layer's input against its chosen range, and how much of the grid each filter uses. The worst by default."""
+    """A layer's input against its chosen range, and how much of the grid each filter uses.
+
+    The worst by default.
+    """
     name = name or next((layer.name for layer in result.worst_first), "")
     with drawing(picture := Picture("layer_histograms"), 8, 3.1, columns=2) as ((left, right),):
         if name:
@@ -72,7 +89,12 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
 def draw_input_range(axes: Any, result: Quantization, point: str) -> None:
     grid, counts = result.narrow.grids[point], result.histograms[point]
     low, high = grid.ends(result.ranges[point].largest.max())
-    axes.stairs(counts.numpy(), torch.linspace(*with_margin(low, high), len(counts) + 1).numpy(), fill=True, color=BLUE)
+    axes.stairs(
+        counts.numpy(),
+        torch.linspace(*with_margin(low, high), len(counts) + 1).numpy(),
+        fill=True,
+        color=BLUE,
+    )
     if grid.scale is not None:
         axes.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
     log_axis(axes.yaxis)
@@ -86,26 +108,39 @@ def draw_filters(axes: Any, result: Quantization, graph: Graph, name: str) -> No
         weight = weight.transpose(0, 1) if getattr(layer, "transposed", False) else weight
         return weight.detach().abs().flatten(1).amax(1).sort(descending=True).values
 
-    weight = layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
+    weight = (
+        layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
+    )
     largest = largest_first(weight * per_row(weight, result.narrow.weights[name].scale))
-    axes.stairs(largest.numpy(), fill=True, color=PALE, label="as quantized" if result.optimized else None)
+    axes.stairs(
+        largest.numpy(), fill=True, color=PALE, label="as quantized" if result.optimized else None
+    )
     if result.optimized:
         plain = largest_first(layer.weight)
-        axes.stairs((plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all")
+        axes.stairs(
+            (plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all"
+        )
     axes.xaxis.get_major_locator().set_params(integer=True)
     unit = "largest weight" if grid.scale is None else "largest integer used"
     axes.set(title="Its weights", xlabel="filters (output channels), sorted", ylabel=unit)
 
 
 def trace_errors(trace: Trace) -> Picture:
-    names = [f"{i}: {shape_text(shapes_of(s)[:1])}" + ("" if i else " (traced)") for i, s in enumerate(trace.samples)]
+    names = [
+        f"{i}: {shape_text(shapes_of(s)[:1])}" + ("" if i else " (traced)")
+        for i, s in enumerate(trace.samples)
+    ]
     with drawing(picture := Picture("trace_errors"), 7, 1.3 + 0.22 * len(names)) as ((axes,),):
         errors = [min(max(error, 1e-9), 10) for error in trace.errors]
         axes.scatter(errors, names, color=[BLUE if error <= SAME else RED for error in errors])
         axes.axvline(SAME, color=ORANGE, linestyle="--", label="limit")
         log_axis(axes.xaxis)
-        axes.set(title="Does the trace match the model?", xlim=(3e-10, 30), ylabel="sample", ymargin=0.2)
-        axes.set_xlabel("largest difference, as a share of the largest output (0 is drawn at 1e-09)")
+        axes.set(
+            title="Does the trace match the model?", xlim=(3e-10, 30), ylabel="sample", ymargin=0.2
+        )
+        axes.set_xlabel(
+            "largest difference, as a share of the largest output (0 is drawn at 1e-09)"
+        )
         axes.invert_yaxis()
         axes.legend()
     return picture

@@ -32,8 +32,13 @@ class Picture:
 
 
 @contextmanager
-def drawing(picture: Picture, width: float, height: float, rows: int = 1, columns: int = 1) -> Iterator[Any]:
-    """Yields a grid of axes, and fills `picture` afterwards. Without pyplot, so nothing shows twice."""
+def drawing(
+    picture: Picture, width: float, height: float, rows: int = 1, columns: int = 1
+) -> Iterator[Any]:
+    """Yields a grid of axes, and fills `picture` afterwards.
+
+    Without pyplot, so nothing shows twice.
+    """
     import matplotlib
     from matplotlib.figure import Figure
 

@@ -19,7 +19,11 @@ def draw_input(axes: Any, x: Tensor) -> None:
     """An image, stretched to its own range; anything else as a line."""
     if x.dim() == 4 and x.shape[1] <= 4:
         pixels = x[0, :3].float() if x.shape[1] >= 3 else x[0, :1].float().expand(3, -1, -1)
-        axes.imshow(((pixels - pixels.min()) / (pixels.max() - pixels.min()).clamp(min=1e-9)).permute(1, 2, 0).numpy())
+        axes.imshow(
+            ((pixels - pixels.min()) / (pixels.max() - pixels.min()).clamp(min=1e-9))
+            .permute(1, 2, 0)
+            .numpy()
+        )
         axes.set_axis_off()
     else:
         axes.plot(x.flatten()[:2000].float().numpy(), color=BLUE, linewidth=0.8)
@@ -29,16 +33,23 @@ def draw_input(axes: Any, x: Tensor) -> None:
 def show_samples(samples: Samples) -> Picture:
     """A few samples, and the histogram of their first input's values."""
     shown = samples.spread(5)
-    with drawing(picture := Picture("samples"), 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1) as (row,):
+    with drawing(
+        picture := Picture("samples"), 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1
+    ) as (row,):
         for axes, name, sample in zip(row, shown.names, shown, strict=False):
             draw_input(axes, sample[0])
             axes.set_title(short(name, 14), fontsize=8)
-        row[-1].hist(torch.cat([sample[0].flatten()[:300_000] for sample in shown]).float().numpy(), 40, color=BLUE)
+        row[-1].hist(
+            torch.cat([sample[0].flatten()[:300_000] for sample in shown]).float().numpy(),
+            40,
+            color=BLUE,
+        )
         row[-1].set(title="Input values", xlabel="value", yticks=[])
     return picture
 
 
-Outputs = Sequence[Sequence[Tensor]]  # Each model's, for one sample. The first model is the reference.
+# Each model's, for one sample. The first model is the reference.
+Outputs = Sequence[Sequence[Tensor]]
 
 
 def draw_scores(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
@@ -49,7 +60,11 @@ def draw_scores(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
     for axes, own, colour in zip(panels, scores, colours(), strict=False):
         axes.bar([str(index) for index in shown], own[shown].numpy(), color=colour)
         axes.set(ylabel="score", ylim=(min(0, 1.2 * low), max(0.01, 1.2 * high)))
-        axes.set_xlabel(f"class (its answer: {int(own.argmax())})" if len(own) > 1 else f"one output: {own[0]:.3g}")
+        axes.set_xlabel(
+            f"class (its answer: {int(own.argmax())})"
+            if len(own) > 1
+            else f"one output: {own[0]:.3g}"
+        )
 
 
 def draw_values(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
@@ -59,7 +74,9 @@ def draw_values(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
         axes.plot(values.numpy(), style, color=colour, linewidth=0.8)
         axes.set(xlabel=f"position in {shape_text([own[0].shape])}", ylabel="first output")
         if index and values.shape == reference.shape:
-            axes.plot((values - reference).numpy(), style, color=RED, linewidth=0.8, label="difference")
+            axes.plot(
+                (values - reference).numpy(), style, color=RED, linewidth=0.8, label="difference"
+            )
             axes.legend(fontsize=7)
 
 
@@ -83,24 +100,46 @@ def draw_boxes(panels: Sequence[Any], x: Tensor, outputs: Outputs) -> None:
         for x1, y1, x2, y2, score, label in confident(detect(own)[0])[:40].tolist():
             axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
             tag = {"facecolor": colour, "pad": 1, "linewidth": 0}
-            axes.text(x1, y1, f"{label:.0f}: {score:.2f}", fontsize=7, color="white", bbox=tag, clip_on=True)
+            axes.text(
+                x1,
+                y1,
+                f"{label:.0f}: {score:.2f}",
+                fontsize=7,
+                color="white",
+                bbox=tag,
+                clip_on=True,
+            )
 
 
 def colours() -> Iterator[str]:
     return chain([BLUE], repeat(ORANGE))
 
 
-DRAW = {"classification": draw_scores, "tensor": draw_values, "segmentation": draw_masks, "detection": draw_boxes}
+DRAW = {
+    "classification": draw_scores,
+    "tensor": draw_values,
+    "segmentation": draw_masks,
+    "detection": draw_boxes,
+}
 
 
-def predictions(models: Mapping[str, Model], samples: Samples, names: Sequence[str], task: str) -> Picture:
-    """One row per named sample: its input, then each model's answer. The first model is the reference."""
+def predictions(
+    models: Mapping[str, Model], samples: Samples, names: Sequence[str], task: str
+) -> Picture:
+    """One row per named sample: its input, then each model's answer.
+
+    The first model is the reference.
+    """
     size = (2.5 * (len(models) + 1), 2.3 * len(names), len(names), len(models) + 1)
     with drawing(picture := Picture("predictions"), *size) as rows:
         for (first, *panels), name in zip(rows, names, strict=True):
             sample = samples.read(name)
             draw_input(first, sample[0])
-            label = f", label {samples.labels(name)}" if samples.labels and task == "classification" else ""
+            label = (
+                f", label {samples.labels(name)}"
+                if samples.labels and task == "classification"
+                else ""
+            )
             first.set_title(f"{short(name, 20)}{label}")
             DRAW[task](panels, sample[0], [model(sample) for model in models.values()])
             for axes, title in zip(panels, models, strict=True):

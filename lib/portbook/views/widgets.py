@@ -1,4 +1,7 @@
-"""Widgets that explore a quantization. They avoid `interact` and `Output`, on which papermill has hung."""
+"""Widgets that explore a quantization.
+
+They avoid `interact` and `Output`, on which papermill has hung.
+"""
 
 import linecache
 from collections.abc import Callable, Mapping
@@ -38,16 +41,24 @@ def follow(control: Any, show: Callable[[], None]) -> None:
 
 def layer_text(graph: Graph, result: Quantization, name: str) -> str:
     layer, (file, line, _) = next(x for x in result.layers if x.name == name), graph.places[name]
-    text = f"<b>{escape(name)}</b> has rank {layer.rank} of {len(result.layers)}. Alone, it leaves the output"
-    text += f" {layer.alone_db:.1f} dB (weights {layer.weights_db:.1f}, input {layer.inputs_db:.1f})."
-    text += f" At the layer: own {layer.own_db:.1f} dB, accumulated {layer.accumulated_db:.1f} dB."
+    text = (
+        f"<b>{escape(name)}</b> has rank {layer.rank} of {len(result.layers)}. Alone, it leaves the"
+        f" output {layer.alone_db:.1f} dB (weights {layer.weights_db:.1f}, input"
+        f" {layer.inputs_db:.1f}). At the layer: own {layer.own_db:.1f} dB, accumulated"
+        f" {layer.accumulated_db:.1f} dB."
+    )
     if file and line:
-        text += f"<br>{escape(Path(file).name)}:{line} <code>{escape(linecache.getline(file, line).strip())}</code>"
+        text += (
+            f"<br>{escape(Path(file).name)}:{line}"
+            f" <code>{escape(linecache.getline(file, line).strip())}</code>"
+        )
     return text
 
 
 def layer_picker(graph: Graph, result: Quantization) -> Panel:
-    choice = ui.Dropdown(options=[layer.name for layer in result.worst_first], description="layer", **WIDE)
+    choice = ui.Dropdown(
+        options=[layer.name for layer in result.worst_first], description="layer", **WIDE
+    )
     text, image = ui.HTML(), ui.Image(layout={"width": "768px", "max_width": "100%"})
 
     def show() -> None:
@@ -64,12 +75,16 @@ def bits_switch(graph: Graph, result: Quantization, samples: Samples, task: str)
     narrow, wide = TARGETS[result.target].widths
     names = [layer.name for layer in result.worst_first]
     chosen = tuple(name for name in names if result.bits[name] == wide)
-    choice = ui.SelectMultiple(options=names, value=chosen, rows=8, description=f"{wide} bits", **WIDE)
+    choice = ui.SelectMultiple(
+        options=names, value=chosen, rows=8, description=f"{wide} bits", **WIDE
+    )
     text = ui.HTML("The worst layer is on top. Select some; Ctrl-click for several or none.")
 
     @cache
     def outcome(widened: tuple[str, ...]) -> str:
-        port = make_port(graph, result, {name: wide if name in widened else narrow for name in names})
+        port = make_port(
+            graph, result, {name: wide if name in widened else narrow for name in names}
+        )
         score = evaluate(graph, port, graph.fitting(samples).spread(64), task)
         metric = "" if task == "tensor" else score  # That one is the SQNR.
         return f"{len(widened)} at {wide} bits: output SQNR {score.sqnr_db:.1f} dB. {metric}"
@@ -78,14 +93,20 @@ def bits_switch(graph: Graph, result: Quantization, samples: Samples, task: str)
         text.value = "Simulating…"
         pins = dict.fromkeys(chosen, narrow) | dict.fromkeys(choice.value, wide)
         lines = [f"Before, with {outcome(chosen)}", f"<b>Now, with {outcome(choice.value)}</b>"]
-        text.value = "<br>".join([*lines, f"To keep this, set <code>layer_bits = {escape(repr(pins))}</code> above."])
+        text.value = "<br>".join(
+            [*lines, f"To keep this, set <code>layer_bits = {escape(repr(pins))}</code> above."]
+        )
 
     choice.observe(show, "value")
     return Panel(f"switch layers between {narrow} and {wide} bits", choice, text)
 
 
-def prediction_pager(models: Mapping[str, Model], samples: Samples, worst_first: list[str], task: str) -> Panel:
-    page = ui.IntSlider(1, min=1, max=len(worst_first), description="worst first", continuous_update=False, **WIDE)
+def prediction_pager(
+    models: Mapping[str, Model], samples: Samples, worst_first: list[str], task: str
+) -> Panel:
+    page = ui.IntSlider(
+        1, min=1, max=len(worst_first), description="worst first", continuous_update=False, **WIDE
+    )
     image = ui.Image(layout={"width": "720px", "max_width": "100%"})
 
     def show() -> None:

@@ -32,14 +32,21 @@ def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -
     for kind in {type(module) for module in model.modules()}:
         with suppress(TypeError, OSError):
             files.add(Path(inspect.getfile(kind)))
-    for path in map(Path, filter(None, (recipe.checkpoint, recipe.vendor_checkpoint, recipe.labels))):
+    for path in map(
+        Path, filter(None, (recipe.checkpoint, recipe.vendor_checkpoint, recipe.labels))
+    ):
         files |= {path, *path.rglob("*")}
     files |= {Path(recipe.labels).parent / CLASS_LIST} if recipe.labels else set()
     texts = [f"{file}{checksum(file)}" for file in sorted(files) if file.is_file()]
     texts += [version(name) for name in ("torch", "torchvision", "numpy", "pillow")] + [repr(model)]
-    digest.update("".join(texts + [samples.digest() for samples in groups]).encode(errors="replace"))
-    for tensor in (tensor for module in model.modules() for tensor in flatten(vars(module))):  # Hub weights too.
-        digest.update(tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy().data)
+    digest.update(
+        "".join(texts + [samples.digest() for samples in groups]).encode(errors="replace")
+    )
+    # Hub weights too.
+    for tensor in (tensor for module in model.modules() for tensor in flatten(vars(module))):
+        digest.update(
+            tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy().data
+        )
     return digest.hexdigest()
 
 
@@ -47,7 +54,16 @@ def cached(path: Path, key: str, compute: Callable[[], T]) -> tuple[T, bool]:
     """The result, and whether it was reused. A cache that cannot be read or written is no fault."""
     allowed = torch.serialization.safe_globals([*PARTS, Score, Finding])
     with (
-        suppress(OSError, RuntimeError, EOFError, ValueError, TypeError, KeyError, IndexError, pickle.UnpicklingError),
+        suppress(
+            OSError,
+            RuntimeError,
+            EOFError,
+            ValueError,
+            TypeError,
+            KeyError,
+            IndexError,
+            pickle.UnpicklingError,
+        ),
         allowed,
     ):
         stored_key, result = torch.load(path, weights_only=True)

@@ -40,7 +40,8 @@ def locked(out: Path) -> Iterator[None]:
             except BlockingIOError:
                 print(f"Waiting for another run in {out}", file=sys.stderr)
                 fcntl.flock(handle, fcntl.LOCK_EX)
-            if out.exists() and os.path.samestat(os.fstat(handle), out.stat()):  # That run may have removed it.
+            # That run may have removed it.
+            if out.exists() and os.path.samestat(os.fstat(handle), out.stat()):
                 yield
                 return
         finally:
@@ -65,12 +66,16 @@ def finish_move(out: Path) -> None:
     for name in RESULTS:
         if (new / name).exists():
             os.replace(new / name, out / name)
-    shutil.rmtree(new.rename(out / ".staging"))  # Renamed first: without `cleared`, it would count again.
+    # Renamed first: without `cleared`, it would count again.
+    shutil.rmtree(new.rename(out / ".staging"))
 
 
 @contextmanager
 def staging(out: Path) -> Iterator[Path]:
-    """A folder to write a whole run into. It replaces the results in `out` if the block succeeds."""
+    """A folder to write a whole run into.
+
+    It replaces the results in `out` if the block succeeds.
+    """
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     with locked(out):
         stage = out / ".staging"

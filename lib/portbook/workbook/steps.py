@@ -29,7 +29,9 @@ def check_recipe(recipe: Recipe) -> Report:
     if not any(finding.code in ("hard-coded-device", "random-output") for finding in found.errors):
         try:
             found += unreached_layers(model, calibration, chip)
-            graph = capture(model, calibration, evaluation, target=chip, cut=recipe.cut, task=recipe.task)
+            graph = capture(
+                model, calibration, evaluation, target=chip, cut=recipe.cut, task=recipe.task
+            )
             graph.refuse_unknown(recipe.layer_bits)
             found += graph.findings + check_operators(graph, chip)[1] + check_onnx(graph, chip)
         except ModelFault as fault:

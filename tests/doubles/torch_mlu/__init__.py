@@ -1,4 +1,6 @@
-"""A TEST DOUBLE of the legacy torch_mlu: it logs calls and computes on the CPU. It proves nothing about a card.
+"""A TEST DOUBLE of the legacy torch_mlu: it logs calls and computes on the CPU.
+
+It proves nothing about a card.
 
 DOUBLE_LOG names the log. DOUBLE_MOOD may hold: card, broken=LAYER, split, crash.
 """

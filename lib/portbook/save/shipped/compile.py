@@ -1,11 +1,14 @@
-"""Check this bundle, run it on a Cambricon MLU, or compile it to an offline model. For Python 3.5 and later.
+"""Check this bundle, run it on a Cambricon MLU, or compile it to an offline model.
+
+For Python 3.5 and later.
 
     python compile.py --mode cpu        compare with the saved outputs; needs only torch
     python compile.py --mode offline    write model.cambricon; needs the SDK, and no card
     python compile.py --mode layerwise  run each layer on the card, and name the first that departs
     python compile.py --mode fused      run the compiled graph on the card
 
-The SDK's calls follow its published examples. portbook's authors have run them only against a test double.
+The SDK's calls follow its published examples. portbook's authors have run them only against a test
+double.
 """
 
 import argparse
@@ -50,12 +53,25 @@ def float_model(state: dict) -> Module:
     """Load strictly and check every scale. The vendor's loader does neither."""
     net, weights = build(), dict(state)
     for name, _ in layers_of(net):
-        scale, mode = weights.pop(name + ".scale", None), weights.pop(name + ".quantized_mode", None)
+        scale, mode = (
+            weights.pop(name + ".scale", None),
+            weights.pop(name + ".quantized_mode", None),
+        )
         if scale is None or mode is None or name + ".weight" not in weights:
-            sys.exit("weights.pth has no scale or no weight for {}, so it is not this model's.".format(name))
-        usable = scale.shape == (2,) and bool(torch.isfinite(scale).all()) and float(scale.min()) > 0
+            sys.exit(
+                "weights.pth has no scale or no weight for {}, so it is not this model's.".format(
+                    name
+                )
+            )
+        usable = (
+            scale.shape == (2,) and bool(torch.isfinite(scale).all()) and float(scale.min()) > 0
+        )
         if not usable or int(mode) not in LEVELS:
-            sys.exit("{} has an unusable scale {} or mode {}.".format(name, scale.tolist(), mode.tolist()))
+            sys.exit(
+                "{} has an unusable scale {} or mode {}.".format(
+                    name, scale.tolist(), mode.tolist()
+                )
+            )
         largest = float(weights[name + ".weight"].abs().max())
         if largest > 1e-30 and abs(largest * float(scale[1]) / LEVELS[int(mode)] - 1) > 1e-3:
             sys.exit("The weight scale of {} does not fit its weights.".format(name))
@@ -67,13 +83,15 @@ def float_model(state: dict) -> Module:
 
 
 def simulated_model(state: dict) -> Module:
-    """The chip's arithmetic on the CPU: inputs and weights are rounded, except in depthwise convs."""
+    """The chip's arithmetic on the CPU: inputs and weights are rounded, but for depthwise convs."""
     net = float_model(state)
     for name, layer in layers_of(net):
         if not 1 < getattr(layer, "groups", 1) == layer.weight.size(0) or layer.weight.size(1) > 1:
             scale, levels = state[name + ".scale"], LEVELS[int(state[name + ".quantized_mode"])]
             layer.weight.data = rounded(layer.weight.data, scale[1], levels)
-            layer.register_forward_pre_hook(lambda _, xs, s=scale[0], n=levels: rounded(xs[0], s, n))
+            layer.register_forward_pre_hook(
+                lambda _, xs, s=scale[0], n=levels: rounded(xs[0], s, n)
+            )
     return net
 
 
@@ -88,13 +106,18 @@ def largest_error(expected: Tensor, actual: Tensor) -> float:
         return 0.0
     expected, actual = expected.double(), actual.double()
     gap = (expected - actual).abs().masked_fill(expected == actual, 0).max()
-    return float(gap) / max(float(expected.masked_fill(torch.isinf(expected), 0).abs().max()), 1e-12)
+    return float(gap) / max(
+        float(expected.masked_fill(torch.isinf(expected), 0).abs().max()), 1e-12
+    )
 
 
 def mean_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
-    return float((expected.double() - actual.cpu().double()).norm() / expected.double().norm().clamp(min=1e-12))
+    return float(
+        (expected.double() - actual.cpu().double()).norm()
+        / expected.double().norm().clamp(min=1e-12)
+    )
 
 
 def compare(what: str, expected: list, actual: Any, measure: Callable, limit: float) -> None:
@@ -108,7 +131,9 @@ def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
     net = float_model(state)
     for sample in samples:
         outputs = as_list(net(*sample["inputs"]))
-        compare("The chip's outputs, in float,", sample["chip_outputs"], outputs, largest_error, SAME)
+        compare(
+            "The chip's outputs, in float,", sample["chip_outputs"], outputs, largest_error, SAME
+        )
         if manifest["host_code"]:
             import host
 
@@ -127,7 +152,9 @@ def sdk() -> tuple:
         import torch_mlu.core.mlu_model as ct
         import torch_mlu.core.mlu_quantize as mq
     except ImportError as error:
-        sys.exit("This mode needs the SDK's own Python, with Neuware's PyTorch 1.3 ({}).".format(error))
+        sys.exit(
+            "This mode needs the SDK's own Python, with Neuware's PyTorch 1.3 ({}).".format(error)
+        )
     return ct, mq
 
 
@@ -135,13 +162,14 @@ def has_card(ct: Any) -> bool:
     try:
         if hasattr(ct, "device_count"):
             return ct.device_count() > 0
-        return float((torch.ones(1).to(ct.mlu_device()) + 1).cpu()) == 2  # With no card, reading raises.
+        # With no card, reading raises.
+        return float((torch.ones(1).to(ct.mlu_device()) + 1).cpu()) == 2
     except RuntimeError:
         return False
 
 
 def departing_layer(net: Module, simulated: Module, inputs: list, device: Any) -> tuple:
-    """Run on the card, and give each layer's input to its simulated twin, so that errors do not pile up."""
+    """Run on the card. Each layer's simulated twin gets its input, so errors do not pile up."""
     twins, departed, hooks = dict(layers_of(simulated)), [], []
     for name, layer in net.named_modules():
         if name in twins:
@@ -150,7 +178,9 @@ def departing_layer(net: Module, simulated: Module, inputs: list, device: Any) -
                 error = mean_error(twins[name](xs[0].cpu().float()), y)
                 if not error <= ONE_LAYER:
                     departed.append(
-                        "{} is the first layer that departs from the simulation, by {:.1%}".format(name, error)
+                        "{} is the first layer that departs from the simulation, by {:.1%}".format(
+                            name, error
+                        )
                     )
 
             hooks.append(layer.register_forward_hook(check))
@@ -164,27 +194,37 @@ def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str)
     simulated = simulated_model(state)
     ct, mq = sdk()
     if mode != "offline" and not has_card(ct):
-        sys.exit("--mode {} runs on an MLU card and none was found; --mode offline needs no card.".format(mode))
+        sys.exit(
+            "--mode {} runs on an MLU card and none was found; "
+            "--mode offline needs no card.".format(mode)
+        )
     chip = manifest["chip"]
     ct.set_core_version(chip["core_version"])
     ct.set_core_number(chip["core_number"])
-    net = mq.quantize_dynamic_mlu(build())  # Swap the layers first, or the scales have nowhere to go.
+    # Swap the layers first, or the scales have nowhere to go.
+    net = mq.quantize_dynamic_mlu(build())
     net.load_state_dict(state, strict=True)
     if mode == "offline":
         ct.set_device(-1)  # The fake device. From here on, no output may be read.
     device = ct.mlu_device()
     net = net.eval().to(device)
-    inputs = [x.half() if chip["half_input"] and x.is_floating_point() else x for x in samples[0]["inputs"]]
+    inputs = [
+        x.half() if chip["half_input"] and x.is_floating_point() else x
+        for x in samples[0]["inputs"]
+    ]
 
     if mode == "offline":
         ct.save_as_cambricon(name)  # It appends .cambricon itself.
     if mode != "layerwise":
         traced = torch.jit.trace(net, tuple(x.to(device) for x in inputs), check_trace=False)
-        outputs = traced(*[torch.cat([x] * chip["batch_size"]).to(device) for x in inputs])  # This call compiles.
+        # This call compiles.
+        outputs = traced(*[torch.cat([x] * chip["batch_size"]).to(device) for x in inputs])
     if mode == "offline":
         ct.save_as_cambricon("")
         if not os.path.exists(name + ".cambricon"):
-            sys.exit("The SDK wrote no {}.cambricon. Its messages above should say why.".format(name))
+            sys.exit(
+                "The SDK wrote no {}.cambricon. Its messages above should say why.".format(name)
+            )
         return
 
     departure, layerwise = departing_layer(net, simulated, inputs, device)
@@ -196,13 +236,23 @@ def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str)
         torch.cat([x] * (chip["batch_size"] if mode == "fused" else 1)) if x.dim() else x
         for x in samples[0]["simulated"]
     ]
-    compare("The card's outputs, against the simulated ones,", expected, outputs, mean_error, WHOLE_MODEL)
+    compare(
+        "The card's outputs, against the simulated ones,",
+        expected,
+        outputs,
+        mean_error,
+        WHOLE_MODEL,
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--mode", choices=["cpu", "layerwise", "fused", "offline"], default="cpu")
-    parser.add_argument("--name", default=os.path.join(HERE, "model"), help="the offline model, without suffix")
+    parser.add_argument(
+        "--name", default=os.path.join(HERE, "model"), help="the offline model, without suffix"
+    )
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)  # The SDK fuses nothing while gradients are on.
     with open(os.path.join(HERE, "manifest.json"), encoding="utf-8") as file:

@@ -1,4 +1,6 @@
-"""From the chip's raw outputs to boxes on the original photo. For Python 3.5 and torch 1.3, or later.
+"""From the chip's raw outputs to boxes on the original photo.
+
+For Python 3.5 and torch 1.3, or later.
 
 pixels = detect.prepare(photo)          # a Pillow image, as the chip's NHWC input
 outputs = ...                           # what CNRT returns for it, in order
@@ -13,7 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-with open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "manifest.json"), encoding="utf-8") as file:
+with open(
+    os.path.join(os.path.dirname(os.path.abspath(__file__)), "manifest.json"), encoding="utf-8"
+) as file:
     MANIFEST = json.load(file)
 
 
@@ -24,7 +28,13 @@ def to_board(x: Tensor) -> Tensor:
 
 def from_board(values: Any, shape: list) -> Tensor:
     n, c, h, w = list(shape) + [1] * (4 - len(shape))
-    return torch.as_tensor(values).float().reshape(-1, h, w, c).permute(0, 3, 1, 2).reshape([-1] + shape[1:])
+    return (
+        torch.as_tensor(values)
+        .float()
+        .reshape(-1, h, w, c)
+        .permute(0, 3, 1, 2)
+        .reshape([-1] + shape[1:])
+    )
 
 
 def placement(width: int, height: int) -> tuple:
@@ -58,7 +68,9 @@ def nms(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
         kept.append(int(best))
-        sides = torch.min(boxes[best, 2:], boxes[waiting, 2:]) - torch.max(boxes[best, :2], boxes[waiting, :2])
+        sides = torch.min(boxes[best, 2:], boxes[waiting, 2:]) - torch.max(
+            boxes[best, :2], boxes[waiting, :2]
+        )
         shared = sides.clamp(min=0)[:, 0] * sides.clamp(min=0)[:, 1]
         waiting = waiting[shared <= overlap * (areas[best] + areas[waiting] - shared)]
     return torch.tensor(kept, dtype=torch.long)
@@ -75,20 +87,30 @@ def corners_and_scores(outputs: list) -> tuple:
 
 
 def boxes_on_photo(
-    outputs: Any, width: int, height: int, confidence: float = 0.25, overlap: float = 0.45, item: int = 0
+    outputs: Any,
+    width: int,
+    height: int,
+    confidence: float = 0.25,
+    overlap: float = 0.45,
+    item: int = 0,
 ) -> Tensor:
     """Rows of x1, y1, x2, y2, score and class, in the photo's pixels, for one item of the batch."""
-    outputs = [from_board(values, spec["shape"]) for values, spec in zip(outputs, MANIFEST["chip_outputs"])]
+    outputs = [
+        from_board(values, spec["shape"]) for values, spec in zip(outputs, MANIFEST["chip_outputs"])
+    ]
     if MANIFEST["host_code"]:
         import host
 
         with torch.no_grad():
             outputs = host.build()(*outputs)
-    corners, scores = corners_and_scores([x[item] for x in ([outputs] if torch.is_tensor(outputs) else outputs)])
+    corners, scores = corners_and_scores(
+        [x[item] for x in ([outputs] if torch.is_tensor(outputs) else outputs)]
+    )
     score, label = scores.max(1)
     rows = torch.cat([corners, score[:, None], label[:, None].float()], 1)[score > confidence]
     if len(rows):
-        apart = rows[:, 5:] * (2 * rows[:, :4].abs().max() + 1)  # So that classes never suppress each other.
+        # So that classes never suppress each other.
+        apart = rows[:, 5:] * (2 * rows[:, :4].abs().max() + 1)
         rows = rows[nms(rows[:, :4] + apart, rows[:, 4], overlap)]
         left, top, shown_width, shown_height = placement(width, height)
         rows[:, 0:4:2] = ((rows[:, 0:4:2] - left) * width / shown_width).clamp(0, width)

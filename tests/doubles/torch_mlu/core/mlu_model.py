@@ -35,7 +35,16 @@ def read_nothing(*args):
 
 
 def trace(net, inputs, check_trace=True):
-    log("trace", "batch", len(inputs[0]), inputs[0].dtype, "check", check_trace, "grad", torch.is_grad_enabled())
+    log(
+        "trace",
+        "batch",
+        len(inputs[0]),
+        inputs[0].dtype,
+        "check",
+        check_trace,
+        "grad",
+        torch.is_grad_enabled(),
+    )
     if "crash" in MOOD:
         raise RuntimeError("[cnmlError] CNML_STATUS_INVALIDPARAM")
     traced = real_trace(net, tuple(x.float() for x in inputs), check_trace=False)
@@ -43,7 +52,10 @@ def trace(net, inputs, check_trace=True):
     def call(*inputs):
         log("call", "batch", len(inputs[0]), inputs[0].dtype)
         outputs = traced(*[x.float() for x in inputs])
-        state["tensors"] = {"Input": inputs, "Output": outputs if isinstance(outputs, tuple) else [outputs]}
+        state["tensors"] = {
+            "Input": inputs,
+            "Output": outputs if isinstance(outputs, tuple) else [outputs],
+        }
         return outputs
 
     return call
@@ -65,5 +77,7 @@ def save_as_cambricon(name):
             for index, x in enumerate(state["tensors"][side]):
                 n, c, h, w = (list(x.shape) + [1, 1, 1])[:4]
                 file.write(
-                    "{} #{}.\nShape(dim): {} {} {} {} \nData type: CNRT_FLOAT32\n".format(side, index, n, h, w, c)
+                    "{} #{}.\nShape(dim): {} {} {} {} \nData type: CNRT_FLOAT32\n".format(
+                        side, index, n, h, w, c
+                    )
                 )
