@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from portbook.check.explain import KNOWN
-from portbook.core.recipe import Recipe
+from portbook.core.keys import Recipe
 from portbook.models import demo
 from tests.helpers import ROOT, portbook
 

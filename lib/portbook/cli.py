@@ -15,7 +15,8 @@ import typer
 
 from .core.files import decode, read_text
 from .core.findings import Findings, InputError, describe
-from .core.recipe import DEMO, Recipe, make_recipe, read_keys
+from .core.keys import Recipe
+from .core.recipe import DEMO, make_recipe, read_keys
 from .core.typed_yaml import key_name
 
 LOG_LIMIT_MB = 256

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 
 from ..core.findings import Finding, Findings
+from ..core.keys import Recipe
 from ..core.programs import run_vendor_python
-from ..core.recipe import Recipe
 from ..core.table import Table
 
 # Runs in the SDK's interpreter, which may be Python 3.5.

@@ -1,19 +1,19 @@
-"""The recipe: flat YAML whose keys are the notebooks' parameters. docs/recipe.md has each key."""
+"""Make a recipe from keys or from a flat YAML file, and write one."""
 
 import difflib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, ClassVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ValidationError
 
 from .files import read_text
 from .findings import InputError
-from .targets import TARGETS, Target
+from .keys import Recipe as AllKeys
+from .keys import names
 from .typed_yaml import key_name, parse_yaml, tidy_yaml
 
 PATH_KEYS = (
@@ -25,122 +25,20 @@ PATH_KEYS = (
     "labels",
     "vendor_python",
 )
-LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
+RELEASED_KEYS = """
+    model model_args checkpoint weights_key vendor_checkpoint import_paths calibration evaluation
+    labels input_shape resize mean std channel_order task target optimize int16_share layer_bits
+    tolerance min_sqnr_db cut vendor_python core_number batch_size half_input build_cpp
+""".split()
 
 
-def number(value: Any) -> Any:
-    """Accept '1/255' and '10%'; refuse true and false, which Python would count as numbers."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+\s*/\s*[1-9][\d.]*\s*", value):
-        top, bottom = value.split("/")
-        return float(Fraction(top) / Fraction(bottom))
-    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+class Recipe(AllKeys):
+    """Takes every key, but `model_fields` lists only those of the first release.
 
+    Users' copies of notebook 1 read one variable for each of those, and a new one would stop them.
+    """
 
-def listed(value: Any) -> Any:
-    """A list from one value, or from text such as '(0.5, 0.5 0.5)' or '1x3x224x224'."""
-    if isinstance(value, str):
-        return [
-            part
-            for part in re.split(r"[\s,;，x×]+", re.sub(r"\s*/\s*", "/", value).strip(" ()[]"))
-            if part
-        ]
-    return [value] if isinstance(value, int | float) else value
-
-
-def parsed(value: Any) -> Any:
-    """papermill's -p passes lists and mappings as text."""
-    return parse_yaml(value, "The value") if isinstance(value, str) else value
-
-
-def names(value: Any) -> Any:
-    if isinstance(value, str):
-        value = (
-            parsed(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
-        )
-    return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
-
-
-def text_keys(value: Any) -> Any:
-    value = parsed(value)
-    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
-
-
-Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Number = Annotated[float, BeforeValidator(number)]
-Count = Annotated[int, BeforeValidator(number), Field(ge=1)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-PerChannel = Annotated[list[Number], BeforeValidator(listed), Field(min_length=1)]
-
-
-class Recipe(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, protected_namespaces=(), allow_inf_nan=False
-    )
-
-    model: str
-    model_args: Annotated[dict[str, Any] | list[Any], BeforeValidator(parsed)] = {}
-    checkpoint: str | None = None
-    weights_key: str | None = None
-    vendor_checkpoint: str | None = None
-    import_paths: Annotated[list[str], BeforeValidator(names)] = []
-    calibration: str | None = None
-    evaluation: str | None = None
-    labels: str | None = None
-    input_shape: Annotated[list[Count], BeforeValidator(listed)] | None = None
-    resize: Annotated[Literal["crop", "letterbox", "stretch"], Word] = "crop"
-    mean: PerChannel = [0.0]
-    std: PerChannel = [1.0]
-    channel_order: Annotated[Literal["rgb", "bgr"], Word] = "rgb"
-    task: Annotated[Literal["classification", "detection", "segmentation", "tensor"], Word] = (
-        "tensor"
-    )
-    target: Annotated[str, Word] = "mlu220"
-    optimize: bool = True
-    int16_share: Share = 0.1
-    layer_bits: Annotated[dict[str, int], BeforeValidator(text_keys)] = {}
-    tolerance: Share | None = None
-    min_sqnr_db: Number = 20.0
-    cut: Annotated[list[str], BeforeValidator(names)] = []
-    vendor_python: str | None = None
-    core_number: Count = 1
-    batch_size: Annotated[Count, Field(le=1024)] = 1
-    half_input: bool = False
-    build_cpp: bool = False
-
-    @property
-    def chip(self) -> Target:
-        return TARGETS[self.target]
-
-    @property
-    def board_batch(self) -> int:
-        """An MLU's offline batch: batch_size, or else the first number of input_shape."""
-        shape = self.input_shape or []
-        return (
-            shape[0]
-            if "batch_size" not in self.model_fields_set and len(shape) == 4
-            else self.batch_size
-        )
-
-    @model_validator(mode="after")
-    def keys_agree(self) -> Self:
-        if self.target not in TARGETS:
-            raise ValueError(f"target should be one of {', '.join(TARGETS)}, not {self.target!r}")
-        cores, widths = self.chip.core_counts, self.chip.widths
-        if cores and self.core_number not in cores:
-            raise ValueError(
-                f"core_number on {self.target} should be one of {cores}, not {self.core_number}"
-            )
-        if set(self.layer_bits.values()) - set(widths):
-            raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
-        if min(self.std) <= 0:
-            raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.vendor_checkpoint and not cores:
-            raise ValueError("vendor_checkpoint needs an MLU target")
-        if self.labels and self.task == "tensor":
-            raise ValueError("labels need a task: classification, detection or segmentation")
-        return self
+    model_fields: ClassVar[Any] = {key: AllKeys.model_fields[key] for key in RELEASED_KEYS}
 
 
 # What these models imply, for the keys that a recipe leaves out.
@@ -187,8 +85,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
 
 def refuse_unknown(keys: Iterable[str]) -> None:
     for key in keys:
-        if key not in Recipe.model_fields:
-            nearest = difflib.get_close_matches(key, Recipe.model_fields, n=1, cutoff=0)[0]
+        if key not in AllKeys.model_fields:
+            nearest = difflib.get_close_matches(key, AllKeys.model_fields, n=1, cutoff=0)[0]
             raise InputError(f"{key!r} is not a recipe key.", f"Did you mean {nearest!r}?")
 
 
@@ -204,7 +102,8 @@ def file_of(key: str, value: object) -> str | None:
     if key in ("calibration", "evaluation") and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
         return None
     # A bare name is found on PATH.
-    return None if key == "vendor_python" and "/" not in value else value
+    is_bare = os.path.basename(value) == value
+    return None if key == "vendor_python" and is_bare else value
 
 
 def absolute_paths(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -240,7 +139,7 @@ def read_recipe(path: str | Path, **changes: Any) -> Recipe:
     return make_recipe(read_keys(Path(path)) | changes)
 
 
-def recipe_text(recipe: Recipe, folder: Path | None = None) -> str:
+def recipe_text(recipe: AllKeys, folder: Path | None = None) -> str:
     """The recipe as YAML.
 
     Given the `folder` of the file to be, paths inside it are relative, so that both can move.

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..core.findings import InputError, first_line
-from ..core.recipe import LETTERBOX_GREY, Recipe
+from ..core.keys import LETTERBOX_GREY, Recipe
 
 SUFFIXES = (
     ".jpg",

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core.answers import IGNORED
 from ..core.files import read_text
 from ..core.findings import InputError
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from .classes import read_classes
 from .images import SUFFIXES, find_files, fit, input_shape, open_image, place
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from ..core.findings import Finding, Findings, InputError, Severity, first_line, nearest
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..core.source import Place, return_line
 from ..core.standin import Redirect
 from ..models import demo, yolov5

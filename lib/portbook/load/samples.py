@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..core.files import checksum
 from ..core.findings import Finding, Findings, InputError, first_line, some
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..core.samples import Samples, Shapes
 from ..core.standin import Redirect
 from ..core.tensors import Tensors, shapes_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..core.targets import Target
 from ..core.tensors import Tensors
 from ..graph import Graph

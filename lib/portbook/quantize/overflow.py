@@ -3,7 +3,7 @@
 from torch import fx
 
 from ..core.findings import Finding, Findings, some
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..graph import Graph
 from ..graph.graph import operator_name
 from .observe import Seen

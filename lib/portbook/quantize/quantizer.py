@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from ..core.keys import Recipe
 from ..core.metrics import Model, Score, compare
-from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.tensors import Tensors, to_device
 from ..graph import Graph

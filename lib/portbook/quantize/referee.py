@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ..core.answers import match, pooled, predict, threshold_for
+from ..core.keys import Recipe
 from ..core.metrics import allowed_loss, powers, worst_sqnr
-from ..core.recipe import Recipe
 from ..core.tensors import Tensors, decibels, to_device
 from ..graph import Graph
 from ..graph.plan import Plan, simulate

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, Findings, Severity
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.tensors import fresh_copy, run_model
 from .conventions import check_conventions

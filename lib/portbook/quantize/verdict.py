@@ -3,8 +3,8 @@
 import math
 
 from ..core.findings import Finding, Findings
+from ..core.keys import Recipe
 from ..core.metrics import Score
-from ..core.recipe import Recipe
 from .result import Quantization
 from .sanity import PREPROCESSING
 

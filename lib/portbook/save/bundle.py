@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from ..core.findings import InputError
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..core.samples import rows_of
 from ..core.tensors import Tensors, dtype_text, shape_text, shapes_of
 from ..graph import Graph

@@ -12,7 +12,7 @@ from torch import nn
 from .. import __version__
 from ..core.boxes import CONFIDENT, layout_of
 from ..core.files import checksum, write_json
-from ..core.recipe import LETTERBOX_GREY, Recipe
+from ..core.keys import LETTERBOX_GREY, Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
 from ..core.traced import Trace

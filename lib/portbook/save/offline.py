@@ -10,8 +10,8 @@ from torch import nn
 
 from ..core.files import replacing
 from ..core.findings import Finding, Findings, ModelFault
+from ..core.keys import Recipe
 from ..core.programs import run_program
-from ..core.recipe import Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import run_copy, shapes_of
 from ..core.traced import Trace

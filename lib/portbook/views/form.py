@@ -9,8 +9,9 @@ import ipywidgets as ui
 
 from ..core.files import read_text, write_text
 from ..core.findings import InputError
+from ..core.keys import Recipe
 from ..core.metrics import METRIC
-from ..core.recipe import DEMO, Recipe, make_recipe, read_recipe, recipe_text
+from ..core.recipe import DEMO, make_recipe, read_recipe, recipe_text
 from ..core.targets import TARGETS
 from .picture import RED
 from .widgets import WIDE, Panel

@@ -14,8 +14,8 @@ from torch import nn
 
 from ..core.files import checksum, replacing
 from ..core.findings import Finding
+from ..core.keys import Recipe
 from ..core.metrics import Score
-from ..core.recipe import Recipe
 from ..core.samples import Samples
 from ..core.source import PACKAGE
 from ..core.tensors import flatten

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from ..core.files import replacing, write_text
 from ..core.findings import InputError
-from ..core.recipe import Recipe, recipe_text
+from ..core.keys import Recipe
+from ..core.recipe import recipe_text
 from ..core.source import PACKAGE
 from .baseline import against_baseline
 from .folder import HEADER, staging

@@ -10,7 +10,7 @@ import jinja2
 
 from ..core.files import read_text, write_json, write_text
 from ..core.findings import Finding, Findings, InputError, where
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..save.manifest import update_manifest
 
 FORMAT = 1

@@ -14,8 +14,9 @@ from torch import nn
 
 from ..core.files import replacing, write_text
 from ..core.findings import Finding, Findings, InputError, ModelFault
+from ..core.keys import Recipe
 from ..core.metrics import Score
-from ..core.recipe import DEMO, Recipe, make_recipe, read_keys, recipe_text, refuse_unknown
+from ..core.recipe import DEMO, make_recipe, read_keys, recipe_text, refuse_unknown
 from ..core.samples import Samples
 from ..graph import capture
 from ..graph.plan import Port

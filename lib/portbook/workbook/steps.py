@@ -4,7 +4,7 @@ import time
 
 from ..check import check_operators, check_state, probe_host, rehearse, unreached_layers
 from ..core.findings import Findings, ModelFault
-from ..core.recipe import Recipe
+from ..core.keys import Recipe
 from ..graph import capture
 from ..load import load_model, load_samples, try_model
 from ..save import check_onnx

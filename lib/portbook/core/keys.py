@@ -1,0 +1,151 @@
+"""The recipe's keys, with their types and defaults. docs/recipe.md describes each."""
+
+import hashlib
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from .targets import TARGETS, Target
+from .typed_yaml import parse_yaml
+
+LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
+# The first step that reads a key; 1 for those that are not listed.
+FIRST_USED_IN = {
+    "target": 2,
+    "cut": 2,
+    "optimize": 3,
+    "int16_share": 3,
+    "layer_bits": 3,
+    "tolerance": 3,
+    "min_sqnr_db": 3,
+    "vendor_python": 5,
+    "core_number": 5,
+    "batch_size": 5,
+    "half_input": 5,
+    "build_cpp": 5,
+}
+
+
+def number(value: Any) -> Any:
+    """Accept '1/255' and '10%'; refuse true and false, which Python would count as numbers."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str) and re.fullmatch(r"\s*[\d.]+\s*/\s*[1-9][\d.]*\s*", value):
+        top, bottom = value.split("/")
+        return float(Fraction(top) / Fraction(bottom))
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+def listed(value: Any) -> Any:
+    """A list from one value, or from text such as '(0.5, 0.5 0.5)' or '1x3x224x224'."""
+    if isinstance(value, str):
+        return [
+            part
+            for part in re.split(r"[\s,;，x×]+", re.sub(r"\s*/\s*", "/", value).strip(" ()[]"))
+            if part
+        ]
+    return [value] if isinstance(value, int | float) else value
+
+
+def parsed(value: Any) -> Any:
+    """papermill's -p passes lists and mappings as text."""
+    return parse_yaml(value, "The value") if isinstance(value, str) else value
+
+
+def names(value: Any) -> Any:
+    if isinstance(value, str):
+        value = (
+            parsed(value) if value.startswith("[") else [name.strip() for name in value.split(",")]
+        )
+    return [str(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+
+def text_keys(value: Any) -> Any:
+    value = parsed(value)
+    return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
+Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Number = Annotated[float, BeforeValidator(number)]
+Count = Annotated[int, BeforeValidator(number), Field(ge=1)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+PerChannel = Annotated[list[Number], BeforeValidator(listed), Field(min_length=1)]
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, protected_namespaces=(), allow_inf_nan=False
+    )
+
+    model: str
+    model_args: Annotated[dict[str, Any] | list[Any], BeforeValidator(parsed)] = {}
+    checkpoint: str | None = None
+    weights_key: str | None = None
+    vendor_checkpoint: str | None = None
+    import_paths: Annotated[list[str], BeforeValidator(names)] = []
+    calibration: str | None = None
+    evaluation: str | None = None
+    labels: str | None = None
+    input_shape: Annotated[list[Count], BeforeValidator(listed)] | None = None
+    resize: Annotated[Literal["crop", "letterbox", "stretch"], Word] = "crop"
+    mean: PerChannel = [0.0]
+    std: PerChannel = [1.0]
+    channel_order: Annotated[Literal["rgb", "bgr"], Word] = "rgb"
+    task: Annotated[Literal["classification", "detection", "segmentation", "tensor"], Word] = (
+        "tensor"
+    )
+    target: Annotated[str, Word] = "mlu220"
+    optimize: bool = True
+    int16_share: Share = 0.1
+    layer_bits: Annotated[dict[str, int], BeforeValidator(text_keys)] = {}
+    tolerance: Share | None = None
+    min_sqnr_db: Number = 20.0
+    cut: Annotated[list[str], BeforeValidator(names)] = []
+    vendor_python: str | None = None
+    core_number: Count = 1
+    batch_size: Annotated[Count, Field(le=1024)] = 1
+    half_input: bool = False
+    build_cpp: bool = False
+
+    @property
+    def chip(self) -> Target:
+        return TARGETS[self.target]
+
+    @property
+    def board_batch(self) -> int:
+        """An MLU's offline batch: batch_size, or else the first number of input_shape."""
+        shape = self.input_shape or []
+        return (
+            shape[0]
+            if "batch_size" not in self.model_fields_set and len(shape) == 4
+            else self.batch_size
+        )
+
+    def digest(self, step: int) -> str:
+        """Of the keys that this step's results depend on."""
+        later = {key for key, first in FIRST_USED_IN.items() if first > step}
+        keys = self.model_dump(exclude=later, exclude_defaults=True)
+        if "batch_size" not in later and self.board_batch != self.batch_size:
+            keys["batch_size"] = self.board_batch
+        return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()[:16]
+
+    @model_validator(mode="after")
+    def keys_agree(self) -> Self:
+        if self.target not in TARGETS:
+            raise ValueError(f"target should be one of {', '.join(TARGETS)}, not {self.target!r}")
+        cores, widths = self.chip.core_counts, self.chip.widths
+        if cores and self.core_number not in cores:
+            raise ValueError(
+                f"core_number on {self.target} should be one of {cores}, not {self.core_number}"
+            )
+        if set(self.layer_bits.values()) - set(widths):
+            raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
+        if min(self.std) <= 0:
+            raise ValueError("std should be above 0, since pixels are divided by it")
+        if self.vendor_checkpoint and not cores:
+            raise ValueError("vendor_checkpoint needs an MLU target")
+        if self.labels and self.task == "tensor":
+            raise ValueError("labels need a task: classification, detection or segmentation")
+        return self
