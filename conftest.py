@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -46,3 +47,22 @@ def legacy_python():
     if not python.exists():
         pytest.skip("needs Python 3.5 with torch 1.3.1, which `make test-full` builds with conda")
     return python
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    from tests.projects import Project
+
+    made = Project(tmp_path)
+    monkeypatch.syspath_prepend(made.library)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield made
+    sys.modules.pop("elsewhere", None)
+
+
+@pytest.fixture
+def no_reload(monkeypatch):
+    """For tests that save many times: a new process takes seconds, and has tests of its own."""
+    from portbook import Findings, save
+
+    monkeypatch.setattr(save, "verify_offline", lambda folder: Findings())

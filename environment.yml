@@ -9,6 +9,7 @@ dependencies:
   - pytorch>=2.10,<2.15
   - torchvision
   - charset-normalizer
+  - filelock>=3.25
   - ipykernel
   - ipywidgets>=8
   - jinja2

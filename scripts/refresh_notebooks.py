@@ -8,7 +8,7 @@ import nbformat
 from nbclient import NotebookClient
 
 from portbook.workbook.driver import KERNEL, NOTEBOOKS, own_kernel
-from portbook.workbook.run import STAGING
+from portbook.workbook.opening import STAGING
 
 paths = [Path(name) for name in sys.argv[1:]] or sorted(
     [*NOTEBOOKS.glob("*.ipynb"), *NOTEBOOKS.glob("cases/*.ipynb")]

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from portbook import check, load, quantize, save, trace
+from portbook import Job, save
 from portbook.core.findings import Findings
+from portbook.core.keys import IN_MEMORY
 from portbook.core.recipe import make_recipe
 from portbook.core.samples import Samples
-from portbook.graph import capture
 
 ROOT = Path(__file__).parents[1]
 IMAGENET = {
@@ -67,28 +67,30 @@ def with_statistics(model, samples):
 
 
 def recipe_with(**keys):
-    return make_recipe({"model": "in_memory:model"} | keys)
+    return make_recipe({"model": IN_MEMORY} | keys)
 
 
 def opened(**keys):
-    recipe = make_recipe(keys)
-    model = load.load_model(recipe)[0]
-    return recipe, model, *load.load_samples(recipe, model)[:2]
+    job = Job.from_recipe(keys)
+    return job.recipe, job.model, *job.groups
+
+
+def job_for(model, samples, recipe=None, **keys):
+    """A job that calibrates and judges on the same samples, and on this very model."""
+    job = Job(recipe or recipe_with(**keys))
+    job.take(model, samples, samples)
+    return job
 
 
 def ported(model, samples, folder=None, recipe=None, **keys):
-    """Steps 2 to 5 on a model in memory."""
-    recipe = recipe or recipe_with(**keys)
-    graph = capture(model, samples, target=recipe.chip, cut=recipe.cut, task=recipe.task)
-    findings = Findings(graph.findings + check.check_operators(graph, recipe.chip)[1]).or_stop()
-    result = quantize.quantize(graph, samples, recipe)
-    done = SimpleNamespace(
-        recipe=recipe, graph=graph, findings=findings, result=result, folder=folder
-    )
-    done.port = quantize.make_port(graph, result)
+    """A job's results and files, without the seconds that trying those in a new process takes."""
+    job = job_for(model, samples, recipe, **keys)
+    findings = Findings(job.operators.findings).or_stop()
+    done = SimpleNamespace(recipe=job.recipe, graph=job.graph, findings=findings, folder=folder)
+    done.result, done.port = job.quantization, job.port
     if folder:
-        done.trace = trace.trace_model(model, samples)
-        findings += save.save_offline(folder, recipe, model, done.trace, done.port)
+        done.trace = job.trace
+        findings += save.save_offline(folder, job.recipe, model, job.trace, job.port)
     return done
 
 

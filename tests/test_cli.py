@@ -8,6 +8,9 @@ import time
 
 import pytest
 
+from portbook.core.findings import InputError
+from portbook.core.recipe import make_recipe
+from portbook.workbook import run_workbook
 from portbook.workbook.folder import HEADER
 from tests.helpers import ROOT, contents, portbook
 
@@ -84,6 +87,7 @@ def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
         ("", ["missing.yaml"], "Cannot read missing.yaml"),
         ("", ["-p", "optimise", "false"], "Did you mean 'optimize'"),
         ("", ["-p", "tolerance"], "takes a name and a value"),
+        ("", ["-p", "checkpoint", "m.py"], "[cut-off-file]"),
         ("1 / 0", ["-p", "model", "m.py:build"], "ZeroDivisionError"),
         ("import os; os._exit(1)", ["-p", "model", "m.py:build"], "kernel died"),
         (
@@ -136,3 +140,22 @@ def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
         run.terminate()
         assert b"Interrupted" in run.stderr.read()
     assert run.returncode and contents(earlier) == before
+
+
+def test_an_exit_in_forward_names_the_sample_and_leaves_the_earlier_run(earlier):
+    case, before = ROOT / "tests/cases/verdict/exit_later.py", contents(earlier)
+    options = ["-p", "model", f"{case}:build", "-p", "target", "cuda"]
+    for key in ("calibration", "evaluation"):
+        options += ["-p", key, f"{case}:{key}"]
+    done = portbook("run", "-o", "out", *options, cwd=earlier.parent)
+    assert done.returncode == 2 and "evaluation sample 17" in done.text and "sys.exit" in done.text
+    assert contents(earlier) == before
+
+
+@pytest.mark.parametrize("name", ["offline/app.cpp", "notebooks/mine.ipynb", "figures/plot.png"])
+def test_a_run_never_deletes_the_users_files(earlier, name):
+    (earlier / name).parent.mkdir(exist_ok=True)
+    (earlier / name).write_text("mine")
+    with pytest.raises(InputError, match=f"would delete: {name}"):
+        run_workbook(make_recipe({"model": "demo:shapes"}), earlier)
+    assert (earlier / name).read_text() == "mine"

@@ -20,6 +20,8 @@ from .core.recipe import DEMO, make_recipe, read_keys
 from .core.typed_yaml import key_name
 
 LOG_LIMIT_MB = 256
+ALWAYS_SHOWN = ("baseline", "reused", "no-checkpoint", "unused-key")
+ARCHIVE_SUFFIXES = (".pt", ".pth", ".ts", ".torchscript")
 NOTHING = (
     "Nothing in this log is recognised. Read its first error, not its last, and try `portbook"
     " check`."
@@ -45,20 +47,25 @@ def take_parameters(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
 
 
 def open_recipe(path: Path | None, changes: dict[str, Any]) -> Recipe:
-    keys = read_keys(path) if path else {"import_paths": ["."]} if "model" in changes else DEMO
-    return make_recipe(keys | changes)
+    if path:
+        return make_recipe(read_keys(path) | changes)
+    if "model" in changes:
+        return make_recipe({"import_paths": ["."]} | changes)
+    return make_recipe(DEMO | changes)
 
 
 def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
     for finding in findings:
-        if (
-            notes
-            or finding.severity != "note"
-            or finding.code in ("baseline", "reused", "no-checkpoint")
-        ):
+        if notes or finding.severity != "note" or finding.code in ALWAYS_SHOWN:
             print(describe(finding, full_path=True))
     print(f"{summary}Verdict: {findings.verdict}")
     raise typer.Exit(1 if findings.errors else 0)
+
+
+def refuse_parameters(changes: dict[str, Any], what: str) -> None:
+    if changes:
+        message = f"-p {min(changes)} changes a recipe, and {what} reads none."
+        raise InputError(message, "Leave it out.")
 
 
 @app.command()
@@ -80,7 +87,7 @@ def run(
     """Run the five notebooks. Change any recipe key with -p NAME VALUE."""
     keys = open_recipe(recipe, context.obj)
     from .workbook import run_workbook
-    from .workbook.report import metric_text, next_command
+    from .workbook.page import metric_text, next_command
 
     name = recipe.stem if recipe else Path(keys.model.replace(".py:", "-").replace(":", "-")).name
     out = out or Path("runs", "demo" if name == "demo-shapes" else name)
@@ -90,6 +97,7 @@ def run(
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
     lines = [
+        report.title,
         metric_text(report.metrics, keys),
         f"Report: {out / 'report.html'}",
         f"Next: {next_command(keys, report)}",
@@ -115,12 +123,8 @@ def check(
 
     try:
         with redirect_stdout(sys.stderr):  # The user's model may print.
-            if zipfile.is_zipfile(file) or file.suffix.lower() in (
-                ".pt",
-                ".pth",
-                ".ts",
-                ".torchscript",
-            ):
+            if zipfile.is_zipfile(file) or file.suffix.lower() in ARCHIVE_SUFFIXES:
+                refuse_parameters(context.obj, "checking an archive")
                 report = Report({4: check_archive(file)})
             else:
                 report = check_recipe(open_recipe(file, context.obj))
@@ -129,7 +133,7 @@ def check(
             print(json.dumps(Report({1: Findings([error.finding])}).as_json(), indent=2))
         raise
     if not as_json:
-        finish(report.all)
+        finish(report.all, summary=f"{report.title}\n" if report.title else "")
     print(json.dumps(report.as_json(), indent=2))
     raise typer.Exit(1 if report.all.errors else 0)
 
@@ -180,6 +184,8 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments, changes = take_parameters(sys.argv)
+        if arguments[1:2] in (["repair"], ["explain"], ["init"]):
+            refuse_parameters(changes, arguments[1])
         app(arguments[1:], prog_name="portbook", obj=changes)
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -13,7 +13,7 @@ from portbook.core.samples import Samples
 from portbook.core.targets import TARGETS
 from portbook.core.tensors import relative_error, run_model
 from portbook.graph import capture
-from portbook.save.onnx_file import Session
+from portbook.save.onnx.export import Session
 from tests.helpers import Net, bundled_model, codes, compile_py, ported, smooth_samples
 
 MLU = TARGETS["mlu220"]

@@ -1,7 +1,7 @@
 import pytest
 
 from portbook.core.findings import InputError
-from portbook.load.code import SOURCE_FILES, find_callable
+from portbook.load.code import find_callable
 
 
 @pytest.mark.parametrize("module", ["..blocks", "my_net.blocks", ".near"])
@@ -14,7 +14,6 @@ def test_a_file_imports_from_its_package_and_edits_count(tmp_path, module):
     for width in (1, 22):
         (folder.parent / "blocks.py").write_text(f"WIDTH = {width}")
         assert find_callable(f"{folder}/net.py:WIDTH") == width
-    assert folder.parent / "blocks.py" in SOURCE_FILES
 
 
 def test_a_missing_file_says_where_paths_count_from(tmp_path):

@@ -91,8 +91,10 @@ def test_the_saved_form_computes_what_was_planned_with_every_rung_on(seed, targe
         next(SAMPLES.batches()),
     )
     assert len(gains) > 2 and ("depthwise" in graph.layers) == (target == "cpu")
-    # Only a few roundings may fall the other way.
-    assert sqnr(simulate(graph, plan, batch)[0], port(batch)[0]) > 55
+    # A rounding may fall the other way in a few items, and which ones depends on the CPU.
+    planned, saved = simulate(graph, plan, batch)[0], port(batch)[0]
+    by_item = sorted(map(sqnr, planned, saved))
+    assert by_item[len(by_item) // 4] > 100 and sqnr(planned, saved) > 45
     assert sqnr(graph(batch)[0], port.graph(batch)[0]) > 35
     for name, (_, _, of_weight) in port.scales.items():
         assert of_weight * port.graph.modules[name].weight.abs().max() == pytest.approx(127)

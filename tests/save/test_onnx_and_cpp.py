@@ -12,7 +12,7 @@ from portbook import quantize, save, trace
 from portbook.core.findings import ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
-from portbook.save.onnx_file import Session
+from portbook.save.onnx.export import Session
 from portbook.workbook import NOTEBOOKS, check_recipe
 from tests.helpers import Net, codes, opened, ported, recipe_with
 from tests.quantize.test_quantize import SAMPLES, tangle

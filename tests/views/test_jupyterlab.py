@@ -13,7 +13,9 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
+from portbook.workbook import open_run
 from portbook.workbook.driver import copy_notebooks
+from tests.projects import EDITED_LINE
 
 pytestmark = pytest.mark.full
 QUIET = (
@@ -78,43 +80,75 @@ def jupyterlab(folder):
 
 
 def run_all(browser):
-    ready = (
-        "return window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status =="
-        " 'idle'"
+    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+    WebDriverWait(browser, 180).until(
+        lambda _: browser.execute_script(f"return {kernel}?.status == 'idle'")
     )
-    WebDriverWait(browser, 180).until(lambda _: browser.execute_script(ready))
+    command(browser, "notebook:run-all-cells")
+
+
+def command(browser, name):
     browser.set_script_timeout(600)
-    browser.execute_async_script(
-        "window.jupyterapp.commands.execute('notebook:run-all-cells').then(arguments[0])"
-    )
+    script = "window.jupyterapp.commands.execute(arguments[0]).finally(arguments[1])"
+    browser.execute_async_script(script, name)
     time.sleep(1)
 
 
-def test_picking_a_layer_and_widening_it(tmp_path):
+def shown(browser, selector=".jp-OutputArea-output"):
+    elements = browser.find_elements("css selector", selector)
+    return " ".join(element.get_attribute("textContent") for element in elements)
+
+
+@pytest.fixture
+def folder(project, monkeypatch):
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("needs chromium and chromedriver on PATH")
-    copy_notebooks(tmp_path)
-    with jupyterlab(tmp_path) as (browser, visit):
-        visit("03_quantize_layers.ipynb")
-        run_all(browser)
+    paths = [str(project.library), *filter(None, [os.environ.get("PYTHONPATH")])]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+    copy_notebooks(project.folder)
+    project.out = project.folder / "runs/demo"
+    return project.folder
+
+
+def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folder):
+    project.write_line("x = x.cuda()")
+    open_run(project.out, 1, project.recipe).finish()
+    with jupyterlab(folder) as (browser, visit):
         wait = WebDriverWait(browser, 120)
 
-        def texts():
-            return " ".join(
-                e.get_attribute("textContent")
-                for e in browser.find_elements("css selector", ".widget-html-content")
-            )
+        def find(selector):
+            return wait.until(lambda _: browser.find_element("css selector", selector))
 
-        picker = Select(
-            wait.until(lambda _: browser.find_element("css selector", ".widget-dropdown select"))
+        visit("02_check_device.ipynb")
+        run_all(browser)
+        wait.until(lambda _: f"[hard-coded-device] model.py:{EDITED_LINE}" in shown(browser))
+        assert "Traceback" not in shown(browser) and project.report()["verdict"] == "fail"
+        project.edit("source", 0)
+        stopped = (
+            "//div[contains(@class, 'jp-CodeCell')][.//*[contains(text(), 'hard-coded-device')]]"
         )
-        last = picker.options[-1].text
-        assert f"{last} has rank" not in texts() and (tmp_path / "runs/demo/report.json").exists()
-        picker.select_by_visible_text(last)
-        wait.until(lambda _: f"{last} has rank {len(picker.options)}" in texts())
-        Select(
-            browser.find_element(
-                "css selector", ".widget-select-multiple select, .widget-select select"
-            )
-        ).select_by_index(0)
-        wait.until(lambda _: "Now, with 1 at 16 bits: output SQNR" in texts() and ": 16" in texts())
+        browser.find_element("xpath", f"{stopped}//*[contains(@class, 'jp-InputPrompt')]").click()
+        command(browser, "notebook:run-all-below")
+        wait.until(lambda _: "Step 2: pass" in shown(browser))
+        assert "hard-coded-device" not in shown(browser) + str(project.report())
+        command(browser, "docmanager:save")
+
+        visit("03_quantize_layers.ipynb")
+        run_all(browser)
+        picker = Select(find(".widget-dropdown select"))
+        least = picker.options[-1].text
+        assert f"{least} has rank" not in shown(browser)
+        picker.select_by_visible_text(least)
+        wait.until(lambda _: f"{least} has rank {len(picker.options)}" in shown(browser))
+        Select(find(".widget-select-multiple select, .widget-select select")).select_by_index(1)
+        wait.until(lambda _: "Now, with 1 at 16 bits: output SQNR" in shown(browser))
+        browser.find_element("xpath", "//button[contains(., 'Keep these widths')]").click()
+        wait.until(lambda _: "Kept layer_bits" in shown(browser))
+        command(browser, "docmanager:save")
+
+        visit("05_save_offline.ipynb")
+        run_all(browser)
+        wait.until(lambda _: "Net (model.py:build" in shown(browser))
+    manifest = project.manifest()
+    assert manifest["layer_bits"] == {"first": 8, "last": 8} | {least: 16}
+    assert (manifest["verdict"], manifest["steps"]) == ("pass", [1, 2, 3, 4, 5])

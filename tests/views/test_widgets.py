@@ -3,6 +3,7 @@ import torch
 
 from portbook import views
 from portbook.core.recipe import read_recipe
+from portbook.workbook import stored_keys
 from tests.helpers import opened, ported, smooth_samples
 
 
@@ -70,9 +71,10 @@ def form_for(recipe):
     *fields, row = views.recipe_form(recipe).children
     (button, status), fields = row.children, {field.description: field for field in fields}
 
-    def save(**typed):
+    def save(overwrite=False, **typed):
         for key, value in typed.items():
-            fields[key.replace("save_as", "save as")].value = value
+            fields[key if key in fields else key.replace("_", " ")].value = value
+        fields["replace that file, whatever it holds"].value = overwrite
         button.click()
         return status.value
 
@@ -96,3 +98,24 @@ def test_the_form_saves_only_a_valid_recipe_and_overwrites_only_its_own(
     assert (read_recipe(file).task, read_recipe(file).target) == ("segmentation", "cpu")
     (tmp_path / "mine.yaml").write_text("mine")
     assert "exists" in save(save_as="mine.yaml") and (tmp_path / "mine.yaml").read_text() == "mine"
+
+
+def test_the_form_keeps_another_models_recipe_and_leaves_its_keys_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.py").touch()
+    file, keys = tmp_path / "my_recipe.yaml", {"model": "m.py:a", "input_shape": [1, 3]}
+    assert "Saved" in form_for(keys)(other_keys="model_args: {width: 3}")
+    save = form_for(read_recipe(file))
+    assert "Saved" in save(target="cpu") and read_recipe(file).model_args == {"width": 3}
+    assert "another model" in save(model="m.py:b") and read_recipe(file).model.endswith(":a")
+    assert "Saved" in save(overwrite=True)
+    assert read_recipe(file).model.endswith(":b") and not read_recipe(file).model_args
+
+
+def test_the_form_mends_a_path_that_has_gone_stale(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.pth").touch()
+    assert "Saved" in form_for({})(model="timm:resnet18", checkpoint="old.pth", input_shape="1, 3")
+    (tmp_path / "old.pth").rename("new.pth")
+    save = form_for(stored_keys("out", "my_recipe.yaml"))
+    assert "old.pth does not exist" in save() and "Saved" in save(checkpoint="new.pth")

@@ -4,13 +4,12 @@ from unittest.mock import ANY
 
 import pytest
 import torch
-from PIL import Image
 
 from portbook.core.findings import Finding, Findings, InputError
 from portbook.quantize import make_port
 from portbook.workbook import open_run
 from portbook.workbook.baseline import against_baseline
-from portbook.workbook.cache import cached
+from portbook.workbook.cache import read_cache, write_cache
 from portbook.workbook.report import Report, read_report
 from tests.helpers import ROOT, codes, ported, smooth_samples
 
@@ -33,55 +32,20 @@ def test_a_step_replaces_its_own_findings_and_a_changed_recipe_drops_the_stale_o
     assert record(2, [])["verdict"] == "pass"
     record(1, [])
     assert list(record(5, [], vendor_python="python3")["steps"]) == ["1", "2", "3", "5"]
-    assert "Run 04_trace: the verdict does not cover it" in (tmp_path / "report.html").read_text()
+    assert (
+        "Run 04_trace, 05_save_offline: the verdict does not cover them"
+        in (tmp_path / "report.html").read_text()
+    )
     assert list(record(2, [], target="cpu")["steps"]) == ["1", "2"]
     assert "optimize = False" in repr(open_run(tmp_path, 3))
 
 
-def test_the_cache_is_reused_only_while_nothing_changes(tmp_path):
-    (tmp_path / "photos").mkdir()
-    Image.new("RGB", (4, 4)).save(tmp_path / "photos/a.png")
-    (tmp_path / "parts.py").write_text("from torch import nn")
-    (tmp_path / "m.py").write_text(
-        "from parts import nn\ndef build(): return nn.Conv2d(3, 1, 1, bias=False)"
-    )
-    torch.save({"weight": torch.ones(1, 3, 1, 1)}, tmp_path / "w.pth")
-    (tmp_path / "r.yaml").write_text(
-        "model: m.py:build\ncheckpoint: w.pth\ncalibration: photos\ninput_shape: 1,3,4,4"
-    )
-    (tmp_path / "labels.csv").write_text("a.png,cat")
-    (tmp_path / "classes.txt").write_text("cat\ndog")
-    labelled = {"labels": str(tmp_path / "labels.csv"), "task": "classification"}
-    computed = []
-
-    def reused(**keys):
-        run, before = open_run(tmp_path / "out", 3, tmp_path / "r.yaml", **keys), len(computed)
-        run.load()
-        assert run.cached("x", lambda: computed.append(1) or [WARNING]) == [WARNING]
-        return len(computed) == before
-
-    assert not reused() and reused() and reused(batch_size=2, vendor_python="python3")
-    assert not reused(tolerance=0.5) and not reused()
-    for change in (
-        lambda: (tmp_path / "parts.py").write_text("from torch import nn  # Edited."),
-        lambda: torch.save({"weight": torch.zeros(1, 3, 1, 1)}, tmp_path / "w.pth"),
-        lambda: Image.new("RGB", (4, 4), "red").save(tmp_path / "photos/a.png"),
-        lambda: (tmp_path / "out/.cache/x.pt").write_text("damaged"),
-    ):
-        change()
-        assert not reused() and reused()
-    assert not reused(**labelled) and reused(**labelled)
-    (tmp_path / "classes.txt").write_text("dog\ncat")
-    assert not reused(**labelled)
-
-
 def test_a_whole_quantization_survives_the_cache(tmp_path):
     done = ported(torch.nn.Linear(6, 3), samples := smooth_samples(1, 6))
-    cached(tmp_path / "x.pt", "key", lambda: done.result)
-    result, reused = cached(tmp_path / "x.pt", "key", pytest.fail)
-    assert reused and torch.equal(
-        make_port(done.graph, result)(samples[0])[0], done.port(samples[0])[0]
-    )
+    write_cache(tmp_path / "x.pt", "stamp", done.result)
+    result = read_cache(tmp_path / "x.pt", "stamp")
+    assert read_cache(tmp_path / "x.pt", "another") is None
+    assert torch.equal(make_port(done.graph, result)(samples[0])[0], done.port(samples[0])[0])
 
 
 def report(metric, *findings):

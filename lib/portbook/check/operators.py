@@ -1,7 +1,7 @@
 """The model's operators against the target's table, and the layers that no sample reaches."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx, nn
 from torch.overrides import TorchFunctionMode
@@ -34,6 +34,11 @@ EVIDENCE = {
 }
 
 
+class Operators(NamedTuple):
+    table: Table
+    findings: Findings
+
+
 def status_of(graph: Graph, node: fx.Node, target: Target) -> tuple[str, str]:
     if node.op == "call_module":
         name = MODULE_OPERATORS.get(type(graph.modules[str(node.target)]), "batch_norm")
@@ -43,7 +48,7 @@ def status_of(graph: Graph, node: fx.Node, target: Target) -> tuple[str, str]:
     return operator_name(node), support(node, target)
 
 
-def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
+def check_operators(graph: Graph, target: Target) -> Operators:
     """Each operator's standing on the target, and a finding for each doubtful one."""
     uses = defaultdict(list)
     for node in graph.nodes.nodes:
@@ -89,7 +94,7 @@ def check_operators(graph: Graph, target: Target) -> tuple[Table, Findings]:
                 "no-layers", "warning", message, "Check that the recipe builds the whole model."
             )
         )
-    return Table(["Operator", "Uses", "On the target", "In modules"], rows), findings
+    return Operators(Table(["Operator", "Uses", "On the target", "In modules"], rows), findings)
 
 
 class Arguments(TorchFunctionMode):
@@ -108,7 +113,7 @@ class Arguments(TorchFunctionMode):
 
 def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Findings:
     """Layers that calibration never runs, which the vendor's quantizer leaves without a scale."""
-    if target.runtime != "cambricon":
+    if not (target.operators and target.integer):
         return Findings()
     model, used = fresh_copy(model), Arguments()
     for sample in samples.spread(2):

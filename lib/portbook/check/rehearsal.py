@@ -192,7 +192,7 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
             )
             found.append(Finding("rehearsal-stopped", "note", message, "", *failing_line(error)))
     # On other targets portbook turns these tensors into buffers, and the model itself never moves.
-    severity: Severity = "error" if target.runtime == "libtorch" else "warning"
+    severity: Severity = "warning" if target.captured else "error"
     found = [
         replace(finding, severity=severity) if finding.severity == "error" else finding
         for finding in found

@@ -1,13 +1,12 @@
 """Read text as people save it, and write files so that an interruption leaves the old ones."""
 
-import codecs
 import hashlib
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,36 +14,18 @@ from charset_normalizer import from_bytes
 
 from .findings import InputError
 
-
-def decode(data: bytes) -> str:
-    """Text from bytes in UTF-8, UTF-16, UTF-32 or a Windows code page, with plain line ends."""
-    head = data[:4000]
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = data.decode("utf-32", "replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif head.count(0) > len(head) / 5:  # UTF-16 with no mark
-        text = data.decode(
-            "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace"
-        )
-    else:
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = decode_code_page(data)
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
+# Without such a list, a few Chinese file names in GBK are taken for Big5.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252", "utf_16_le", "shift_jis", "cp1251"]
+# What Python, Jupyter and file managers leave in any folder that they open.
+LITTER = {"__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
-def decode_code_page(data: bytes) -> str:
-    # Detectors guess badly on a few file names, so try the page that most MLU users have first.
-    with suppress(UnicodeDecodeError):
-        text = data.decode("gb18030")
-        text.encode("gb2312")  # Only everyday Chinese; Western accents decode to rare characters.
-        return text
-    guess = from_bytes(
-        data, cp_isolation=["cp1252", "gb18030", "big5", "shift_jis", "cp1251"]
-    ).best()
-    return str(guess) if guess else data.decode("utf-8", "replace")
+def decode(data: bytes, source: object = "The input") -> str:
+    """Text with plain line ends. `source` names it in an error."""
+    text = from_bytes(data, cp_isolation=ENCODINGS).best()
+    if text is None:
+        raise InputError(f"{source} is not text in a known encoding.", "Save it as UTF-8.")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, limit_mb: int = 64) -> str:
@@ -53,7 +34,7 @@ def read_text(path: Path, limit_mb: int = 64) -> str:
             raise InputError(
                 f"{path} is larger than {limit_mb} MB.", "Check that it is the right file."
             )
-        return decode(path.read_bytes())
+        return decode(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
 
@@ -61,6 +42,7 @@ def read_text(path: Path, limit_mb: int = 64) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
+    path = path.resolve()  # A link stays, and what it points to is replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
     try:
@@ -80,6 +62,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
+
+
+def files_in(folder: Path) -> list[str]:
+    """The files and links in a folder and below, by relative name, without litter."""
+    found = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    names = (path.relative_to(folder) for path in found)
+    return sorted(name.as_posix() for name in names if not LITTER.intersection(name.parts))
 
 
 def checksum(path: Path) -> str:

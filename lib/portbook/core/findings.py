@@ -1,6 +1,7 @@
 """One finding type for every check, and the two ways in which a run stops early."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -108,8 +109,18 @@ class InputError(Exception):
     """The input is unusable: exit status 2."""
 
     def __init__(self, message: str, fix: str = "", code: str = "bad-input") -> None:
-        super().__init__(f"{message}\nFix: {fix}" if fix else message)
+        text = f"{message}\nFix: {fix}" if fix else message
+        # papermill passes on only an exception's text, so a code of its own is part of that.
+        super().__init__(text if code == "bad-input" else f"[{code}] {text}")
         self.finding = Finding(code, "error", message, fix)
+
+    @classmethod
+    def from_text(cls, text: str) -> "InputError":
+        """The error that printed as `text`."""
+        head, _, fix = text.partition("\nFix: ")
+        if match := re.fullmatch(r"\[([a-z-]+)\] (.*)", head, re.DOTALL):
+            return cls(match[2], fix, match[1])
+        return cls(head, fix)
 
     def _render_traceback_(self) -> list[str]:
         """Jupyter shows this in place of a traceback."""

@@ -1,8 +1,10 @@
 """The recipe's keys, with their types and defaults. docs/recipe.md describes each."""
 
 import hashlib
+import os
 import re
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -11,6 +13,7 @@ from .targets import TARGETS, Target
 from .typed_yaml import parse_yaml
 
 LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
+IN_MEMORY = "memory:model"  # As the `model` of a job whose model is given in Python.
 # The first step that reads a key; 1 for those that are not listed.
 FIRST_USED_IN = {
     "target": 2,
@@ -123,6 +126,22 @@ class Recipe(BaseModel):
             else self.batch_size
         )
 
+    @property
+    def reads_images(self) -> bool:
+        """Whether portbook does the preprocessing. Other samples are tensors already."""
+        sources = filter(None, (self.calibration, self.evaluation))
+        return any(source.startswith("demo:") or os.path.isdir(source) for source in sources)
+
+    @property
+    def origin(self) -> str:
+        """Where the model and its weights come from, in a few words."""
+        checkpoint = self.vendor_checkpoint or self.checkpoint
+        names = {"demo:shapes": "the built-in demo", IN_MEMORY: "from memory"}
+        name = names.get(self.model) or os.path.basename(self.model)
+        if checkpoint:  # With its folder, since every training run writes a best.pt.
+            return f"{name}, checkpoint {'/'.join(Path(checkpoint).parts[-2:])}"
+        return name if self.model in names else f"{name}, no checkpoint"
+
     def digest(self, step: int) -> str:
         """Of the keys that this step's results depend on."""
         later = {key for key, first in FIRST_USED_IN.items() if first > step}
@@ -142,9 +161,11 @@ class Recipe(BaseModel):
             )
         if set(self.layer_bits.values()) - set(widths):
             raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
+        if self.chip.operators and not self.chip.integer and 32 in self.layer_bits.values():
+            raise ValueError(f"layer_bits cannot keep a layer in float32 on {self.target}")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.vendor_checkpoint and not cores:
+        if self.vendor_checkpoint and not (self.chip.operators and self.chip.integer):
             raise ValueError("vendor_checkpoint needs an MLU target")
         if self.labels and self.task == "tensor":
             raise ValueError("labels need a task: classification, detection or segmentation")

@@ -83,6 +83,10 @@ class Score:
         rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis")
         return main | {key: getattr(self, key) for key in rest}
 
+    def with_final(self, final: "Score | None") -> dict[str, Any]:
+        """As JSON: the score of the saved files if they have one, with this one beside it."""
+        return final.as_json() | {"simulated": self.ported} if final else self.as_json()
+
     def __repr__(self) -> str:
         basis = f"{self.basis}, {self.samples} samples"
         if self.original is None:

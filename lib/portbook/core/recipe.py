@@ -57,6 +57,7 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     """Validate the keys. Paths count from the current folder, and None means 'not given'."""
     refuse_unknown(keys)
     given = {key: value for key, value in keys.items() if value is not None and value != ""}
+    given |= {key: os.fspath(path) for key, path in given.items() if isinstance(path, os.PathLike)}
     if "model" not in given:
         raise InputError(
             "The recipe names no model.", "Add a line such as `model: model.py:build`."
@@ -79,6 +80,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
             fix = (
                 "Paths in a recipe count from the recipe's folder; on the command line, from yours."
             )
+            if not path.isascii():  # A few letters can fit several code pages.
+                fix += " If that name is garbled, save the recipe as UTF-8."
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
 
@@ -121,15 +124,17 @@ def absolute_paths(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return result
 
 
+def keys_in(text: str, source: str) -> dict[str, Any]:
+    data = parse_yaml(tidy_yaml(text), source)
+    if not isinstance(data, dict):
+        fix = "Write one `key: value` on each line, starting with model."
+        raise InputError(f"{source} is not a recipe.", fix)
+    return {key_name(key): value for key, value in data.items()}
+
+
 def read_keys(path: Path) -> dict[str, Any]:
     """The keys of a recipe file, with absolute paths."""
-    data = parse_yaml(tidy_yaml(read_text(path, limit_mb=1)), str(path))
-    if not isinstance(data, dict):
-        raise InputError(
-            f"{path} is not a recipe.", "Write one `key: value` on each line, starting with model."
-        )
-    keys = {key_name(key): value for key, value in data.items()}
-    folder = path.absolute().parent
+    keys, folder = keys_in(read_text(path, limit_mb=1), str(path)), path.absolute().parent
     keys.setdefault("import_paths", [str(folder)])
     return absolute_paths(keys, folder)
 

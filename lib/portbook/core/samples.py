@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import nn
 
-from .tensors import Tensors, shape_text, shapes_of, vary
+from .tensors import SAME, Tensors, relative_error, run_copy, shape_text, shapes_of, vary
 
 Shapes = tuple[tuple[int, ...], ...]
 BATCH_VALUES = 650_000  # About four 224x224 photos: larger batches only leave the CPU's cache.
@@ -23,7 +24,7 @@ class Samples:
     shapes: dict[str, Shapes]
     input_names: list[str]
     labels: Callable[[str], Any] | None = None
-    digest: Callable[[], str] = field(default=str)  # Changes when the content does.
+    is_noise: bool = False  # Made up, since the recipe names no samples.
 
     @staticmethod
     def of(inputs: Iterable[Tensors]) -> "Samples":
@@ -102,9 +103,24 @@ def stack(samples: Sequence[Tensors]) -> Tensors:
     )
 
 
+def batch_size(inputs: Tensors) -> int:
+    """0 if the inputs do not share a first axis."""
+    sizes = {len(x) if x.dim() else 0 for x in inputs}
+    return sizes.pop() if len(sizes) == 1 else 0
+
+
 def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
     """Each item of a batch, as a batch of one."""
     return zip(*(x.split(1) for x in batch), strict=True)
+
+
+def treats_rows_alone(model: nn.Module, rows: Sequence[Tensors]) -> bool:
+    """Whether these batches of one give the same outputs alone as in one batch."""
+    try:
+        alone = stack([run_copy(model, row) for row in rows])
+        return relative_error(alone, run_copy(model, stack(rows))) < SAME
+    except Exception:  # The model may refuse another batch size in any way.
+        return False
 
 
 def largest_of(samples: Sequence[Tensors]) -> Tensors:

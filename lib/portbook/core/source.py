@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import os
 import re
 import sys
 import sysconfig
@@ -9,11 +10,18 @@ import textwrap
 import traceback
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
 PACKAGE = Path(__file__).resolve().parents[1]
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+LIBRARIES = [
+    Path(spec.origin).resolve().parent
+    for spec in map(find_spec, ("torch", "numpy"))
+    if spec and spec.origin
+]
 FRAME_IN_TEXT = re.compile(r'File "(?P<file>[^"\n]+)", line (?P<line>\d+)(?:, in (?P<name>\w+))?')
 
 
@@ -28,12 +36,14 @@ class Place(NamedTuple):
 @cache
 def is_model_code(file: str) -> bool:
     """Model code is anything but PyTorch, Python and portbook; timm or transformers count."""
-    path = Path(file)
-    if path.is_relative_to(PACKAGE):
-        return path.is_relative_to(PACKAGE / "models")
     if re.search(r"-packages[/\\](torch|numpy)[/\\]|^<(?!ipython)", file):
         return False
-    return "-packages" in file or not path.is_relative_to(sysconfig.get_path("stdlib"))
+    path = Path(os.path.realpath(file))  # Any of these folders may be reached through a link.
+    if path.is_relative_to(PACKAGE):
+        return path.is_relative_to(PACKAGE / "models")
+    if any(path.is_relative_to(folder) for folder in LIBRARIES):
+        return False
+    return "-packages" in str(path) or not path.is_relative_to(STANDARD_LIBRARY)
 
 
 def innermost(frames: Iterable[tuple[str, int, str]]) -> Place:
@@ -54,10 +64,13 @@ def running_line() -> Place:
 
 
 def calling_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and not is_model_code(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
+    """The frame of the model's line that is running now."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "call_model":
+            break
+        if is_model_code(frame.f_code.co_filename):
+            return frame
+    return None
 
 
 def failing_line(error: BaseException) -> Place:

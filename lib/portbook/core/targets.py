@@ -6,15 +6,24 @@ from typing import Literal
 
 import yaml
 
+# What each runtime's files can hold: integer, widths, affine and integer_between_layers.
+HALF = (False, (16, 32), False, False)
+INTEGERS = {
+    "cambricon": (True, (8, 16), False, False),
+    "onnxruntime": (True, (8, 32), True, True),
+}
+
 
 @dataclass(frozen=True)
 class Target:
     name: str
     title: str
-    runtime: Literal["cambricon", "onnxruntime", "libtorch"]
-    # The usual width in bits, then the one for layers that need more. 32 means "stays float".
+    runtime: Literal["cambricon", "onnxruntime", "libtorch"]  # A key of save.offline.RUNTIMES.
+
+    # The arithmetic. First the usual width in bits, then the one for layers that need more,
+    # where 32 means "stays float".
     widths: tuple[int, int]
-    integer: bool = True  # False: values are rounded to half precision, and only to show the cost.
+    integer: bool = True  # False: values are rounded to half precision.
     weight_levels: int = 127  # The largest 8-bit weight.
     # True: the format has a zero point per input and a scale per output channel. False: one
     # symmetric scale each, and anything finer must be built from float operators around the layer.
@@ -23,19 +32,40 @@ class Target:
     # rounded.
     integer_between_layers: bool = False
     float_depthwise: bool = False
+
     core_counts: tuple[int, ...] = ()
+    # The dialect: torch 1.3's operators, by their standing on the chip. Empty means today's.
     operators: dict[str, list[str]] = field(default_factory=dict, repr=False, hash=False)
+
+    def __post_init__(self) -> None:
+        """Refuse an entry whose files could not hold the arithmetic that is simulated for it."""
+        if bool(self.operators) != (self.runtime == "cambricon"):
+            raise ValueError(f"{self.name}: the cambricon runtime, and no other, needs operators.")
+        numbers = (self.integer, self.widths, self.affine, self.integer_between_layers)
+        if numbers not in (HALF, INTEGERS.get(self.runtime)):
+            raise ValueError(
+                f"{self.name}: the {self.runtime} runtime cannot save that arithmetic."
+            )
+
+    @property
+    def captured(self) -> bool:
+        """Whether the files are written from a graph. If not, the model is saved as it is."""
+        return self.integer or bool(self.operators)
+
+    @property
+    def judged_by_simulation(self) -> bool:
+        """Whether the simulated score decides. The other runtimes' files can run here."""
+        return self.runtime == "cambricon"
 
     def support(self, operator: str) -> str:
         """'proven', 'likely', 'unsupported' or 'unproven'. With no table, everything runs."""
         if not self.operators:
             return "proven"
-        return next(
-            (level for level, names in self.operators.items() if operator in names), "unproven"
-        )
+        levels = (level for level, names in self.operators.items() if operator in names)
+        return next(levels, "unproven")
 
 
-CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_text())
+CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_bytes())
 
 
 def mlu(name: str, core_counts: tuple[int, ...]) -> Target:

@@ -8,11 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .aliases import odd_holders, use_aliases
 
 Tensors = tuple[Tensor, ...]
 SAME = 1e-3  # Two float results count as the same within this share of the largest value.
+
+# The methods that hand a tensor's values to Python.
+TO_PYTHON = "__bool__ __int__ __index__ __float__ item tolist numpy __array__".split()
 
 
 def named_tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -41,7 +45,11 @@ def output_names(value: Any) -> list[str]:
 
 def call_model(model: Any, inputs: Sequence[Any]) -> Any:
     """Every call of a user's model goes through here: core.source looks for this frame."""
-    return model(*inputs)
+    try:
+        return model(*inputs)
+    except SystemExit as stop:  # It would end a notebook early, and count as success.
+        error = RuntimeError(f"forward called sys.exit({'' if stop.code is None else stop.code!s})")
+        raise error.with_traceback(stop.__traceback__) from None
 
 
 def run_model(model: Any, inputs: Sequence[Tensor]) -> Tensors:
@@ -68,6 +76,14 @@ def nested_outputs(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         return call_model(fresh_copy(model), [tensor.clone() for tensor in inputs])
 
 
+def nested_like(template: Any, tensors: Sequence[Tensor]) -> Any:
+    """Flat outputs, in the dicts and tuples of `template`. For other holders they stay flat."""
+    if sum(isinstance(leaf, Tensor) for leaf in tree_leaves(template)) != len(tensors):
+        return tuple(tensors)
+    remaining = iter(tensors)
+    return tree_map_only(Tensor, lambda _: next(remaining), template)
+
+
 class Flat(nn.Module):
     """A model that returns one tensor or a flat tuple, which is all that tracers accept."""
 
@@ -79,6 +95,11 @@ class Flat(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor | Tensors:
         outputs = flatten(call_model(self.model, inputs))
         return outputs[0] if len(outputs) == 1 else outputs
+
+
+def alone(tensor: Tensor) -> Tensor:
+    """A view would be saved with all of its base."""
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def to_device(tensors: Sequence[Tensor], device: str) -> Tensors:

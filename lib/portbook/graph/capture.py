@@ -6,6 +6,7 @@ import logging
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +14,16 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..core.findings import Finding, ModelFault, first_line
-from ..core.samples import Samples, largest_of, probes, rows_of, stack, varying_axes
+from ..core.samples import (
+    Samples,
+    batch_size,
+    largest_of,
+    probes,
+    rows_of,
+    stack,
+    treats_rows_alone,
+    varying_axes,
+)
 from ..core.source import failing_line, running_line
 from ..core.targets import Target
 from ..core.tensors import (
@@ -103,7 +113,7 @@ def capture(
 
     Raises ModelFault if there is none.
     """
-    if not target.integer:
+    if not target.captured:
         return eager_graph(model, groups[0])
     inputs = probes(*groups, count=3)
     usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
@@ -143,12 +153,10 @@ def capture(
 
 def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
     """A few inputs of batch 1, if the model treats each item of a batch alone; else none."""
-    try:
-        rows = [row for sample in samples for row in rows_of(sample)][:3]
-        alone = stack([run_copy(model, row) for row in rows[:2]])
-        return rows if relative_error(alone, run_copy(model, stack(rows[:2]))) < SAME else []
-    except Exception:  # The model may refuse another batch size in any way.
+    if not batch_size(samples[0]):
         return []
+    rows = [row for sample in samples for row in rows_of(sample)][:3]
+    return rows if treats_rows_alone(model, rows[:2]) else []
 
 
 def capture_once(model: nn.Module, target: Target, names: list[str], attempt: Attempt) -> Graph:
@@ -189,7 +197,7 @@ def why_not(failure: Exception) -> Finding:
         "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
     )
     in_rnn = any(
-        frame.filename.endswith("modules/rnn.py")
+        Path(frame.filename).match("modules/rnn.py")
         for frame in traceback.extract_tb(failure.__traceback__)
     )
     if in_rnn and "FakeTensor" in str(failure):

@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 
 from ..core.findings import Findings, InputError, nearest
 from ..core.samples import Samples, Shapes, rows_of, stack
-from ..core.tensors import Tensors, shape_text
+from ..core.tensors import Tensors, shape_text, shapes_of, to_device
 
 Hook = Callable[[str, Tensor], Tensor]
 LAYER_KINDS = (nn.Conv2d, nn.Linear)
@@ -137,6 +137,15 @@ class Graph:
             ):
                 return False
         return True
+
+    def checked(self, inputs: Sequence[Tensor]) -> Tensors:
+        """These inputs on the CPU, if the graph serves their shapes."""
+        shapes = shapes_of(inputs)
+        if len(inputs) != len(self.example) or not self.accepts(shapes):
+            taken = shape_text(shapes_of(self.example))
+            message = f"The port takes inputs of shape {taken}, not {shape_text(shapes)}."
+            raise InputError(message, "Give it inputs like the calibration samples.")
+        return to_device(inputs, "cpu")
 
     def fitting(self, samples: Samples) -> Samples:
         """The samples whose shape this graph serves."""

@@ -14,6 +14,14 @@ def arguments_of(model: nn.Module) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def most_inputs(model: nn.Module) -> int | None:
+    """How many arguments forward takes by position; None for any number."""
+    kinds = [parameter.kind for parameter in inspect.signature(model.forward).parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return None
+    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+
+
 def positional_names(model: nn.Module, count: int) -> list[str]:
     names = arguments_of(model)[:count]
     return names + [f"input_{index}" for index in range(len(names), count)]

@@ -12,11 +12,8 @@ from typing import Any
 
 from ..core.findings import InputError, first_line, some
 from ..core.seeds import seeded
-from ..core.source import failing_line, is_model_code
-
-PARENT = "portbook_user"  # A package for the user's file to live in.
-_imported: list[str] = []  # The user's modules that the last import brought in.
-SOURCE_FILES: set[Path] = set()  # Every file of the user's that has been imported.
+from ..core.source import failing_line
+from .modules import IMPORTS, PARENT
 
 
 @contextmanager
@@ -53,42 +50,28 @@ def user_code(doing: str) -> Iterator[None]:
 def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
     source, _, name = spec.rpartition(":")
     if not source or spec.lower().endswith(".py"):
-        raise InputError(
-            f"{spec!r} names no callable.", "Write FILE.py:callable, such as model.py:build."
-        )
-    is_file = source.lower().endswith(".py")
-    folders = (
-        [str(Path(source).parent), *import_paths, *package_root(Path(source))]
-        if is_file
-        else list(import_paths)
-    )
-    # The files may have been edited, or be another model's with the same names.
-    for stale in _imported:
-        sys.modules.pop(stale, None)
+        fix = "Write FILE.py:callable, such as model.py:build."
+        raise InputError(f"{spec!r} names no callable.", fix)
+    is_file, folders = source.lower().endswith(".py"), list(import_paths)
+    if is_file:
+        folders = [str(Path(source).parent), *folders, *package_root(Path(source))]
+    IMPORTS.forget(folders)
     sys.path[:] = list(dict.fromkeys(folders + sys.path))
     importlib.invalidate_caches()
-    known = set(sys.modules)
-    try:
-        with user_code(f"Importing {source}"):
-            found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
-    finally:
-        _imported[:] = [
-            name for name in set(sys.modules) - known if is_users(sys.modules[name], folders)
-        ]
-        files = (vars(sys.modules[name]).get("__file__") for name in _imported)
-        SOURCE_FILES.update(Path(file) for file in files if file)
+    with user_code(f"Importing {source}"):
+        found: Any = import_file(Path(source)) if is_file else importlib.import_module(source)
     for part in name.split("."):
         if not hasattr(found, part):
-            own = [
-                k
-                for k, v in vars(found).items()
-                if callable(v) and getattr(v, "__module__", "") == found.__name__
-            ]
-            raise InputError(
-                f"{source} defines no {name!r}.", f"It defines: {some(own, 8) or 'no callable'}."
-            )
+            fix = f"It defines: {some(callables_in(found), 8) or 'no callable'}."
+            raise InputError(f"{source} defines no {name!r}.", fix)
         found = getattr(found, part)
     return found
+
+
+def callables_in(module: Any) -> list[str]:
+    """Those that it defines, and does not just import."""
+    found = {name: value for name, value in vars(module).items() if callable(value)}
+    return [name for name in found if getattr(found[name], "__module__", "") == module.__name__]
 
 
 def package_root(path: Path) -> list[str]:
@@ -111,11 +94,3 @@ def import_file(path: Path) -> types.ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     loader.exec_module(module)
     return module
-
-
-def is_users(module: types.ModuleType, folders: Sequence[str]) -> bool:
-    file = vars(module).get("__file__") or next(iter(vars(module).get("__path__", [])), "")
-    package = vars(module).get("__name__", "").partition(".")[0]
-    if package in (PARENT, "portbook") or "-packages" in file:
-        return package == PARENT
-    return is_model_code(file) and any(Path(file).is_relative_to(folder) for folder in folders)

@@ -3,14 +3,16 @@
 import copy
 import inspect
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from ..core.findings import Finding, Findings, InputError, Severity, first_line, nearest
 from ..core.keys import Recipe
 from ..core.source import Place, return_line
 from ..core.standin import Redirect
+from ..core.tensors import fresh_copy
 from ..models import demo, yolov5
 from .checkpoint import fill, load_weights
 from .code import find_callable, user_code
@@ -18,12 +20,22 @@ from .pickles import Inert, read_checkpoint
 from .weights import Match, tensors_in
 
 
-def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
-    """The model with its weights, in eval mode, in float32 and on the CPU; and what was done."""
+class Loaded(NamedTuple):
+    model: nn.Module
+    findings: Findings
+
+
+def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
+    """The model with its weights, in eval mode, in float32 and on the CPU; and what was done.
+
+    A `given` model is copied, in place of building the recipe's.
+    """
     checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
     hub, _, name = recipe.model.partition(":")
     findings = Findings()
-    if recipe.model == "yolov5":
+    if given is not None:
+        model, findings = copy_of(given)
+    elif recipe.model == "yolov5":
         model, findings = load_yolov5(recipe)
         checkpoint = recipe.vendor_checkpoint
     elif hub in ("timm", "torchvision"):
@@ -39,7 +51,22 @@ def load_model(recipe: Recipe) -> tuple[nn.Module, Findings]:
     if checkpoint:
         vendor = bool(recipe.vendor_checkpoint)
         findings += load_weights(model, checkpoint, None if vendor else recipe.weights_key, vendor)
-    return model, findings
+    return Loaded(model, findings)
+
+
+def copy_of(model: nn.Module) -> tuple[nn.Module, Findings]:
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        message = f"The model is a {type(model).__name__}, not an nn.Module with its Python code."
+        raise InputError(message, "Pass the model that you train, with its weights loaded.")
+    model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    try:
+        model = fresh_copy(model).cpu()
+    except Exception as error:
+        message = f"portbook works on copies, and this model cannot be copied: {first_line(error)}"
+        raise InputError(message, "Remove that attribute from the model first.") from None
+    return model, Findings(training_mode(model, Place()))
 
 
 def own_model(recipe: Recipe) -> tuple[nn.Module, Findings]:

@@ -14,7 +14,7 @@ HALF_MAX = 65504
 def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
     findings = Findings()
     large = [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]
-    if large and recipe.chip.runtime != "onnxruntime":  # That one never computes in half precision.
+    if large and not recipe.chip.integer_between_layers:  # That kind never uses half precision.
         message = (
             f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows"
             f" past {HALF_MAX}."

@@ -43,7 +43,7 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
         graph, result.ranges, result.narrow, {**result.bits, **(bits or {})}, result.optimized
     )
     graph, scales = graph.copy(), {}
-    if target.runtime != "cambricon":
+    if target.affine or not target.integer:  # Their files hold the plan as it is.
         for stream in streams(graph, target) if result.optimized else ():
             if (gain := result.narrow.grids[stream.points[0]].gain) is not None:
                 fold_gain(graph, plan, stream, gain.flatten())

@@ -65,6 +65,7 @@ def quantize(
     calibration: Samples,
     recipe: Recipe,
     vendor_scales: Mapping[str, Any] | None = None,
+    labelled: bool = False,
 ) -> Quantization:
     """Choose every scale and width from the calibration samples alone, and rank the layers.
 
@@ -93,7 +94,7 @@ def quantize(
         if optimize and target.widths[1] == 16:
             with timed(result.seconds, "int16_search"):
                 worst_first = [layer.name for layer in result.worst_first]
-                labelled = bool(recipe.labels or calibration.labels)
+                labelled = labelled or bool(recipe.labels or calibration.labels)
                 bits, rungs = choose_wide_layers(
                     referee, seen.points, plan, worst_first, recipe, labelled
                 )

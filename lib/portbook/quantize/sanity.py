@@ -68,9 +68,7 @@ def check_samples(
             " ranges."
         )
         findings.append(Finding("few-samples", "warning", message, fix))
-    if not (recipe.calibration or recipe.evaluation) or all(
-        is_noise(sample[0]) for sample in some_samples
-    ):
+    if calibration.is_noise or all(is_noise(sample[0]) for sample in some_samples):
         message = (
             "The calibration samples are random noise, which excites the layers unlike real"
             " inputs do."

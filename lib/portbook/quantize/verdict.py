@@ -14,7 +14,7 @@ def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings
 
     On the cpu target, only the score of the saved file can fail a run.
     """
-    findings, final = Findings(), recipe.chip.runtime == "cambricon" or score.basis == "measured"
+    findings, final = Findings(), recipe.chip.judged_by_simulation or score.basis == "measured"
     first_look = score.basis != "measured"
     if first_look and score.boxes and not score.boxes[0]:
         message = (
@@ -54,7 +54,9 @@ def missed(score: Score, recipe: Recipe, culprit: str) -> Finding:
             f"least that passes is {recipe.min_sqnr_db:g} dB",
             f"min_sqnr_db: {math.floor(score.ported)}",
         )
-    if not recipe.optimize:
+    if not recipe.chip.integer:
+        cure = f"Scale the values around {culprit} to suit half precision"
+    elif not recipe.optimize:
         cure = "Set optimize: true"
     elif recipe.chip.widths[1] == 16:
         cure = f"Raise int16_share, or widen {culprit} in layer_bits"
@@ -70,7 +72,7 @@ def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
     words = f"{score} That is {'within' if passed else 'outside'} the tolerance."
     if abs(score.margin(recipe.tolerance, recipe.min_sqnr_db)) < 2 * score.uncertainty:
         words += " The margin is less than two standard errors, so more samples could change that."
-    if not recipe.chip.integer:
+    if not recipe.chip.captured:
         words += " It is what half precision would cost; the saved model stays in float32."
     if result.layers:
         worst = result.worst_first[0]

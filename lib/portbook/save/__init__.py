@@ -1,10 +1,10 @@
 """Step 5: the offline files, their manifest, and the checks that they work without portbook."""
 
-from .cpp import build_and_run
+from .cambricon.vendor import compile_offline, read_twins
+from .libtorch.cpp import build_and_run
 from .offline import save_offline, verify_offline
-from .qdq import check_onnx
-from .runtime import measure_onnx
-from .vendor import compile_offline, read_twins
+from .onnx.measure import measure_onnx
+from .onnx.qdq import check_onnx
 
 __all__ = [
     "build_and_run",

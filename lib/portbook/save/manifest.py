@@ -1,6 +1,5 @@
 """manifest.json: what a program must know to use the offline files. docs/files.md has its keys."""
 
-import json
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +10,17 @@ from torch import nn
 
 from .. import __version__
 from ..core.boxes import CONFIDENT, layout_of
-from ..core.files import checksum, write_json
+from ..core.files import files_in, write_json
+from ..core.findings import Findings
 from ..core.keys import LETTERBOX_GREY, Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
-from ..core.traced import Trace
+from ..models import yolov5
+from .folder import MANIFEST, checksums, read_manifest, update_manifest
+from .runtime import Parts
 
 FORMAT = 1
+OUT_OF_DATE = "out of date"
 
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:
@@ -29,9 +32,8 @@ def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[s
 
 
 def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
-    source = recipe.calibration or recipe.evaluation or ""
-    if not (source.startswith("demo:") or (source and Path(source).is_dir())):
-        return None  # The samples were tensors already.
+    if not recipe.reads_images:
+        return None
     steps = "Resize (bilinear), order the channels, divide by 255, subtract mean, divide by std."
     keys = recipe.model_dump(include={"resize", "channel_order", "mean", "std"})
     return {"steps": steps, "padding_value": LETTERBOX_GREY} | keys
@@ -51,8 +53,8 @@ def decoding(
         "confidence": CONFIDENT,
         "iou": 0.45,
     }
-    if recipe.model == "yolov5":
-        described |= model.decoding()  # type: ignore[operator]
+    if isinstance(model, yolov5.Model):
+        described |= model.decoding()
         anchors = torch.tensor(described["anchors"]).flatten().tolist()
         described["vendor_operator"] = {
             "name": "torch.ops.torch_mlu.yolov5_detection_output",
@@ -73,34 +75,48 @@ def decoding(
 
 
 def write_manifest(
-    folder: Path,
-    recipe: Recipe,
-    model: nn.Module,
-    trace: Trace,
-    outputs: list[Tensors],
-    more: dict[str, Any],
+    folder: Path, parts: Parts, outputs: list[Tensors], more: dict[str, Any]
 ) -> None:
-    manifest = {
+    """Describe the files that are in the folder now. `outputs` are those of the trace's samples."""
+    recipe, trace = parts.recipe, parts.trace
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "target": recipe.target,
         "task": recipe.task,
         "inputs": tensor_list(trace.input_names, trace.samples),
         "outputs": tensor_list(trace.output_names, outputs),
         "preprocessing": preprocessing(recipe),
-        "decoding": decoding(recipe, model, trace.samples[0], outputs[0]),
+        "decoding": decoding(recipe, parts.model, trace.samples[0], outputs[0]),
         "versions": {
             "portbook": __version__,
             "torch": torch.__version__,
             "python": platform.python_version(),
         },
+        **more,
     }
-    write_json(folder / "manifest.json", manifest | more)
-    update_manifest(folder)
+    if parts.port:
+        manifest["layer_bits"] = {name: own.bits for name, own in parts.port.plan.weights.items()}
+    manifest["checksums"] = checksums(folder, files_in(folder))
+    write_json(folder / MANIFEST, manifest)
 
 
-def update_manifest(folder: Path, **changes: Any) -> None:
-    """Change some keys, and list every file with its SHA-256."""
-    path = Path(folder, "manifest.json")
-    files = (file for file in sorted(Path(folder).rglob("*")) if file.is_file() and file != path)
-    checksums = {file.relative_to(folder).as_posix(): checksum(file) for file in files}
-    write_json(path, json.loads(path.read_text()) | changes | {"checksums": checksums})
+def write_verdict(
+    folder: Path, findings: Findings, metrics: dict[str, Any] | None, steps: list[int], stamp: str
+) -> None:
+    """`stamp` is that of step 5, which wrote the files."""
+    update_manifest(
+        folder,
+        verdict=findings.verdict,
+        steps=steps,
+        within_tolerance=not any(finding.code == "tolerance-missed" for finding in findings),
+        metrics=metrics,
+        stamp=stamp,
+    )
+
+
+def withdraw_verdict(folder: Path) -> None:
+    """For files that have changed, or whose model, samples or recipe have."""
+    if read_manifest(folder):
+        update_manifest(
+            folder, verdict=OUT_OF_DATE, steps=[], within_tolerance=None, metrics=None, stamp=None
+        )

@@ -1,26 +1,24 @@
 """Write the offline folder for a target, and check it from a fresh process."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from ..core.files import replacing
-from ..core.findings import Finding, Findings, ModelFault
+from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
 from ..core.programs import run_program
-from ..core.samples import varying_axes
-from ..core.tensors import run_copy, shapes_of
+from ..core.tensors import Tensors, alone, run_copy, shapes_of
 from ..core.traced import Trace
 from ..graph.plan import Port
-from .bundle import alone, write_bundle
-from .cpp import write_cpp
+from .cambricon.runtime import Cambricon
+from .folder import changed_files, refuse_other_files
+from .libtorch.runtime import Libtorch
 from .manifest import write_manifest
-from .onnx_file import write_float
-from .qdq import write_quantized
+from .onnx.runtime import OnnxRuntime
+from .runtime import Parts, Runtime
 
 # Needs torch alone, so a file that leans on the user's code or on portbook fails here.
 RELOAD = """
@@ -44,65 +42,46 @@ if bundle:
 """
 
 
+RUNTIMES: dict[str, Runtime] = {
+    "cambricon": Cambricon(),
+    "libtorch": Libtorch(),
+    "onnxruntime": OnnxRuntime(),
+}
+MOST_SAMPLES = 6  # In samples.pt.
+
+
 def save_offline(
     folder: str | Path, recipe: Recipe, model: nn.Module, trace: Trace, port: Port | None = None
 ) -> Findings:
-    """Replace `folder` by the target's files.
+    """Write the target's files. They carry no verdict; those from `Job.save` do.
 
-    `port` is the quantized model, which cuda does not need.
+    `folder` must be new, empty, or from an earlier save. `port` is the quantized model, which
+    cuda does not need.
     """
-    findings, more = Findings(), dict[str, Any]()
+    target, folder = recipe.chip, Path(folder).expanduser()
+    if target.captured and not port:
+        message = f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
+        raise ValueError(message)
+    refuse_other_files(folder)
+    parts = Parts(recipe, model, trace, port if target.captured else None)
     outputs = [run_copy(model, sample) for sample in trace.samples]
-    pairs = list(zip(trace.samples, outputs, strict=True))
-    kept = [
-        pair
-        for index, pair in enumerate(pairs)
-        if index < 2 or shapes_of(pair[0]) != shapes_of(pairs[0][0])
-    ]
-    if recipe.chip.integer and not port:
-        raise ValueError(
-            f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
-        )
-    with replacing(Path(folder)) as new:
+    with replacing(folder) as new:
         new.mkdir()
         (new / "model.torchscript.pt").write_bytes(trace.module.save_to_buffer())
-        with (new / "samples.pt").open("wb") as file:  # Tuples, which C++ can read too.
-            torch.save(
-                tuple(tuple(tuple(map(alone, side)) for side in pair) for pair in kept[:6]), file
-            )
-        if port and recipe.chip.runtime == "cambricon":
-            more = write_bundle(new, recipe, port.graph, port.scales, trace.samples)
-            findings += too_large_for_half(trace) if recipe.half_input else []
-        elif port and recipe.chip.integer:
-            write_quantized(port, trace, new / "model.onnx")
-        else:
-            try:
-                write_float(model, trace, varying_axes(trace.samples), new / "model.onnx")
-            # The TorchScript file is this target's main result, and is sound.
-            except ModelFault as fault:
-                findings += [replace(finding, severity="warning") for finding in fault.findings]
-        if recipe.chip.runtime != "cambricon":
-            write_cpp(new / "cpp", trace)
-        if port and recipe.chip.integer:
-            more["layer_bits"] = {name: weights.bits for name, weights in port.plan.weights.items()}
-        write_manifest(new, recipe, model, trace, outputs, more)
-    return findings
+        write_samples(new / "samples.pt", trace.samples, outputs)
+        written = RUNTIMES[target.runtime].write(new, parts)
+        write_manifest(new, parts, outputs, written.manifest)
+    return written.findings
 
 
-def too_large_for_half(trace: Trace) -> list[Finding]:
-    findings = []
-    for name, column in zip(trace.input_names, zip(*trace.samples, strict=True), strict=True):
-        if any(x.is_floating_point() and x.half().isinf().any() for x in column):
-            message = (
-                f"half_input is on, but {name} holds values past 65504, which half precision makes"
-                " infinite."
-            )
-            findings.append(
-                Finding(
-                    "half-overflow", "error", message, "Set half_input: false, or scale that input."
-                )
-            )
-    return findings
+def write_samples(path: Path, samples: list[Tensors], outputs: list[Tensors]) -> None:
+    """Two samples of the usual shape and those of others, as tuples, which C++ can read too."""
+    pairs = []
+    for index, (inputs, expected) in enumerate(zip(samples, outputs, strict=True)):
+        if index < 2 or shapes_of(inputs) != shapes_of(samples[0]):
+            pairs.append((tuple(map(alone, inputs)), tuple(map(alone, expected))))
+    with path.open("wb") as file:
+        torch.save(tuple(pairs[:MOST_SAMPLES]), file)
 
 
 def verify_offline(folder: str | Path) -> Findings:
@@ -124,6 +103,9 @@ def verify_offline(folder: str | Path) -> Findings:
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
+    if changed := changed_files(Path(folder)):
+        message = f"These files have changed since they were saved: {some(changed)}."
+        return Findings([Finding("reload-failed", "error", message, "Save them again.")])
     files = "model.torchscript.pt and the bundle" if bundle else "model.torchscript.pt"
     return Findings(
         [Finding("reloaded", "note", f"A fresh process loaded {files}, and got the saved outputs.")]

@@ -1,94 +1,62 @@
-"""Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
+"""What every runtime does: check a graph, write its files, run them, and name the next command."""
 
-import math
-import statistics
-import tempfile
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from ..core.findings import Finding, Findings, ModelFault
-from ..core.metrics import Score, compare
-from ..core.samples import Samples, rows_of, stack, varying_axes
+from ..core.findings import Findings
+from ..core.keys import Recipe
+from ..core.metrics import Score
+from ..core.samples import Samples
 from ..core.table import Table
-from ..core.tensors import Tensors, fresh_copy, run_model
+from ..core.targets import Target
 from ..core.traced import Trace
-from .onnx_file import Session, write_float
+from ..graph import Graph
+from ..graph.plan import Port
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the files are made from."""
+
+    recipe: Recipe
+    model: nn.Module
+    trace: Trace
+    port: Port | None  # None where the target takes the float model as it is.
 
 
 @dataclass
-class Measured:
-    score: Score
-    # Float, int8; on one thread. NaN if no float ONNX file can be written.
-    milliseconds: tuple[float, float]
-    megabytes: tuple[float, float]
-    findings: Findings
-
-    def table(self) -> Table:
-        files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        rows = [
-            (name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files if not math.isnan(ms)
-        ]
-        return Table(["Measured here", "Latency, one thread", "File"], rows)
+class Written:
+    findings: Findings = field(default_factory=Findings)
+    manifest: dict[str, Any] = field(default_factory=dict)  # The runtime's own keys.
 
 
-def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
-    """Median milliseconds. The calls take turns, so that a busy moment slows them all alike."""
-    times: list[list[float]] = [[] for _ in calls]
-    end = time.perf_counter() + seconds
-    while len(times[0]) < 5 or (time.perf_counter() < end and len(times[0]) < 500):
-        for call, own in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own[1:]) for own in times]
+@dataclass
+class Outcome:
+    """What running the saved files showed."""
+
+    findings: Findings = field(default_factory=Findings)
+    score: Score | None = None  # Of the files themselves, if they can run here.
+    table: Table | None = None  # Their latency and size.
+    log: str = ""  # What the compiler or the C++ program printed.
 
 
-def measure_onnx(
-    folder: Path, model: nn.Module, trace: Trace, samples: Samples, task: str, simulated: Score
-) -> Measured:
-    """Run `folder/model.onnx` over the samples, beside the float model."""
-    path = Path(folder, "model.onnx")
-    session = Session(path)
-    one_at_a_time = session.session.get_inputs()[0].shape[:1] == [1]
+class Runtime(ABC):
+    def check(self, graph: Graph, target: Target) -> Findings:
+        """What would stop the writing, found before the slow step 3."""
+        return Findings()
 
-    def int8(inputs: Tensors) -> Tensors:
-        split = one_at_a_time and len(inputs[0]) > 1
-        return stack([session(row) for row in rows_of(inputs)]) if split else session(inputs)
+    @abstractmethod
+    def write(self, folder: Path, parts: Parts) -> Written:
+        """Add this runtime's files to a folder that already holds the float trace."""
 
-    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
-    score.basis = "measured"
-    example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
-    with tempfile.TemporaryDirectory() as scratch:
-        files = {"float": Path(scratch, "float.onnx"), "int8": path}
-        try:
-            write_float(model, trace, varying_axes(trace.samples), files["float"])
-        except ModelFault:  # It is only there to compare with.
-            del files["float"]
-        calls = [partial(Session(file, threads=1), example) for file in files.values()]
-        times = dict(zip(files, latencies(calls), strict=True))
-        sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
-    slow, fast = times.get("float", math.nan), times["int8"]
-    findings = Findings()
-    if fast > slow / 1.1:
-        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
-        fix = (
-            "Small layers gain little, and float operators between them cost conversions. For"
-            " speed, keep float."
-        )
-        findings.append(Finding("no-speedup", "note", message, fix))
-    # Two roundings of one model disagree on close calls, so their errors are about independent.
-    slack = 3 * (score.uncertainty + simulated.uncertainty) + (1 if task == "tensor" else 0.005)
-    if abs(score.ported - simulated.ported) > slack:
-        message = (
-            f"The saved file scores {score.ported:.3f}, where the simulation gave"
-            f" {simulated.ported:.3f}."
-        )
-        findings.append(
-            Finding("simulation-differs", "warning", message, "Trust the measured figure.")
-        )
-    return Measured(score, (slow, fast), (sizes.get("float", math.nan), sizes["int8"]), findings)
+    @abstractmethod
+    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+        """Try the files, as far as this machine can."""
+
+    @abstractmethod
+    def next_command(self, findings: Findings) -> str:
+        """What the user does with the files of a port that passed."""

@@ -15,18 +15,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.findings import Finding, Severity
 from ..core.source import Place, running_line
-from ..core.tensors import flatten
+from ..core.tensors import TO_PYTHON, flatten
 
-TO_PYTHON = (
-    "__bool__",
-    "__int__",
-    "__index__",
-    "__float__",
-    "item",
-    "tolist",
-    "numpy",
-    "__array__",
-)
 COUNTS = ("__len__", "__iter__", "unbind", "split", "chunk")
 ONLY_SHAPE = re.compile(r"size|numel|dim|shape|__len__|\w+_like|new_\w+")
 # They copy its shape or type.

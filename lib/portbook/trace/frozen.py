@@ -115,8 +115,12 @@ def place_of(node: Any) -> Place:
 
 def in_a_library(node: Any, file: str | None) -> bool:
     """In an installed package, or in a layer of PyTorch's own, as an LSTM's first state is."""
-    installed = file is not None and "-packages" in file and not Path(file).is_relative_to(PACKAGE)
-    return installed or bool(re.search(r"torch/nn/\w+/rnn\.py", node.sourceRange()))
+    installed = (
+        file is not None
+        and "-packages" in file
+        and not Path(file).resolve().is_relative_to(PACKAGE)
+    )
+    return installed or bool(re.search(r"torch.nn.\w+.rnn\.py", node.sourceRange()))
 
 
 def describe_frozen(

@@ -121,6 +121,7 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         findings.append(blame(model, seen, samples[0], samples[wrong], errors[wrong]))
     else:
         findings += frozen_batch(model, traced, seen, samples[0])
+        findings += check_moved(traced, samples[-1])
     findings += remarks(seen, findings) + flattened(model, result) + frozen
     return Trace(traced, groups[0].input_names, output_names(result), samples, errors, findings)
 
@@ -207,6 +208,27 @@ def flattened(model: nn.Module, result: Any) -> list[Finding]:
     fix = "Return a tuple, or take the names in that order from manifest.json."
     severity: Severity = "warning" if isinstance(result, Mapping) else "note"
     return [Finding("dict-output", severity, message, fix, *return_line(model.forward))]
+
+
+def check_moved(module: Any, inputs: Tensors) -> list[Finding]:
+    """Do what a C++ program will: load the trace, move it to another device, and run it."""
+    try:
+        moved = rehearse_trace(module, inputs)
+    except (RuntimeError, torch.jit.Error) as error:
+        if str(error) != MIXED:
+            last = str(error).strip().rpartition("\n")[2]
+            message = f"The trace is untried on another device: its rehearsal stopped ({last})."
+            fix = "The stand-in device may be the cause. On a GPU, set build_cpp: true to be sure."
+            return [Finding("rehearsal-stopped", "warning", message, fix)]
+        message = "Moved to another device, the trace still has a tensor on the CPU."
+    else:
+        with torch.jit.optimized_execution(False):
+            error_share = relative_error(run_model(module, inputs), moved)
+        if error_share <= SAME:
+            return []
+        message = f"Moved to another device, the trace's outputs are off by {error_share:.2g}."
+    fix = "Correct the lines that step 2 names, and keep .cpu() and scripted code out of forward."
+    return [Finding("trace-unmovable", "error", message, fix)]
 
 
 def rehearse_trace(module: Any, inputs: Tensors) -> Tensors:

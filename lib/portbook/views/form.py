@@ -1,20 +1,21 @@
 """The form that writes a recipe file."""
 
 import os
+from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
+import yaml
 
 from ..core.files import read_text, write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.metrics import METRIC
-from ..core.recipe import DEMO, make_recipe, read_recipe, recipe_text
+from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text
 from ..core.targets import TARGETS
-from .picture import RED
-from .widgets import WIDE, Panel
+from .widgets import WIDE, Panel, error_html
 
 HEADER = "# Saved from the form in 01_load_model.ipynb. Paths count from this file.\n"
 HINTS = {
@@ -29,54 +30,90 @@ HINTS = {
 }
 
 
-def recipe_form(recipe: Recipe, path: str | Path = "my_recipe.yaml") -> Panel:
-    """Choose a model, samples and a target, and save them as a recipe file."""
-    # The demo's samples, shape and task would only be in the way of another model.
-    given = {} if recipe.model == DEMO["model"] else recipe.model_dump(exclude_unset=True)
-    typed = {key: str(given.get(key, "")).removeprefix(os.getcwd() + os.sep) for key in HINTS}
-    fields = {
-        key: ui.Text(typed[key], placeholder=hint, description=key, **WIDE)
-        for key, hint in HINTS.items()
-    }
+def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recipe.yaml") -> Panel:
+    """Choose a model, samples and a target, and save them as a recipe file.
+
+    `recipe` fills the form. It may be keys that no longer work, such as a path that has moved.
+    """
+    given = recipe.model_dump(exclude_unset=True) if isinstance(recipe, Recipe) else dict(recipe)
+    target = str(given.get("target")).lower()
+    if given.get("model") == DEMO["model"]:  # Its samples, shape and task would be in the way.
+        given = {}
+    fields = {}
+    for key, hint in HINTS.items():
+        typed = str(given.get(key) or "").removeprefix(os.getcwd() + os.sep)
+        fields[key] = ui.Text(typed, placeholder=hint, description=key, **WIDE)
     tasks = {"as the model implies, or tensor": ""} | {task: task for task in METRIC}
+    task = str(given.get("task")).lower()
     fields["task"] = ui.Dropdown(
-        options=tasks, value=given.get("task", ""), description="task", **WIDE
+        options=tasks, value=task if task in METRIC else "", description="task", **WIDE
     )
-    fields["target"] = ui.Dropdown(
-        options=list(TARGETS), value=recipe.target, description="target", **WIDE
-    )
-    file, status = ui.Text(str(path), description="save as", **WIDE), ui.HTML()
-    button, known = ui.Button(description="Save recipe", button_style="primary"), [recipe]
+    fields["target"] = ui.Dropdown(options=list(TARGETS), description="target", **WIDE)
+    if target in TARGETS:
+        fields["target"].value = target
+    others = other_keys({key: given[key] for key in given if key not in fields}, fields["model"])
+    file = ui.Text(str(path), description="save as", **WIDE)
+    overwrite = ui.Checkbox(description="replace that file, whatever it holds", **WIDE)
+    button, status = ui.Button(description="Save recipe", button_style="primary"), ui.HTML()
+    known = [given]  # The recipes that this form has shown.
 
     def save(_: object) -> None:
         try:
-            keys = given | {key: field.value.strip() for key, field in fields.items()}
-            known.append(save_recipe(keys, Path(file.value), known))
-            status.value = (
-                f"Saved. Set <code>recipe_file = {escape(repr(file.value))}</code> above, and run"
-                " again."
-            )
+            keys = keys_in(others.value, "other keys") if others.value.strip() else {}
+            keys |= {key: field.value.strip() for key, field in fields.items()}
+            chosen, where = usable_recipe(keys), Path(file.value).expanduser()
+            if where.exists() and not overwrite.value:
+                refuse_to_replace(where, chosen, known)
+            write_text(where, HEADER + recipe_text(chosen, where.absolute().parent))
+            known.append(read_keys(where))
         except (InputError, OSError) as error:
-            status.value = f"<b style='color:{RED}'>{escape(str(error))}</b>"
+            status.value = error_html(error)
+            return
+        overwrite.value = False
+        line = escape(f"recipe_file = {file.value!r}")
+        status.value = f"Saved. Set <code>{line}</code> above, and run again from the top."
 
     button.on_click(save)
-    return Panel("write a recipe", *fields.values(), file, ui.VBox([button, status]))
+    parts = [*fields.values(), others, file, overwrite, ui.VBox([button, status])]
+    return Panel("write a recipe", *parts)
 
 
-def save_recipe(keys: dict[str, Any], path: Path, known: list[Recipe]) -> Recipe:
-    """Replaces only a file that the form wrote, and that holds one of the `known` recipes."""
+def other_keys(keys: dict[str, Any], model: ui.Text) -> ui.Textarea:
+    """The rest of the recipe, in view. It belongs to its model, and goes when that one does."""
+    if keys.get("import_paths") in ([], [os.getcwd()]):
+        del keys["import_paths"]
+    text = yaml.safe_dump(keys, sort_keys=False, allow_unicode=True) if keys else ""
+    area = ui.Textarea(text, placeholder="resize: letterbox", description="other keys", **WIDE)
+    area.rows, owner = max(2, text.count("\n")), model.value
+
+    def follow_model(change: Any) -> None:
+        if area.value in (text, ""):  # What the user has typed here stays.
+            area.value = text if change.new == owner else ""
+
+    model.observe(follow_model, "value")
+    return area
+
+
+def usable_recipe(keys: dict[str, Any]) -> Recipe:
     recipe = make_recipe(keys)
     if recipe.model.lower().endswith(".py"):
-        raise InputError(
-            "model names a file, and no function or class in it.", "Write it as model.py:build."
-        )
+        message = "model names a file, and no function or class in it."
+        raise InputError(message, "Write it as model.py:build.")
     if not (recipe.calibration or recipe.evaluation or recipe.input_shape):
-        raise InputError(
-            "The recipe has no samples.", "Fill in calibration, and for images input_shape."
-        )
-    if path.exists() and not (read_text(path).startswith(HEADER) and read_recipe(path) in known):
-        raise InputError(
-            f"{path} exists, with another recipe or your own edits.", "Choose another name."
-        )
-    write_text(path, HEADER + recipe_text(recipe, path.absolute().parent))
-    return read_recipe(path)
+        fix = "Fill in calibration, and for images input_shape."
+        raise InputError("The recipe has no samples.", fix)
+    return recipe
+
+
+def refuse_to_replace(path: Path, recipe: Recipe, known: list[dict[str, Any]]) -> None:
+    """Unasked, the form replaces only what it wrote and has shown, for the same model."""
+    fix = "Choose another name, or tick the box to replace it."
+    if not read_text(path).startswith(HEADER):
+        raise InputError(f"{path} exists, and this form did not write it.", fix)
+    there = read_keys(path)
+    weights = there.get("checkpoint")
+    has_other_weights = weights and weights != recipe.checkpoint and os.path.exists(weights)
+    if there.get("model") != recipe.model or has_other_weights:
+        raise InputError(f"{path} exists, with the recipe of another model.", fix)
+    if there not in known:
+        raise InputError(f"{path} exists, with keys that this form has not shown.", fix)

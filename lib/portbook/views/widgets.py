@@ -12,12 +12,15 @@ from typing import Any
 
 import ipywidgets as ui
 
+from ..core.findings import InputError, ModelFault
 from ..core.metrics import Model
 from ..core.samples import Samples
 from ..core.targets import TARGETS
+from ..core.verdict import Verdict
 from ..graph import Graph
 from ..quantize import Quantization, evaluate, make_port
 from .figures import layer_histograms
+from .picture import RED
 from .predictions import predictions
 
 WIDE = {"style": {"description_width": "7em"}, "layout": {"width": "34em"}}
@@ -32,6 +35,10 @@ class Panel(ui.VBox):
 
     def __repr__(self) -> str:
         return f"Widget: {self.title} (run the notebook to use it)"
+
+
+def error_html(error: Exception) -> str:
+    return f"<b style='color:{RED}'>{escape(str(error))}</b>"
 
 
 def follow(control: Any, show: Callable[[], None]) -> None:
@@ -70,35 +77,64 @@ def layer_picker(graph: Graph, result: Quantization) -> Panel:
     return Panel("pick a layer", choice, text, image)
 
 
-def bits_switch(graph: Graph, result: Quantization, samples: Samples, task: str) -> Panel:
-    """Choose the layers at the wider width, and see the metric on up to 64 samples."""
+def bits_switch(
+    graph: Graph,
+    result: Quantization,
+    samples: Samples,
+    task: str,
+    keep: Callable[[dict[str, int]], Verdict] | None = None,
+) -> Panel:
+    """Choose the layers at the wider width, and see the metric on up to 64 samples.
+
+    With `keep`, which is a run's `keep_widths`, a button makes the choice the port's.
+    """
     narrow, wide = TARGETS[result.target].widths
     names = [layer.name for layer in result.worst_first]
-    chosen = tuple(name for name in names if result.bits[name] == wide)
+    before = tuple(name for name in names if result.bits[name] == wide)
     choice = ui.SelectMultiple(
-        options=names, value=chosen, rows=8, description=f"{wide} bits", **WIDE
+        options=names, value=before, rows=8, description=f"{wide} bits", **WIDE
     )
     text = ui.HTML("The worst layer is on top. Select some; Ctrl-click for several or none.")
+    button = ui.Button(description="Keep these widths", button_style="primary")
 
     @cache
     def outcome(widened: tuple[str, ...]) -> str:
-        port = make_port(
-            graph, result, {name: wide if name in widened else narrow for name in names}
-        )
+        bits = dict.fromkeys(names, narrow) | dict.fromkeys(widened, wide)
+        port = make_port(graph, result, bits)
         score = evaluate(graph, port, graph.fitting(samples).spread(64), task)
-        metric = "" if task == "tensor" else score  # That one is the SQNR.
+        metric = "" if task == "tensor" else escape(repr(score))  # That one is the SQNR.
         return f"{len(widened)} at {wide} bits: output SQNR {score.sqnr_db:.1f} dB. {metric}"
+
+    def as_keys() -> str:
+        keys = f"<code>layer_bits = {escape(repr(dict.fromkeys(choice.value, wide)))}</code>"
+        # Without this, the search might widen other layers too.
+        return f"{keys} and <code>int16_share = 0</code>" if wide == 16 else keys
 
     def show(change: object) -> None:
         text.value = "Simulating…"
-        pins = dict.fromkeys(chosen, narrow) | dict.fromkeys(choice.value, wide)
-        lines = [f"Before, with {outcome(chosen)}", f"<b>Now, with {outcome(choice.value)}</b>"]
-        text.value = "<br>".join(
-            [*lines, f"To keep this, set <code>layer_bits = {escape(repr(pins))}</code> above."]
+        advice = f"To keep this, set {as_keys()} among the parameters, and run from the top."
+        if keep:
+            advice = f"The button sets {as_keys()}."
+        lines = [f"Before, with {outcome(before)}", f"<b>Now, with {outcome(choice.value)}</b>"]
+        text.value = "<br>".join([*lines, advice])
+
+    def click(_: object) -> None:
+        assert keep
+        text.value = "Judging on all the samples…"
+        try:
+            verdict = keep(dict.fromkeys(choice.value, wide))
+        except (InputError, ModelFault, OSError) as error:
+            text.value = error_html(error)
+            return
+        text.value = (
+            f"Kept {as_keys()} in the run folder, for notebook 5 to save. If you have a recipe "
+            f"file, add them there too.{verdict._repr_html_()}"
         )
 
     choice.observe(show, "value")
-    return Panel(f"switch layers between {narrow} and {wide} bits", choice, text)
+    button.on_click(click)
+    parts = (choice, text, button) if keep else (choice, text)
+    return Panel(f"switch layers between {narrow} and {wide} bits", *parts)
 
 
 def prediction_pager(

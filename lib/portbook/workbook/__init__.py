@@ -1,7 +1,16 @@
 """The run folder, the report, and the driver that runs the notebooks headless."""
 
 from .driver import NOTEBOOKS, run_workbook
-from .run import Run, open_run
-from .steps import check_recipe
+from .kernel import refuse_other_parameters
+from .opening import check_recipe, open_run, stored_keys
+from .run import Run
 
-__all__ = ["NOTEBOOKS", "Run", "check_recipe", "open_run", "run_workbook"]
+__all__ = [
+    "NOTEBOOKS",
+    "Run",
+    "check_recipe",
+    "open_run",
+    "refuse_other_parameters",
+    "run_workbook",
+    "stored_keys",
+]

@@ -1,75 +1,72 @@
-"""Keep step 3's results, under a fingerprint of everything that they depend on."""
+"""Keep step 3's results on disk, under the stamp of what they were made from."""
 
-import hashlib
 import inspect
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib.metadata import version
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import TypeVar
+from types import FunctionType, ModuleType
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, fx, nn
 
-from ..core.files import checksum, replacing
+from ..core.files import replacing
 from ..core.findings import Finding
 from ..core.keys import Recipe
 from ..core.metrics import Score
 from ..core.samples import Samples
-from ..core.source import PACKAGE
+from ..core.stamps import Stamp, samples_stamp
 from ..core.tensors import flatten
-from ..load.classes import CLASS_LIST
-from ..load.code import SOURCE_FILES
 from ..quantize.result import PARTS
 
-T = TypeVar("T")
+DAMAGED = (OSError, RuntimeError, EOFError, ValueError, TypeError, LookupError, pickle.PickleError)
 
 
-def fingerprint(keys: str, recipe: Recipe, model: nn.Module, *groups: Samples) -> str:
-    digest = hashlib.sha256(keys.encode())
-    files = {*SOURCE_FILES, *PACKAGE.rglob("*.py")}
-    for kind in {type(module) for module in model.modules()}:
-        with suppress(TypeError, OSError):
-            files.add(Path(inspect.getfile(kind)))
-    for path in map(
-        Path, filter(None, (recipe.checkpoint, recipe.vendor_checkpoint, recipe.labels))
-    ):
-        files |= {path, *path.rglob("*")}
-    files |= {Path(recipe.labels).parent / CLASS_LIST} if recipe.labels else set()
-    texts = [f"{file}{checksum(file)}" for file in sorted(files) if file.is_file()]
-    texts += [version(name) for name in ("torch", "torchvision", "numpy", "pillow")] + [repr(model)]
-    digest.update(
-        "".join(texts + [samples.digest() for samples in groups]).encode(errors="replace")
-    )
-    # Hub weights too.
-    for tensor in (tensor for module in model.modules() for tensor in flatten(vars(module))):
-        digest.update(
-            tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy().data
-        )
-    return digest.hexdigest()
+def read_cache(path: Path, stamp: str) -> Any:
+    """None if there is no result under this stamp. A cache that cannot be read is no fault."""
+    with suppress(*DAMAGED), torch.serialization.safe_globals([*PARTS, Score, Finding]):
+        stored_stamp, result = torch.load(path, weights_only=True)
+        if stored_stamp == stamp:
+            return result
+    return None
 
 
-def cached(path: Path, key: str, compute: Callable[[], T]) -> tuple[T, bool]:
-    """The result, and whether it was reused. A cache that cannot be read or written is no fault."""
-    allowed = torch.serialization.safe_globals([*PARTS, Score, Finding])
-    with (
-        suppress(
-            OSError,
-            RuntimeError,
-            EOFError,
-            ValueError,
-            TypeError,
-            KeyError,
-            IndexError,
-            pickle.UnpicklingError,
-        ),
-        allowed,
-    ):
-        stored_key, result = torch.load(path, weights_only=True)
-        if stored_key == key:
-            return result, True
-    result = compute()
-    with suppress(OSError, RuntimeError), replacing(path) as new:
-        torch.save((key, result), new)
-    return result, False
+def write_cache(path: Path, stamp: str, result: Any) -> None:
+    with suppress(*DAMAGED, AttributeError), replacing(path) as new:
+        torch.save((stamp, result), new)
+
+
+def function_stamp(function: Callable[[], Any]) -> str | None:
+    """Of a function and all that it refers to, such as the port that it scores; None if unknown."""
+    stamp = Stamp()
+    try:
+        add_value(stamp, function)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return str(stamp)
+
+
+def add_value(stamp: Stamp, value: Any) -> None:
+    if isinstance(value, Samples):
+        stamp.add(samples_stamp(value))
+    elif isinstance(value, Recipe):
+        stamp.add(value.digest(3))
+    elif isinstance(value, nn.Module):
+        stamp.add(repr(value), [flatten(vars(module)) for module in value.modules()])
+    elif isinstance(value, fx.Graph):
+        stamp.add(str(value))
+    elif isinstance(value, FunctionType) and not value.__module__.startswith("portbook."):
+        used = inspect.getclosurevars(value)
+        stamp.add(value.__code__)
+        add_value(stamp, [value.__defaults__, used.nonlocals, used.globals])
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.items() if isinstance(value, Mapping) else value:
+            add_value(stamp, part)
+    elif is_dataclass(value) and not isinstance(value, type):
+        add_value(stamp, {key: part for key, part in vars(value).items() if key != "seconds"})
+    elif isinstance(value, Tensor | str | int | float | FunctionType | ModuleType | None):
+        stamp.add(value)
+    else:
+        raise TypeError(f"Nothing says what a {type(value).__name__} holds.")

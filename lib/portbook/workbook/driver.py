@@ -10,16 +10,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from ..core.files import replacing, write_text
-from ..core.findings import InputError
+from ..core.findings import Findings, InputError
 from ..core.keys import Recipe
 from ..core.recipe import recipe_text
 from ..core.source import PACKAGE
 from .baseline import against_baseline
-from .folder import HEADER, staging
-from .report import BASELINE_STEP, STEPS, Report, read_report, write_report
-from .run import STAGING
+from .folder import HEADER, refuse_other_files, staging
+from .opening import ONE_JOB, STAGING
+from .page import write_report
+from .report import BASELINE_STEP, STEPS, Report, read_report
 
 # Inside the package when installed from a wheel, and at the top of a checkout.
 NOTEBOOKS = (
@@ -60,87 +62,119 @@ def own_kernel(**variables: str) -> Iterator[None]:
             os.environ.update(before)
 
 
-def run_notebook(name: str, stage: Path, out: Path, timeout: int) -> bool:
+@contextmanager
+def running_kernel() -> Iterator[Any]:
+    """One kernel for all five notebooks, which then share their imports and their job."""
+    from jupyter_client.manager import AsyncKernelManager
+    from jupyter_core.utils import run_sync
+
+    clients = []
+
+    class Manager(AsyncKernelManager):
+        def client(self, **options: Any) -> Any:  # papermill closes no client of a lent kernel.
+            clients.append(super().client(**options))
+            return clients[-1]
+
+    manager = Manager(kernel_name=KERNEL)
+    try:
+        yield manager
+    finally:
+        for client in clients:
+            client.stop_channels()
+        if manager.has_kernel:
+            run_sync(manager.shutdown_kernel)()
+
+
+def run_notebook(step: int, stage: Path, out: Path, timeout: int, kernel: Any) -> bool:
     """False if the notebook found a fault that ends the port."""
     import nbformat
     import papermill  # It takes a second to import, and the notebooks themselves never need it.
     from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
-    executed, kept = (
-        stage / "notebooks" / f"{name}.ipynb",
-        "The results in the run folder are unchanged.",
-    )
-    blank = nbformat.read(NOTEBOOKS / executed.name, as_version=4)
-    bar = sys.stderr.isatty() and {"desc": name, "leave": False, "unit": "cell"}
-    options = {
-        "execution_timeout": timeout,
-        "start_timeout": 300,
-        "request_save_on_cell_execute": False,
-    }
+    name = STEPS[step]
+    executed = stage / "notebooks" / f"{name}.ipynb"
     try:
-        # papermill reads braces in a path as placeholders.
-        path = str(executed).replace("{", "{{").replace("}", "}}")
         papermill.execute_notebook(
-            blank, path, {"out": str(out)}, kernel_name=KERNEL, progress_bar=bar, **options
+            nbformat.read(NOTEBOOKS / executed.name, as_version=4),
+            str(executed).replace("{", "{{").replace("}", "}}"),  # Braces are placeholders there.
+            {"out": str(out)},
+            kernel_name=KERNEL,
+            km=kernel,
+            progress_bar=sys.stderr.isatty() and {"desc": name, "leave": False, "unit": "cell"},
+            execution_timeout=timeout,
+            start_timeout=300,
+            request_save_on_cell_execute=False,
         )
     except DeadKernelError:
-        raise InputError(
-            f"The kernel died in {name}.", f"It may have run out of memory. {kept}", "stopped"
-        ) from None
+        raise stopped(f"The kernel died in {name}.", "It may have run out of memory.") from None
     except CellTimeoutError:
         message = f"A cell of {name} timed out: it gave no result in {timeout} seconds."
-        raise InputError(
-            message, f"If the model is just slow, raise --timeout. {kept}", "stopped"
-        ) from None
+        raise stopped(message, "If the model is just slow, raise --timeout.") from None
     except papermill.PapermillExecutionError as error:
-        if error.ename == "InputError":
-            raise InputError(*error.evalue.split("\nFix: ", 1)) from None
+        if error.ename in ("InputError", "CellRefused"):
+            raise InputError.from_text(error.evalue) from None
         if error.ename != "ModelFault":
-            cause = f"{error.ename}: {error.evalue.strip()[:400]}"
-            fix = f"Run that notebook in JupyterLab to see where. {kept}"
-            raise InputError(f"{name} stopped with {cause}", fix, "stopped") from None
-        return False
+            message = f"{name} stopped with {error.ename}: {error.evalue.strip()[:400]}"
+            raise stopped(message, "Run that notebook in JupyterLab to see where.") from None
     finally:
         # It should open again in any Jupyter. A full disk may have cut it off.
         with suppress(OSError, ValueError):
             notebook = nbformat.read(executed, as_version=4)
             notebook.metadata.kernelspec.name = "python3"
             nbformat.write(notebook, executed)
-    return True
+    return has_finished(step, stage)
+
+
+def has_finished(step: int, stage: Path) -> bool:
+    """Asks the report, since papermill counts a cell that calls sys.exit() as a success."""
+    report = Report()
+    with suppress(InputError):
+        report = read_report(stage / "report.json")
+    if not report.is_finished(step) and not report.findings.get(step, Findings()).errors:
+        raise stopped(f"{STEPS[step]} ended before its verdict.", "Look for a call of sys.exit().")
+    return report.is_finished(step)
+
+
+def stopped(message: str, fix: str) -> InputError:
+    return InputError(message, f"{fix} The results in the run folder are unchanged.", "stopped")
 
 
 def run_workbook(
     recipe: Recipe, out: str | Path, baseline: str | Path | None = None, timeout: int = 3600
 ) -> Report:
     """Port a model into the folder `out`. `timeout` is in seconds, for each cell."""
-    out, earlier = (
-        Path(out).expanduser().absolute(),
-        read_report(Path(baseline)) if baseline else None,
-    )
-    with staging(out) as stage, own_kernel(**{STAGING: str(stage)}):
+    out = Path(out).expanduser().absolute()
+    earlier = read_report(Path(baseline)) if baseline else None
+    with staging(out) as stage:
+        refuse_other_files(out)
         write_text(stage / "recipe.yaml", HEADER + recipe_text(recipe))
         (stage / "notebooks").mkdir()
-        for step, name in STEPS.items():
-            started = time.perf_counter()
-            print(
-                f"[{step}/5] {name}",
-                end="\n" if sys.stderr.isatty() else " ",
-                file=sys.stderr,
-                flush=True,
-            )
-            try:
-                went_on = run_notebook(name, stage, out, timeout)
-            finally:
-                if not sys.stderr.isatty():
-                    print(f"({time.perf_counter() - started:.0f} s)", file=sys.stderr, flush=True)
-            if not went_on:
-                break
+        with own_kernel(**{STAGING: str(stage), ONE_JOB: "1"}), running_kernel() as kernel:
+            for step in STEPS:
+                with announced(step):
+                    if not run_notebook(step, stage, out, timeout, kernel):
+                        break
         report = read_report(stage / "report.json")
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
             report.findings[BASELINE_STEP] = against_baseline(report, earlier, recipe.tolerance)
             write_report(stage, recipe, report)
+        refuse_other_files(out)  # A run takes minutes.
     return report
+
+
+@contextmanager
+def announced(step: int) -> Iterator[None]:
+    """A terminal gets a progress bar below the name, and a log gets the time after it."""
+    started, is_terminal = time.perf_counter(), sys.stderr.isatty()
+    print(
+        f"[{step}/5] {STEPS[step]}", end="\n" if is_terminal else " ", file=sys.stderr, flush=True
+    )
+    try:
+        yield
+    finally:
+        if not is_terminal:
+            print(f"({time.perf_counter() - started:.0f} s)", file=sys.stderr, flush=True)
 
 
 def copy_notebooks(folder: str | Path) -> list[Path]:

@@ -4,20 +4,26 @@ A run writes into OUT/.staging. Renaming that to OUT/.next is the moment at whic
 its files then move into place, and if that is interrupted, the next run finishes the move.
 """
 
-import fcntl
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..core.findings import InputError
+from filelock import FileLock, Timeout
+
+from ..core.files import files_in
+from ..core.findings import InputError, some
+from ..save.folder import MANIFEST, other_files
+from .report import STEPS
 
 MARK = "# Written by portbook."  # What makes a folder a run folder.
 HEADER = f"{MARK} To repeat the run: portbook run recipe.yaml\n"
 # The report leaves first and arrives last, so that it never describes another run's files.
 RESULTS = ("recipe.yaml", ".cache", "notebooks", "figures", "offline", "report.html", "report.json")
+FIGURE = re.compile(r"[1-5]-\w+\.png")
 
 
 def refuse_foreign(out: Path) -> None:
@@ -29,23 +35,35 @@ def refuse_foreign(out: Path) -> None:
         raise InputError(message, "Name another with -o.")
 
 
+def refuse_other_files(out: Path) -> None:
+    """A run replaces whole folders, and must not take the user's files with them."""
+    notebooks = {f"{name}.ipynb" for name in STEPS.values()}
+    others = [f"offline/{name}" for name in other_files(out / "offline") if name != MANIFEST]
+    others += [f"notebooks/{name}" for name in files_in(out / "notebooks") if name not in notebooks]
+    others += [
+        f"figures/{name}" for name in files_in(out / "figures") if not FIGURE.fullmatch(name)
+    ]
+    if others:
+        message = f"{out} holds other files, which a run would delete: {some(others)}."
+        raise InputError(message, "Move them, or name another folder with -o.")
+
+
 @contextmanager
 def locked(out: Path) -> Iterator[None]:
-    while True:
-        out.mkdir(parents=True, exist_ok=True)
-        handle = os.open(out, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                print(f"Waiting for another run in {out}", file=sys.stderr)
-                fcntl.flock(handle, fcntl.LOCK_EX)
-            # That run may have removed it.
-            if out.exists() and os.path.samestat(os.fstat(handle), out.stat()):
-                yield
-                return
-        finally:
-            os.close(handle)
+    """Two runs or kernels take turns in one folder."""
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        print(f"Waiting for another run in {out}", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # On Windows, releasing the lock removes its file.
+            (out / ".lock").unlink()
+        lock.release()
 
 
 def remove(path: Path) -> None:
@@ -77,21 +95,23 @@ def staging(out: Path) -> Iterator[Path]:
     It replaces the results in `out` if the block succeeds.
     """
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
-    with locked(out):
-        stage = out / ".staging"
-        try:
-            remove(stage)
-            finish_move(out)
-            refuse_foreign(out)
-            stage.mkdir()
-            with suppress(OSError):  # The cache is disposable.
-                shutil.copytree(out / ".cache", stage / ".cache", copy_function=os.link)
-            yield stage
-            stage.rename(out / ".next")
-            finish_move(out)
-        except BaseException:
-            shutil.rmtree(stage, ignore_errors=True)
-            with suppress(OSError):
-                for folder in made:
-                    folder.rmdir()
-            raise
+    stage = out / ".staging"
+    try:
+        with locked(out):
+            try:
+                remove(stage)
+                finish_move(out)
+                refuse_foreign(out)
+                stage.mkdir()
+                with suppress(OSError):  # The cache is disposable.
+                    shutil.copytree(out / ".cache", stage / ".cache")
+                yield stage
+                stage.rename(out / ".next")
+                finish_move(out)
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
+    except BaseException:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+        raise

@@ -1,231 +1,320 @@
-"""One notebook's view of the run folder: the recipe, the model, and a place to record results."""
+"""One notebook's view of the run folder: its job, and a place to record what the job finds."""
 
-import hashlib
-import os
-import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from IPython import get_ipython
 from torch import nn
 
-from ..core.files import replacing, write_text
-from ..core.findings import Finding, Findings, InputError, ModelFault
-from ..core.keys import Recipe
+from ..core.files import replacing
+from ..core.findings import Finding, Findings, InputError, ModelFault, first_line
+from ..core.keys import FIRST_USED_IN, Recipe
 from ..core.metrics import Score
-from ..core.recipe import DEMO, make_recipe, read_keys, recipe_text, refuse_unknown
 from ..core.samples import Samples
-from ..graph import capture
+from ..core.verdict import Verdict
 from ..graph.plan import Port
-from ..load import load_model, load_samples, read_vendor_scales
-from ..quantize import Quantization, check_samples, evaluate, judge, make_port, quantize
+from ..job import Job
+from ..load import read_vendor_scales, try_model
+from ..quantize import Quantization
+from ..save.runtime import Outcome
 from ..views.picture import Picture
-from .cache import cached, fingerprint
-from .folder import HEADER, finish_move, locked, refuse_foreign
-from .report import STEPS, Report, read_report, write_report
+from .cache import function_stamp, read_cache, write_cache
+from .kernel import FROM_THE_TOP
+from .ledger import Ledger
+from .report import Report
+from .stored import StoredRecipe
 
 T = TypeVar("T")
-# Set by the driver: where the notebooks write until the whole run is done.
-STAGING = "PORTBOOK_STAGING"
-FIRST_USED_IN = dict.fromkeys(
-    ("optimize", "int16_share", "layer_bits", "tolerance", "min_sqnr_db"), 3
+REUSED = Finding(
+    "reused", "note", "Nothing has changed since the last run, so its quantization is reused."
 )
-FIRST_USED_IN |= dict.fromkeys(("core_number", "batch_size", "half_input", "build_cpp"), 5)
-# A stored report may have counted these in every step's digest, so either digest is good.
-ALSO_LATER = {"target": 2, "cut": 2, "vendor_python": 5}
 
 
-def digest_for(
-    recipe: Recipe, step: int, first_used_in: dict[str, int] = FIRST_USED_IN | ALSO_LATER
-) -> str:
-    """Of the keys that this step's results depend on."""
-    later = {key for key, first in first_used_in.items() if first > step}
-    keys = repr(recipe.model_dump(exclude=later, exclude_defaults=True))
-    return hashlib.sha256(keys.encode(errors="replace")).hexdigest()[:16]
-
-
-@dataclass(repr=False)
 class Run:
-    folder: Path
-    recipe: Recipe
-    step: int
-    findings: Findings = field(default_factory=Findings)
-    started: float = field(default_factory=time.perf_counter)
-    fingerprint: str = ""
+    """Made by `open_run`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        recipe: Recipe,
+        step: int,
+        job: Job | None = None,
+        stored: StoredRecipe | None = None,
+        out: str = "",
+    ) -> None:
+        self.folder, self.recipe, self.step = folder, recipe, step
+        self.own_job = job or Job(recipe)
+        self.own_job.remember = self.remember
+        self.stored = stored or StoredRecipe(folder / "recipe.yaml")
+        self.out = out or str(folder)  # As the user typed it.
+        self.fell_back = False  # To the demo, for want of a recipe.
+        self.in_kernel = False
+        self.uses_job = False  # If so, the job's findings count, whichever cells have run.
+        self.subject: str | None = None  # The stamp that the report was last held against.
+        self.is_outdated = False  # The notebook's variables hold a model that has changed since.
+        self.cell = ""
+        self.start_again()
+
+    def start_again(self) -> None:
+        self.added: dict[str, Findings] = {}  # By cell.
+        self.raised: dict[str, Findings] = {}
+        self.figures: list[str] = []
+        self.is_recorded = False
+        self.started = time.perf_counter()
 
     def __repr__(self) -> str:
-        # A key stays in the run's recipe after its parameter is set back to None, so show those
-        # that are in force.
-        keys = self.recipe.model_dump(include={"cut", *FIRST_USED_IN}, exclude_defaults=True)
-        title = (
-            f"Step {self.step}: {self.recipe.model.rpartition('/')[2]} for {self.recipe.chip.title}"
+        # A key stays in the recipe after its parameter goes back to None, so show those in force.
+        keys = self.recipe.model_dump(
+            include=set(FIRST_USED_IN) - {"target"}, exclude_defaults=True
         )
-        return ", ".join([title, *(f"{key} = {value!r}" for key, value in keys.items())])
+        title = f"Step {self.step}: {self.recipe.origin} for {self.recipe.chip.title}"
+        first = ", ".join([title, *(f"{key} = {value!r}" for key, value in keys.items())])
+        return "\n".join([first, self.whereabouts])
+
+    @property
+    def whereabouts(self) -> str:
+        if self.fell_back:
+            return f"The run folder {self.out} had no recipe, so this is the demo, not your model."
+        return f"The run folder is {self.out}."
+
+    @property
+    def job(self) -> Job:
+        self.uses_job = True
+        return self.own_job
 
     @property
     def offline(self) -> Path:
         return self.folder / "offline"
 
-    def load(self) -> tuple[nn.Module, Samples, Samples]:
-        """The model and both sets of samples, as notebook 1 loaded them."""
-        model = load_model(self.recipe)[0]
-        calibration, evaluation, _ = load_samples(self.recipe, model)
-        if self.step in (3, 5):
-            self.fingerprint = fingerprint(
-                digest_for(self.recipe, 3), self.recipe, model, calibration, evaluation
-            )
-        return model, calibration, evaluation
+    @property
+    def findings(self) -> Findings:
+        """What this step's cells have found so far."""
+        by_cell = [*self.added.values(), *self.raised.values()]
+        return Findings(finding for own in by_cell for finding in own)
 
-    def vendor_scales(self, model: nn.Module) -> dict[str, Any] | None:
-        """What the recipe's `vendor_checkpoint` holds beside the weights, if it names one."""
-        return (
-            read_vendor_scales(model, self.recipe.vendor_checkpoint)
-            if self.recipe.vendor_checkpoint
-            else None
-        )
+    # What the cells call.
 
     def add(self, findings: Iterable[Finding], stop: bool = True) -> Findings:
-        """Keep these findings for the report, and return them to be shown.
-
-        An error stops the notebook.
-        """
+        """Keep these findings for the report, and return them. An error stops the notebook."""
         findings = Findings(findings)
-        self.findings = Findings(self.findings + findings)
+        self.withdraw_outdated()
+        self.added[self.cell] = Findings([*self.added.get(self.cell, ()), *findings])
         return findings.or_stop() if stop else findings
 
     def keep(self, picture: Picture) -> Picture:
         """Put a figure into the report too."""
-        with replacing(self.folder / "figures" / f"{self.step}-{picture.name}.png") as new:
+        self.withdraw_outdated()
+        name = f"{self.step}-{picture.name}.png"
+        with replacing(self.folder / "figures" / name) as new:
             new.write_bytes(picture.png)
+        if name not in self.figures:
+            self.figures.append(name)
         return picture
 
+    def save(self) -> Outcome:
+        """Run and record whatever is missing of steps 1 to 4, and save the offline files."""
+        with self.recording_failure():
+            self.refuse_changes()
+            self.own_job.forget_if_changed()
+            self.record_earlier_steps()
+            outcome = self.job.write(self.offline)
+        self.record()
+        return outcome
+
+    def finish(self) -> Verdict:
+        """Record the whole step, whichever cells have run, and return its verdict."""
+        self.uses_job = True
+        if self.step == 5 and not self.job.outcome:
+            self.save()
+        self.record()
+        report, lines = self.report(), [self.job.title + ".", self.whereabouts]
+        if self.step == 5:
+            return Verdict("Steps 1 to 5", report.all, lines)
+        return Verdict(f"Step {self.step}", report.findings[self.step], lines)
+
+    def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
+        """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
+        self.refuse_changes()
+        findings, job = self.findings, self.own_job
+        if self.uses_job:
+            with self.recording_failure():
+                findings = job.findings(self.step)
+            findings = Findings(findings + [found for own in self.added.values() for found in own])
+            if self.step == 3 and job.has("score"):
+                score, result = job.score, job.quantization
+            elif self.step == 5 and job.outcome:
+                score = job.outcome.score
+        if self.stored.is_taken_back and not findings.errors:
+            self.stored.write(self.recipe)
+        self.stored.earlier = None  # The keys have been accepted.
+        with self.ledger() as ledger:
+            ledger.put(self.step, findings, self.figures, score, result, self.seconds)
+        self.is_recorded = True
+        return ledger.report.findings[self.step].verdict
+
+    def keep_widths(self, layer_bits: Mapping[str, int]) -> Verdict:
+        """From now on, widen exactly these layers, and judge the port that has them."""
+        self.refuse_changes()
+        keys: dict[str, Any] = {"layer_bits": dict(layer_bits)}
+        if self.recipe.chip.widths[1] == 16:
+            keys["int16_share"] = 0  # Or the search might add others.
+        self.adopt(self.own_job.replace(**(self.recipe.model_dump(exclude_unset=True) | keys)))
+        self.stored.write(self.recipe)
+        return self.finish()
+
+    def report(self) -> Report:
+        """The report so far, without the steps that are out of date."""
+        return Ledger(self.folder, self.recipe, self.subject).read()
+
+    # For notebooks that call the steps' functions themselves.
+
+    def load(self) -> tuple[nn.Module, Samples, Samples]:
+        """The model, the calibration samples and the evaluation samples."""
+        job = self.own_job
+        self.withdraw_outdated()
+        with self.recording_failure():
+            try_model(job.model, *(group.spread(1) for group in job.groups), task=self.recipe.task)
+        return job.model, job.calibration, job.evaluation
+
+    def vendor_scales(self, model: nn.Module) -> dict[str, Any] | None:
+        """What the recipe's `vendor_checkpoint` holds beside the weights, if it names one."""
+        path = self.recipe.vendor_checkpoint
+        return read_vendor_scales(model, path) if path else None
+
     def cached(self, name: str, compute: Callable[[], T]) -> T:
-        """`compute()`, or its earlier result for the same recipe, code, weights and samples."""
-        if not self.fingerprint:  # Nothing is known of what the result depends on.
+        """`compute()`, or its result from a time when it, and all that it reads, was the same."""
+        if not self.own_job.has("subject") or not (stamp := function_stamp(compute)):
             return compute()
-        result, reused = cached(self.folder / ".cache" / f"{name}.pt", self.fingerprint, compute)
-        if reused and self.step == 3 and isinstance(result, Quantization):
-            message = "Nothing has changed since the last run, so its quantization is reused."
-            self.add([Finding("reused", "note", message)])
-            return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))  # type: ignore[return-value]
+        path, step = self.folder / ".cache" / f"{name}.own.pt", self.own_job.stamp(3)
+        if (result := read_cache(path, f"{step} {stamp}")) is not None:
+            return self.reused(result)
+        result = compute()
+        write_cache(path, f"{step} {function_stamp(compute)}", result)
         return result
 
     def quantized(
         self, model: nn.Module, calibration: Samples, evaluation: Samples
     ) -> tuple[Port | None, Score | None]:
-        """Notebook 3's model and its simulated score, made now if that notebook has not run.
+        """Step 3's port and its simulated score; None for cuda. Records the missing steps too."""
+        job = self.own_job
+        with self.recording_failure():
+            job.groups  # noqa: B018  For step 1's findings, if `load` has not run.
+            job.take(model, calibration, evaluation)
+            port, score = job.port, job.score
+            self.record_earlier_steps(go_on=True)
+        return (port, score) if self.recipe.chip.captured else (None, None)
 
-        None for cuda.
-        """
-        recipe = self.recipe
-        if not recipe.chip.integer:
-            return None, None
-        graph = capture(
-            model, calibration, evaluation, target=recipe.chip, cut=recipe.cut, task=recipe.task
-        )
-        result = self.cached(
-            "quantization", lambda: quantize(graph, calibration, recipe, self.vendor_scales(model))
-        )
-        port = make_port(graph, result)
-        score = self.cached("score", lambda: evaluate(graph, port, evaluation, recipe.task))
-        if 3 not in self.report().findings:
-            third = Run(self.folder, recipe, 3)
-            findings = check_samples(model, calibration, evaluation, recipe) + result.findings
-            third.add(findings + judge(score, result, recipe), stop=False)
-            third.record(score, result)
-        return port, score
+    # Staying current.
 
-    def report(self) -> Report:
-        """The report so far, without the steps that ran under another recipe."""
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    @contextmanager
+    def ledger(self) -> Iterator[Ledger]:
+        self.recipe = self.stored.in_force(self.recipe, self.step)
+        self.subject = subject_of(self.own_job)
+        title = f"{self.own_job.title}, in {self.out}"
+        with Ledger(self.folder, self.recipe, self.subject).editing(title) as ledger:
+            yield ledger
+
+    def withdraw_outdated(self) -> None:
+        """As soon as the model and samples are known, drop the results of any others."""
+        if self.subject != subject_of(self.own_job):
+            with self.ledger():
+                pass
+
+    def record_earlier_steps(self, go_on: bool = False) -> None:
+        job = self.own_job
+        found = job.by_step(range(1, self.step), go_on)
+        with self.ledger() as ledger:
+            for step, findings in found.items():
+                is_scored = step == 3 and job.has("score")
+                score, result = (job.score, job.quantization) if is_scored else (None, None)
+                ledger.complete(step, findings, score, result)
+
+    def remember(self, name: str, compute: Callable[[], T]) -> T:
+        path, stamp = self.folder / ".cache" / f"{name}.pt", self.own_job.stamp(3)
+        if (result := read_cache(path, stamp)) is not None:
+            return self.reused(result)
+        result = compute()
+        write_cache(path, stamp, result)
+        return result
+
+    def reused(self, result: Any) -> Any:
+        if self.step == 3 and isinstance(result, Quantization):
+            self.add([REUSED])
+            return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))
+        return result
+
+    def adopt(self, job: Job) -> None:
+        """In place, so that the notebook's own `job` follows."""
+        vars(self.own_job).clear()
+        vars(self.own_job).update(vars(job), remember=self.remember)
+        self.recipe = job.recipe
+        self.start_again()
+
+    def refuse_changes(self) -> None:
+        self.recipe = self.stored.in_force(self.recipe, self.step)
+        if self.is_outdated:
+            message = "The model or its samples have changed since this notebook loaded them."
+            raise InputError(message, FROM_THE_TOP)
+
+    def start_cell(self, cell: str, look_for_edits: bool) -> None:
+        """A cell that runs again replaces its findings."""
+        self.refuse_changes()
+        if look_for_edits and self.subject is not None:
+            self.follow_edits()
+        self.cell = cell
+        self.added.pop(cell, None)
+        self.raised.pop(cell, None)
+
+    def follow_edits(self) -> None:
+        fresh = Job(self.recipe)
+        if subject_of(fresh) == self.subject:
+            return
+        self.adopt(fresh)
+        self.withdraw_outdated()
+        self.is_outdated = not self.uses_job
+        self.refuse_changes()
+        print("The model or its samples have changed, so they were loaded again.")
+
+    def stop(self, error: Exception) -> None:
+        """A step that stopped belongs in the report too. Later trials of a recorded one do not."""
+        if self.is_recorded or self.is_outdated:
+            return
+        self.raised[self.cell] = findings_of(error)
+        with suppress(InputError, OSError):  # The folder has another recipe by now, or is full.
+            with self.ledger() as ledger:
+                ledger.put(self.step, self.findings, self.figures, finished=False)
+            if isinstance(error, InputError) and self.stored.take_back():
+                print(f"The changed keys were not stored in {self.out}.")
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
         try:
-            report = read_report(self.folder / "report.json")
-        except InputError:
-            return Report()
-        for step, digest in list(report.made_with.items()):
-            if digest not in (
-                digest_for(self.recipe, step),
-                digest_for(self.recipe, step, FIRST_USED_IN),
-            ):
-                del report.findings[step]
-        if 3 not in report.findings:
-            report.metrics, report.layers, report.ladder = None, [], []
-        return report
-
-    def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
-        """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
-        report = self.report()
-        report.findings[self.step], report.made_with[self.step] = (
-            self.findings,
-            digest_for(self.recipe, self.step),
-        )
-        report.seconds[STEPS[self.step]] = round(time.perf_counter() - self.started, 2)
-        if score:
-            before, report.metrics = report.metrics, score.as_json()
-            if before and score.basis == "measured":
-                report.metrics["simulated"] = before.get("simulated", before["quantized"])
-        if result:
-            report.layers, report.ladder = (
-                result.layers_as_json(),
-                [vars(rung) for rung in result.rungs],
-            )
-            report.seconds |= {name: round(seconds, 2) for name, seconds in result.seconds.items()}
-        write_report(self.folder, self.recipe, report)
-        return self.findings.verdict
-
-    def after_cell(self, outcome: Any) -> None:
-        if isinstance(outcome.error_in_exec, ModelFault):
-            self.add(outcome.error_in_exec.findings, stop=False)
-            self.record()
-
-
-def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **keys: Any) -> Run:
-    """Start a step in the folder `out`.
-
-    Keys that are not None change the recipe, for the later steps too.
-
-    The recipe is the file `recipe`; or the keys alone, if they name a model; or the folder's; or
-    the demo's.
-    """
-    folder = Path(os.environ.get(STAGING) or out).expanduser().absolute()
-    shell, stored = get_ipython(), folder / "recipe.yaml"
-    if shell:
-        refuse_unknown(
-            name for name in injected_parameters(shell) if name not in ("out", "recipe_file")
-        )
-    changes = {key: value for key, value in keys.items() if value is not None}
-    if (folder / ".next").exists():
-        with locked(folder):
-            finish_move(folder)
-    anew = recipe or "model" in changes or not stored.exists()
-    if anew:
-        refuse_foreign(folder)
-        given = read_keys(Path(recipe)) if recipe else {} if "model" in changes else DEMO
-    else:
-        given = read_keys(stored)
-    try:
-        run = Run(folder, make_recipe(given | changes), step)
-    except InputError as error:
-        if anew:
+            yield
+        except Exception as error:
+            if not self.in_kernel:  # There, every cell is watched.
+                self.stop(error)
             raise
-        fix = (
-            f"{error.finding.fix} Keys from earlier runs of any notebook stay in {stored}, where"
-            " you can edit them."
-        )
-        raise InputError(error.finding.message, fix) from None
-    if anew or changes:
-        write_text(stored, HEADER + recipe_text(run.recipe))
-    if shell:  # A fault that stops the notebook belongs in the report too.
-        hooks = shell.events.callbacks["post_run_cell"]
-        hooks[:] = [
-            hook for hook in hooks if not isinstance(getattr(hook, "__self__", None), Run)
-        ] + [run.after_cell]
-    return run
 
 
-def injected_parameters(shell: Any) -> list[str]:
-    """papermill only warns about a parameter that the notebook lacks, and then ignores it."""
-    cells = [cell for cell in shell.user_ns.get("In", []) if cell.startswith("# Parameters\n")]
-    return re.findall(r"(?m)^(\w+) = ", "\n".join(cells))
+def subject_of(job: Job) -> str:
+    """A model that cannot be loaded has its error for a stamp."""
+    try:
+        return job.subject
+    except (InputError, ModelFault) as error:
+        return str(error)
+
+
+def findings_of(error: Exception) -> Findings:
+    if isinstance(error, ModelFault):
+        return error.findings
+    if isinstance(error, InputError):
+        return Findings([error.finding])
+    message = f"The step stopped with {first_line(error)}"
+    return Findings([Finding("stopped", "error", message, "Run its notebook again to see where.")])

@@ -47,7 +47,7 @@ def trace(net, inputs, check_trace=True):
     )
     if "crash" in MOOD:
         raise RuntimeError("[cnmlError] CNML_STATUS_INVALIDPARAM")
-    traced = real_trace(net, tuple(x.float() for x in inputs), check_trace=False)
+    traced = real_trace(net.float(), tuple(x.float() for x in inputs), check_trace=False)
 
     def call(*inputs):
         log("call", "batch", len(inputs[0]), inputs[0].dtype)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-from ..core.findings import Finding, Findings, InputError
-from ..core.programs import run_program
-from ..core.tensors import dtype_text, shape_text
-from ..core.traced import Trace
-from .source import TEMPLATES
+from ...core.findings import Finding, Findings, InputError
+from ...core.programs import run_program
+from ...core.tensors import dtype_text, shape_text
+from ...core.traced import Trace
+from ..templates import TEMPLATES
 
 
 def c_string(text: str) -> str:
@@ -43,7 +43,7 @@ def write_cpp(folder: Path, trace: Trace) -> None:
     )
     folder.mkdir()
     for name in ("main.cpp", "CMakeLists.txt"):
-        template = TEMPLATES.get_template(f"{name}.jinja")
+        template = TEMPLATES.get_template(f"libtorch/templates/{name}.jinja")
         source = template.render(
             inputs=inputs, output_names=map(c_string, trace.output_names), roots=roots
         )

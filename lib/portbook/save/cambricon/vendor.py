@@ -1,15 +1,14 @@
 """Drive the vendor's compiler, and read the description that it writes beside an offline model."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.files import read_text
-from ..core.findings import Finding, Findings, InputError
-from ..core.programs import run_vendor_python
-from ..core.tensors import shape_text
-from .manifest import update_manifest
+from ...core.files import read_text
+from ...core.findings import Finding, Findings, InputError
+from ...core.programs import run_vendor_python
+from ...core.tensors import shape_text
+from ..folder import list_compiled, read_manifest
 
 
 @dataclass
@@ -61,11 +60,11 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
             last = (done.stdout.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
             message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"
             (folder / "compile.log").write_text(done.stdout, encoding="utf-8")
-            update_manifest(folder)
+            list_compiled(folder)
             failed = Finding("compile-failed", "error", message, "offline/compile.log has it all.")
             return Findings([failed]), done.stdout
     findings = check_twins(folder)
-    update_manifest(folder)
+    list_compiled(folder)
     return findings, ""
 
 
@@ -76,7 +75,7 @@ def check_twins(folder: Path) -> Findings:
         return Findings(
             [Finding("twins-differ", "warning", message, "Print them with CNRT on the board.")]
         )
-    twins, manifest = read_twins(path), json.loads((folder / "manifest.json").read_text())
+    twins, manifest = read_twins(path), read_manifest(folder)
     if twins.functions != 1:
         message = (
             f"The offline model has {twins.functions} functions, not one: an operator runs on the"

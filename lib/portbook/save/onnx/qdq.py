@@ -11,16 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Findings, ModelFault
-from ..core.samples import largest_of, rows_of, stack
-from ..core.source import Place
-from ..core.targets import Target
-from ..core.tensors import SAME, Tensors, relative_error, shapes_of
-from ..core.traced import Trace
-from ..graph import Graph
-from ..graph.graph import operator_name
-from ..graph.plan import Plan, Port, apply_layer, per_row
-from .onnx_file import Attempt, Names, write_verified
+from ...core.findings import Findings, ModelFault
+from ...core.samples import largest_of, rows_of, stack
+from ...core.source import Place
+from ...core.targets import Target
+from ...core.tensors import SAME, Tensors, relative_error, shapes_of
+from ...core.traced import Trace
+from ...graph import Graph
+from ...graph.graph import operator_name
+from ...graph.plan import Plan, Port, apply_layer, per_row
+from .export import Attempt, Names, write_verified
 from .traceable import traceable
 
 
@@ -133,7 +133,7 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
 
 def check_onnx(graph: Graph, target: Target) -> Findings:
     """Export the graph once in float, so that an operator that ONNX lacks shows before step 3."""
-    if target.runtime != "onnxruntime":
+    if target.runtime != "onnxruntime" or not target.captured:
         return Findings()
     names = [f"input_{index}" for index in range(len(graph.example))], graph.output_names
     free = [[axis for axis in axes if axis] for axes in graph.free_axes]

@@ -2,27 +2,19 @@
 
 import keyword
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import jinja2
 from torch import fx, nn
 
-from ..graph import Graph
-from ..graph.cut import crossing, is_tensor
-from ..graph.graph import operator_name, point
-from ..graph.recorder import free_name
-from ..graph.spelling import Code, call, spell
+from ...graph import Graph
+from ...graph.cut import crossing, is_tensor
+from ...graph.graph import operator_name, point
+from ...graph.recorder import free_name
+from ...graph.spelling import Code, call, spell
+from ..templates import TEMPLATES
 
 WIDTH = 88  # Longer expressions get a line of their own.
 RESERVED = {"self", "torch", "nn", "F", "nms", "batch", "float", "int"}
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-    undefined=jinja2.StrictUndefined,
-)
 
 
 def is_plain(name: str) -> bool:
@@ -210,7 +202,7 @@ def model_source(graph: Graph) -> str:
         part_of(graph, host=False),
         argument_names(graph.nodes.find_nodes(op="placeholder")),
     )
-    return TEMPLATES.get_template("model.py.jinja").render(
+    return TEMPLATES.get_template("cambricon/templates/model.py.jinja").render(
         arguments=list(names.values()),
         declarations=declarations(graph, nodes),
         statements=statements(graph, nodes, crossing(graph), names),
@@ -231,7 +223,7 @@ def host_source(graph: Graph) -> str:
         each = node.meta["example_shape"][axis]
         first = [f"batch = {names[node]}.size({axis})" + (f" // {each}" if each > 1 else "")]
         names |= dict.fromkeys(sizes, "batch")
-    return TEMPLATES.get_template("host.py.jinja").render(
+    return TEMPLATES.get_template("cambricon/templates/host.py.jinja").render(
         arguments=arguments,
         uses_nms=any(operator_name(node) == "nms" for node in nodes),
         declarations=declarations(graph, nodes),

@@ -9,12 +9,12 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Finding, ModelFault, first_line
-from ..core.samples import largest_of, stack
-from ..core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy
-from ..core.traced import Trace
-from ..graph.capture import quietly
-from ..graph.recorder import free_name
+from ...core.findings import Finding, ModelFault, first_line
+from ...core.samples import largest_of, stack, varying_axes
+from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy
+from ...core.traced import Trace
+from ...graph.capture import quietly
+from ...graph.recorder import free_name
 
 # An example, free axes, checks.
 Attempt = tuple[Tensors, list[list[int]], list[tuple[Tensors, Tensors]]]
@@ -100,9 +100,9 @@ def export(
     onnx.save(model, path)
 
 
-def write_float(model: nn.Module, trace: Trace, axes: list[list[int]], path: Path) -> None:
+def write_float(model: nn.Module, trace: Trace, path: Path) -> None:
     """With a free batch if the model allows one."""
-    largest = largest_of(trace.samples)
+    largest, axes = largest_of(trace.samples), varying_axes(trace.samples)
     checks = [(sample, run_copy(model, sample)) for sample in trace.samples]
     attempts = [(largest, axes, checks)]
     try:

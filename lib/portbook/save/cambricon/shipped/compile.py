@@ -49,10 +49,11 @@ def layers_of(net: Module) -> list:
     return [(name, layer) for name, layer in net.named_modules() if isinstance(layer, kinds)]
 
 
-def float_model(state: dict) -> Module:
+def float_model(state: dict, quantized: bool = True) -> Module:
     """Load strictly and check every scale. The vendor's loader does neither."""
     net, weights = build(), dict(state)
-    for name, _ in layers_of(net):
+    needing_scales = layers_of(net) if quantized else []
+    for name, _ in needing_scales:
         scale, mode = (
             weights.pop(name + ".scale", None),
             weights.pop(name + ".quantized_mode", None),
@@ -128,7 +129,7 @@ def compare(what: str, expected: list, actual: Any, measure: Callable, limit: fl
 
 
 def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
-    net = float_model(state)
+    net = float_model(state, manifest["chip"]["quantized"])
     for sample in samples:
         outputs = as_list(net(*sample["inputs"]))
         compare(
@@ -191,18 +192,18 @@ def departing_layer(net: Module, simulated: Module, inputs: list, device: Any) -
 
 
 def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str) -> None:
-    simulated = simulated_model(state)
+    chip = manifest["chip"]
+    simulated = simulated_model(state) if chip["quantized"] else float_model(state, False)
     ct, mq = sdk()
     if mode != "offline" and not has_card(ct):
         sys.exit(
             "--mode {} runs on an MLU card and none was found; "
             "--mode offline needs no card.".format(mode)
         )
-    chip = manifest["chip"]
     ct.set_core_version(chip["core_version"])
     ct.set_core_number(chip["core_number"])
     # Swap the layers first, or the scales have nowhere to go.
-    net = mq.quantize_dynamic_mlu(build())
+    net = mq.quantize_dynamic_mlu(build()) if chip["quantized"] else build().half()
     net.load_state_dict(state, strict=True)
     if mode == "offline":
         ct.set_device(-1)  # The fake device. From here on, no output may be read.

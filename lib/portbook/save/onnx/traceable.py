@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..graph import Graph
-from ..graph.graph import operator_name
+from ...graph import Graph
+from ...graph.graph import operator_name
 
 
 def along(dim: int, x: Tensor, index: Any) -> tuple[Any, ...]:

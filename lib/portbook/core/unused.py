@@ -1,0 +1,41 @@
+"""Say which keys of a recipe have no effect.
+
+One recipe may serve several targets, so it is no error.
+"""
+
+from .findings import Finding, Findings
+from .keys import FIRST_USED_IN, Recipe
+
+
+def unused_keys(recipe: Recipe, step: int) -> Findings:
+    """A note for each key that this step would read first, and has no use for."""
+    target, reasons = recipe.chip, dict[str, str]()
+
+    def idle(keys: str, reason: str) -> None:
+        reasons.update(dict.fromkeys(keys.split(), reason))
+
+    if target.runtime == "cambricon":
+        idle("build_cpp", f"on {target.name}")
+    else:
+        idle("cut vendor_python core_number batch_size half_input", f"on {target.name}")
+    if not target.integer:
+        idle("optimize int16_share", f"on {target.name}")
+    elif target.widths[1] != 16:
+        idle("int16_share", f"on {target.name}")
+    elif recipe.vendor_checkpoint:
+        idle("int16_share", "with a vendor_checkpoint")
+    elif not recipe.optimize:
+        idle("int16_share", "with optimize: false")
+    if not recipe.reads_images:
+        idle("resize mean std channel_order", "on samples that are tensors already")
+    if not recipe.checkpoint:
+        idle("weights_key", "without a checkpoint")
+    if recipe.model in ("yolov5", "demo:shapes"):
+        idle("model_args", f"with model: {recipe.model}")
+    if recipe.task == "tensor":
+        idle("tolerance", "with task: tensor, where min_sqnr_db decides")
+    given = recipe.model_dump(exclude_defaults=True)
+    keys = [key for key in reasons if key in given and FIRST_USED_IN.get(key, 1) == step]
+    return Findings(
+        Finding("unused-key", "note", f"{key} has no effect {reasons[key]}.") for key in keys
+    )

@@ -1,0 +1,33 @@
+"""A verdict as it is shown: the word, the port that it is about, and the reasons."""
+
+from dataclasses import dataclass
+from html import escape
+
+from .findings import COLOURS, Findings
+
+VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOURS["error"]}
+
+
+@dataclass(repr=False)
+class Verdict:
+    heading: str  # What it covers, such as "Step 2".
+    findings: Findings
+    lines: list[str]
+
+    @property
+    def reasons(self) -> Findings:
+        return Findings(finding for finding in self.findings if finding.severity != "note")
+
+    def __repr__(self) -> str:
+        lines = [f"{self.heading}: {self.findings.summary}", *self.lines]
+        if self.reasons:
+            lines.append(repr(self.reasons))
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        colour = VERDICT_COLOURS[self.findings.verdict]
+        word = escape(f"{self.heading}: {self.findings.summary}")
+        lines = "".join(f"<br>{escape(line, quote=False)}" for line in self.lines)
+        style = f"border-left:6px solid {colour};padding:.2em .6em;margin:.4em 0"
+        box = f'<div style="{style}"><b style="font-size:1.15em">{word}</b>{lines}</div>'
+        return box + self.reasons._repr_html_() if self.reasons else box

@@ -1,0 +1,61 @@
+"""Make Python import the user's modules again, since a kernel lives longer than their files do."""
+
+import linecache
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..core.source import is_model_code
+
+PARENT = "portbook_user"  # A package for the user's file to live in.
+CLOCK_STEP = 0.05  # A file's times can lag the clock by this many seconds.
+
+
+def source_of(name: str) -> str | None:
+    """The file or folder of a module of the user's; None for an installed one."""
+    attributes = getattr(sys.modules[name], "__dict__", {})
+    if name.partition(".")[0] in ("portbook", "__main__", "__mp_main__"):
+        return None
+    file = attributes.get("__file__") or next(iter(attributes.get("__path__", [])), None)
+    if not isinstance(file, str) or "-packages" in file or not os.path.isabs(file):
+        return None
+    return file if is_model_code(file) else None
+
+
+def is_edited(file: str, since: float) -> bool:
+    if not file.endswith(".py"):
+        return False
+    if not os.path.exists(file):
+        return True
+    times = os.stat(file)
+    return max(times.st_mtime, times.st_ctime) > since - CLOCK_STEP
+
+
+class Imports:
+    """Remembers what was imported since the user's code first ran, by any line of it."""
+
+    def __init__(self) -> None:
+        self.earlier: set[str] | None = None  # The caller's own modules.
+        self.folders: Sequence[str] = ()
+        self.checked = time.time()
+
+    def forget(self, folders: Sequence[str]) -> None:
+        """Before an import from these folders. Another model's files may have the same names."""
+        if self.earlier is None:
+            self.earlier = set(sys.modules)
+        sources = {name: file for name in list(sys.modules) if (file := source_of(name))}
+        edited = {name for name, file in sources.items() if is_edited(file, self.checked)}
+        for name, file in sources.items():
+            is_near = any(Path(file).is_relative_to(folder) for folder in self.folders)
+            # A library elsewhere may not bear a second import, so it stays while nothing changes.
+            outdated = is_near or edited or name.startswith(PARENT)
+            if name in edited or (outdated and name not in self.earlier):
+                del sys.modules[name]
+        self.earlier -= edited
+        self.folders, self.checked = folders, time.time()
+        linecache.checkcache()
+
+
+IMPORTS = Imports()

@@ -1,0 +1,190 @@
+"""Samples that Python hands over: from a callable in a recipe, or from any iterable."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..core.answers import IGNORED
+from ..core.findings import Finding, Findings, InputError, Severity
+from ..core.keys import Recipe
+from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
+from ..core.standin import Redirect
+from ..core.tensors import Tensors, fresh_copy, shapes_of
+from .arguments import arguments_of, in_order, most_inputs, pass_by_name, positional_names
+from .code import find_callable, user_code
+
+MAX_SAMPLES = 100_000
+LABEL_KEYS = ("label", "labels", "target")
+
+
+class Sample(NamedTuple):
+    names: list[str]  # Of forward's arguments.
+    inputs: Tensors
+    label: Any = None
+
+
+def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
+    make = find_callable(source, recipe.import_paths)
+    with user_code(f"Calling {source}"), Redirect():
+        given = enumerate(each_sample(make()))
+        return stored((as_sample(own, index, model, source) for index, own in given), source)
+
+
+@dataclass
+class Batches:
+    """What an iterable held. It is read once, since it may shuffle or run out."""
+
+    samples: Samples
+    source: str
+    labels_for: str | None  # The task that its labels suit; "" for none, and None without labels.
+
+    def for_task(self, task: str) -> tuple[Samples, Findings]:
+        if self.labels_for is None:
+            return self.samples, Findings()
+        is_used = self.labels_for == task
+        samples = self.samples if is_used else replace(self.samples, labels=None)
+        return samples, Findings([about_labels(self.source, task, is_used)])
+
+
+def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
+    """Batches become samples of one item each, and what forward cannot take is their label."""
+    if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
+        message = f"{source} is a {type(given).__name__}, which holds no samples."
+        raise InputError(message, "Give a DataLoader, a list of batches, or a path.")
+    if isinstance(given, np.ndarray):  # One batch, as a tensor is.
+        given = [given]
+    tasks: set[str | None] = set()
+
+    def items() -> Iterator[Sample]:
+        splits = None
+        for index, batch in enumerate(each_sample(given)):
+            inputs, extras = without_labels(batch, model)
+            sample = as_sample(inputs, index, model, source)
+            count = batch_size(sample.inputs)
+            if splits is None and count > 1:
+                splits = can_split(model, sample)
+            rows = list(rows_of(sample.inputs)) if splits and count else [sample.inputs]
+            task, labels = as_labels(extras, len(rows))
+            tasks.add(task)
+            for row, label in zip(rows, labels, strict=True):
+                yield Sample(sample.names, row, label)
+
+    with user_code(f"Reading {source}"), Redirect():
+        samples = stored(items(), source)
+    return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "")
+
+
+def each_sample(returned: Any) -> Iterator[Any]:
+    """A tensor, a dict or a tuple of tensors is one sample; anything else holds several."""
+    is_tuple = isinstance(returned, tuple) and all(map(is_array, returned))
+    if is_tuple or isinstance(returned, Tensor | Mapping):
+        return iter([returned])
+    return iter(returned)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray | int | float)
+
+
+def as_input(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        tensor = value.detach().cpu()
+    else:
+        tensor = torch.from_numpy(np.array(value))
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def as_sample(given: Any, index: int, model: nn.Module, source: str) -> Sample:
+    if isinstance(given, Mapping):
+        names = in_order(model, list(given), source)
+        values = [given[name] for name in names]
+    else:
+        values = list(given) if isinstance(given, tuple | list) else [given]
+        names = positional_names(model, len(values))
+    for name, value in zip(names, values, strict=True):
+        if not is_array(value):
+            message = (
+                f"Sample {index} of {source} is not usable: {name} is a {type(value).__name__}."
+            )
+            raise InputError(message, "Give one tensor for each argument of forward.")
+    return Sample(names, tuple(map(as_input, values)))
+
+
+def stored(samples: Iterable[Sample], source: str) -> Samples:
+    """On disk: a generator can be read only once, and memory should not grow with their number."""
+    scratch = tempfile.TemporaryDirectory(prefix="portbook-", ignore_cleanup_errors=True)
+    shapes, input_names, labelled = {}, list[str](), True
+    for index, sample in enumerate(samples):
+        if index == MAX_SAMPLES:
+            message = f"{source} gives more than {MAX_SAMPLES:,} samples."
+            raise InputError(message, "Take a few hundred of them, as with itertools.islice.")
+        if index and sample.names != input_names:
+            message = f"Sample {index} of {source} has other inputs than the first."
+            raise InputError(message, "Give every sample the same ones.")
+        input_names, labelled = sample.names, labelled and sample.label is not None
+        shapes[str(index)] = shapes_of(sample.inputs)
+        inputs = tuple(x.clone() for x in sample.inputs)  # A row would be saved with its batch.
+        torch.save((inputs, sample.label), Path(scratch.name, str(index)))
+    if not shapes:
+        raise InputError(f"{source} returned no samples.", "Return a list of input tuples.")
+
+    def read(name: str) -> Any:
+        return torch.load(Path(scratch.name, name), weights_only=True)
+
+    found = Samples(list(shapes), lambda name: read(name)[0], shapes, input_names)
+    return replace(found, labels=lambda name: read(name)[1]) if labelled else found
+
+
+def without_labels(batch: Any, model: nn.Module) -> tuple[Any, list[Any]]:
+    """The part of a batch that forward can take, and the rest."""
+    if isinstance(batch, Mapping):
+        keys = [key for key in LABEL_KEYS if key in batch and key not in arguments_of(model)]
+        inputs = {key: value for key, value in batch.items() if key not in keys}
+        return inputs, [batch[key] for key in keys]
+    if isinstance(batch, tuple | list) and (count := most_inputs(model)):
+        return batch[:count], list(batch[count:])
+    return batch, []
+
+
+def can_split(model: nn.Module, sample: Sample) -> bool:
+    model = fresh_copy(model)
+    pass_by_name(model, sample.names)
+    return treats_rows_alone(model, list(rows_of(sample.inputs))[:2])
+
+
+def as_labels(extras: list[Any], count: int) -> tuple[str | None, list[Any]]:
+    """A class number or a mask for each of `count` items, and the task that has such labels."""
+    if not extras:
+        return None, [None] * count
+    if len(extras) == 1 and is_array(extras[0]):
+        given = as_input(extras[0])
+        labels = given.long()
+        is_whole = bool((labels == given).all())
+        if is_whole and labels.numel() == count:
+            return "classification", labels.flatten().tolist()
+        if is_whole and labels.dim() > 2 and len(labels) == labels.shape[:-2].numel() == count:
+            masks = labels.flatten(0, -3)
+            return "segmentation", [
+                own.masked_fill((own == 255) | (own < 0), IGNORED) for own in masks
+            ]
+    return "", [None] * count
+
+
+def about_labels(source: str, task: str, used: bool) -> Finding:
+    message = f"The batches of {source} hold more than forward takes."
+    if used:
+        return Finding("batch-labels", "note", f"{message} The rest is taken as their labels.")
+    fix = (
+        "It counts as labels if it is one class number per item, with task='classification', or "
+        "one mask of class numbers, with task='segmentation'."
+    )
+    severity: Severity = "note" if task == "tensor" else "warning"
+    return Finding("batch-labels", severity, f"{message} The rest is left out.", fix)

@@ -1,0 +1,1 @@
+"""The bundle for an MLU220 or MLU270, and the SDK that compiles it."""

@@ -1,0 +1,29 @@
+"""The Cambricon SDK: a bundle of source and weights, which only its compiler can finish."""
+
+from pathlib import Path
+
+from ...core.findings import Findings
+from ...core.metrics import Score
+from ...core.samples import Samples
+from ..runtime import Outcome, Parts, Runtime, Written
+from .bundle import too_large_for_half, write_bundle
+from .vendor import compile_offline
+
+
+class Cambricon(Runtime):
+    def write(self, folder: Path, parts: Parts) -> Written:
+        assert parts.port
+        manifest = write_bundle(folder, parts.recipe, parts.port, parts.trace.samples)
+        written = Written(manifest=manifest)
+        if parts.recipe.half_input:
+            written.findings += too_large_for_half(parts.trace)
+        return written
+
+    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+        findings, log = compile_offline(folder, parts.recipe.vendor_python)
+        return Outcome(findings, log=log)
+
+    def next_command(self, findings: Findings) -> str:
+        if any(finding.code == "compiled" for finding in findings):
+            return "Copy offline/model.cambricon and manifest.json to the board."
+        return "In offline/, with the SDK's Python: python compile.py --mode offline"

@@ -1,0 +1,1 @@
+"""The C++ project that runs the float trace."""

@@ -1,0 +1,1 @@
+"""ONNX files: writing them, and measuring them on ONNX Runtime."""

@@ -1,0 +1,104 @@
+"""Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
+
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from ...core.findings import Finding, Findings, ModelFault
+from ...core.metrics import Score, compare
+from ...core.samples import Samples, rows_of, stack
+from ...core.table import Table
+from ...core.tensors import Tensors, fresh_copy, run_model
+from ...core.traced import Trace
+from .export import Session, write_float
+
+
+@dataclass
+class Measured:
+    score: Score
+    # Float, int8; on one thread. NaN if no float ONNX file can be written.
+    milliseconds: tuple[float, float]
+    megabytes: tuple[float, float]
+    findings: Findings
+
+    def table(self) -> Table:
+        files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
+        rows = [
+            (name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files if not math.isnan(ms)
+        ]
+        return Table(["Measured here", "Latency, one thread", "File"], rows)
+
+
+def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
+    """Median milliseconds. The calls take turns, so that a busy moment slows them all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    end = time.perf_counter() + seconds
+    while len(times[0]) < 5 or (time.perf_counter() < end and len(times[0]) < 500):
+        for call, own in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            own.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(own[1:]) for own in times]
+
+
+def measure_onnx(
+    folder: Path,
+    model: nn.Module,
+    trace: Trace,
+    samples: Samples,
+    task: str,
+    simulated: Score | None,
+) -> Measured:
+    """Run `folder/model.onnx` over the samples, beside the float model."""
+    path = Path(folder, "model.onnx")
+    session = Session(path)
+    one_at_a_time = session.session.get_inputs()[0].shape[:1] == [1]
+
+    def int8(inputs: Tensors) -> Tensors:
+        split = one_at_a_time and len(inputs[0]) > 1
+        return stack([session(row) for row in rows_of(inputs)]) if split else session(inputs)
+
+    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
+    score.basis = "measured"
+    example = next(rows_of(samples[0])) if one_at_a_time else samples[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {"float": Path(scratch, "float.onnx"), "int8": path}
+        try:
+            write_float(model, trace, files["float"])
+        except ModelFault:  # It is only there to compare with.
+            del files["float"]
+        calls = [partial(Session(file, threads=1), example) for file in files.values()]
+        times = dict(zip(files, latencies(calls), strict=True))
+        sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
+    slow, fast = times.get("float", math.nan), times["int8"]
+    findings = Findings()
+    if fast > slow / 1.1:
+        message = f"On this CPU, int8 is no faster than float: {fast:.2f} ms against {slow:.2f} ms."
+        fix = (
+            "Small layers gain little, and float operators between them cost conversions. For"
+            " speed, keep float."
+        )
+        findings.append(Finding("no-speedup", "note", message, fix))
+    if simulated and differ(score, simulated):
+        message = (
+            f"The saved file scores {score.ported:.3f}, where the simulation gave"
+            f" {simulated.ported:.3f}."
+        )
+        findings.append(
+            Finding("simulation-differs", "warning", message, "Trust the measured figure.")
+        )
+    return Measured(score, (slow, fast), (sizes.get("float", math.nan), sizes["int8"]), findings)
+
+
+def differ(measured: Score, simulated: Score) -> bool:
+    """Two roundings of one model disagree on close calls, so their errors are about independent."""
+    least = 1 if measured.name == "sqnr" else 0.005
+    slack = 3 * (measured.uncertainty + simulated.uncertainty) + least
+    return abs(measured.ported - simulated.ported) > slack

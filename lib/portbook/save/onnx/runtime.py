@@ -1,0 +1,43 @@
+"""ONNX Runtime is on this machine, so the saved file itself is measured."""
+
+from pathlib import Path
+
+from ...core.findings import Findings
+from ...core.metrics import Score
+from ...core.samples import Samples
+from ...core.targets import Target
+from ...graph import Graph
+from ..libtorch.cpp import build_and_run, write_cpp
+from ..runtime import Outcome, Parts, Runtime, Written
+from .export import write_float
+from .measure import measure_onnx
+from .qdq import check_onnx, write_quantized
+
+
+class OnnxRuntime(Runtime):
+    def check(self, graph: Graph, target: Target) -> Findings:
+        return check_onnx(graph, target)
+
+    def write(self, folder: Path, parts: Parts) -> Written:
+        if parts.port:
+            write_quantized(parts.port, parts.trace, folder / "model.onnx")
+        else:
+            write_float(parts.model, parts.trace, folder / "model.onnx")
+        write_cpp(folder / "cpp", parts.trace)
+        return Written()
+
+    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+        task = parts.recipe.task
+        expected = simulated if parts.port else None  # A float file is not what was simulated.
+        measured = measure_onnx(folder, parts.model, parts.trace, evaluation, task, expected)
+        outcome = Outcome(measured.findings, measured.score, measured.table())
+        if parts.recipe.build_cpp:
+            findings, outcome.log = build_and_run(folder)
+            outcome.findings += findings
+        return outcome
+
+    def next_command(self, findings: Findings) -> str:
+        return (
+            "Run offline/model.onnx with ONNX Runtime. "
+            "manifest.json describes its inputs and outputs."
+        )

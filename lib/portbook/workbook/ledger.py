@@ -1,0 +1,123 @@
+"""The report of a run folder, held against the model, samples and recipe of the moment."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.findings import Finding, Findings, InputError
+from ..core.keys import Recipe
+from ..core.metrics import Score
+from ..core.stamps import step_stamp
+from ..quantize import Quantization
+from ..save.folder import read_manifest, update_manifest
+from .folder import locked
+from .page import holds_files_of, write_report
+from .report import BASELINE_STEP, STEPS, Entry, Report, read_report
+
+NOT_SAVED = Finding(
+    "not-saved",
+    "warning",
+    "offline/ does not hold the port that the report describes.",
+    "Run notebook 5 from the top.",
+)
+
+
+@dataclass
+class Ledger:
+    folder: Path
+    recipe: Recipe
+    subject: str | None  # The stamp of the model and the samples; None until they are loaded.
+    report: Report = field(default_factory=Report)
+
+    def stamp(self, step: int) -> str:
+        return step_stamp(self.subject or "", self.recipe, step)
+
+    def stored(self) -> Report:
+        try:
+            return read_report(self.folder / "report.json")
+        except InputError:
+            return Report()
+
+    def read(self) -> Report:
+        """Without the steps that are out of date."""
+        report = self.stored()
+        self.withdraw_outdated(report)
+        return report
+
+    def withdraw_outdated(self, report: Report) -> list[int]:
+        outdated = [step for step in report.findings if not self.is_current(step, report)]
+        for step in outdated:
+            report.withdraw(step)
+        return outdated
+
+    def is_current(self, step: int, report: Report) -> bool:
+        entry = report.entries.get(step, Entry())
+        if self.subject is None:
+            return not entry.stamp or entry.recipe == self.recipe.digest(step)
+        if step == BASELINE_STEP or entry.stamp != self.stamp(step):
+            return False
+        return step < 5 or not entry.finished or holds_files_of(self.folder, entry.stamp)
+
+    @contextmanager
+    def editing(self, title: str) -> Iterator["Ledger"]:
+        """Writes the report afterwards, unless there is nothing to say yet."""
+        with locked(self.folder):
+            self.report = self.stored()
+            self.remove_figures(self.withdraw_outdated(self.report))
+            self.report.title = title
+            yield self
+            has_results = self.report.findings or self.report.out_of_date
+            if has_results or (self.folder / "offline").exists():
+                write_report(self.folder, self.recipe, self.report)
+
+    def put(
+        self,
+        step: int,
+        findings: Findings,
+        figures: Sequence[str],
+        score: Score | None = None,
+        result: Quantization | None = None,
+        seconds: float | None = None,
+        finished: bool = True,
+    ) -> None:
+        report, stamp = self.report, self.stamp(step)
+        if step == 5:
+            self.claim_files(stamp)
+            if not findings.errors and not holds_files_of(self.folder, stamp):
+                findings, finished = Findings([*findings, NOT_SAVED]), False
+        metrics = score.as_json() if score else None
+        entry = Entry(self.recipe.digest(step), stamp, finished, list(figures), metrics)
+        report.put(step, findings, entry)
+        self.remove_figures([step], kept=figures)
+        if seconds is not None:
+            report.seconds[STEPS[step]] = round(seconds, 2)
+        if result:
+            report.layers = result.layers_as_json()
+            report.ladder = [vars(rung) for rung in result.rungs]
+            report.seconds |= {name: round(own, 2) for name, own in result.seconds.items()}
+
+    def complete(
+        self, step: int, findings: Findings, score: Score | None, result: Quantization | None
+    ) -> None:
+        """Like `put`, but what the step's own notebook has recorded stays."""
+        figures = []
+        if self.report.is_finished(step):
+            findings = Findings(self.report.findings[step] + findings)
+            figures = self.report.entries[step].figures
+        self.put(step, findings, figures, score, result)
+
+    def remove_figures(self, steps: Sequence[int], kept: Sequence[str] = ()) -> None:
+        for step in steps:
+            for file in self.folder.glob(f"figures/{step}-*.png"):
+                if file.name not in kept:
+                    file.unlink()
+
+    def claim_files(self, stamp: str) -> None:
+        """`save_offline` writes no verdict, and opening the step gave one to any older files."""
+        manifest = read_manifest(self.folder / "offline")
+        if not manifest or "verdict" in manifest:
+            return
+        judged = {layer["name"]: layer["bits"] for layer in self.report.layers}
+        if manifest.get("layer_bits", judged) == judged:
+            update_manifest(self.folder / "offline", stamp=stamp)

@@ -1,0 +1,113 @@
+"""Open a step in a run folder, and run the checks that need no folder."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..core.findings import InputError
+from ..core.keys import Recipe
+from ..core.recipe import DEMO, make_recipe, read_keys, refuse_unknown
+from ..job import Job
+from .folder import finish_move, locked, refuse_foreign
+from .kernel import follow, injected_parameters, stop_following
+from .report import Report
+from .run import Run
+from .stored import StoredRecipe
+
+STAGING = "PORTBOOK_STAGING"  # Where the notebooks write until the whole run is done.
+ONE_JOB = "PORTBOOK_ONE_JOB"  # Set where the five notebooks run in one kernel, one after another.
+shared_jobs: list[Job] = []
+
+
+def run_folder(out: str | Path) -> Path:
+    return Path(os.environ.get(STAGING) or out).expanduser().absolute()
+
+
+def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **keys: Any) -> Run:
+    """Start a step in the folder `out`. Keys that are not None change the recipe from here on.
+
+    The recipe is the file `recipe`; or the keys alone, if they name a model; or the folder's; or
+    else the demo's.
+    """
+    stop_following()
+    parameters = {"out": out, "recipe_file": recipe, **keys}
+    # papermill passes on a parameter that the notebook lacks. Any recipe key is honoured.
+    injected = {name: value for name, value in injected_parameters().items() if name != "out"}
+    injected_file = injected.pop("recipe_file", None)
+    recipe = recipe or injected_file
+    refuse_unknown(injected)
+    changes = {key: value for key, value in (injected | keys).items() if value is not None}
+
+    folder = run_folder(out)
+    if (folder / ".next").exists():
+        with locked(folder):
+            finish_move(folder)
+    source = Path(recipe).expanduser().absolute() if recipe else None
+    stored = StoredRecipe(folder / "recipe.yaml", source)
+    is_first = not stored.path.exists()
+    chosen = choose_recipe(stored, changes)
+    run = Run(folder, chosen, step, job_for(chosen), stored, str(out))
+    run.fell_back = is_first and not source and "model" not in changes
+    if is_first or source or changes:
+        refuse_foreign(folder)
+        store(run)
+    run.in_kernel = follow(run, parameters)
+    return run
+
+
+def choose_recipe(stored: StoredRecipe, changes: Mapping[str, Any]) -> Recipe:
+    if stored.source:
+        return make_recipe({**read_keys(stored.source), **changes})
+    if "model" in changes:
+        return make_recipe(changes)
+    if not stored.path.exists():
+        return make_recipe({**DEMO, **changes})
+    try:
+        return make_recipe({**stored.keys(), **changes})
+    except InputError as error:
+        fix = f"Keys from earlier runs of any notebook stay in {stored.path}; edit them there."
+        raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
+
+
+def store(run: Run) -> None:
+    """Write the run's recipe, and withdraw what ran under another."""
+    earlier = None
+    with suppress(InputError):
+        earlier = make_recipe(run.stored.keys())
+    if earlier == run.recipe:
+        return
+    if earlier and earlier.model == run.recipe.model:  # Another model's keys would be no help.
+        run.stored.earlier = earlier
+    run.stored.write(run.recipe)
+    if (run.folder / "report.json").exists():
+        run.withdraw_outdated()
+
+
+def job_for(recipe: Recipe) -> Job:
+    if not os.environ.get(ONE_JOB):
+        return Job(recipe)
+    if not shared_jobs or shared_jobs[0].recipe != recipe:
+        shared_jobs[:] = [Job(recipe)]
+    return shared_jobs[0]
+
+
+def stored_keys(out: str | Path, recipe: str | Path | None = None) -> dict[str, Any]:
+    """The keys of the file `recipe`, or else of the run folder, whether or not they still work."""
+    try:
+        return read_keys(Path(recipe).expanduser() if recipe else run_folder(out) / "recipe.yaml")
+    except InputError:
+        return {}
+
+
+def check_recipe(recipe: Recipe) -> Report:
+    """Steps 1, 2 and 4. Unlike a run, this goes on after an error where that is of any use."""
+    job, started = Job(recipe), time.perf_counter()
+    report = Report(job.by_step((1, 2, 4), go_on=True))
+    if job.has("graph"):
+        job.graph.refuse_unknown(recipe.layer_bits)
+    report.title = job.title
+    report.seconds["check"] = round(time.perf_counter() - started, 2)
+    return report

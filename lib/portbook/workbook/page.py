@@ -1,0 +1,89 @@
+"""Write a report into its folder: report.json, report.html, and the verdict in the manifest."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..core.files import write_json, write_text
+from ..core.findings import where
+from ..core.keys import Recipe
+from ..save.folder import changed_files, read_manifest
+from ..save.manifest import withdraw_verdict, write_verdict
+from ..save.offline import RUNTIMES
+from .report import STEPS, Report
+
+TEMPLATE = Path(__file__).with_name("report.html.jinja")
+
+
+def holds_files_of(folder: Path, stamp: str) -> bool:
+    """Whether offline/ is what step 5 saved under this stamp, byte for byte."""
+    offline = folder / "offline"
+    return read_manifest(offline).get("stamp") == stamp and not changed_files(offline)
+
+
+def steps_left(report: Report) -> list[str]:
+    return [name for step, name in STEPS.items() if not report.is_finished(step)]
+
+
+def next_command(recipe: Recipe, report: Report) -> str:
+    if report.all.errors:
+        return "Correct the first error, then run again."
+    if left := steps_left(report):
+        return (
+            f"Run {', '.join(left)}: the verdict does not cover {'them' if left[1:] else 'it'} yet."
+        )
+    return RUNTIMES[recipe.chip.runtime].next_command(report.all)
+
+
+def metric_text(metrics: dict[str, Any] | None, recipe: Recipe) -> str:
+    if not metrics:
+        return ""
+    basis = f"{metrics['basis']}, {metrics['samples']} samples"
+    if metrics["basis"] == "simulated" and not recipe.chip.captured:
+        basis += "; this is half precision, and the saved model is float32"
+    if metrics["name"] == "sqnr":
+        return f"Output SQNR {metrics['quantized']:.1f} dB ({basis})"
+    if not metrics["labelled"]:
+        return f"Agreement with the float model {metrics['agreement']:.1%} ({basis})"
+    return (
+        f"{metrics['name']} {metrics['float']:.1%} in float, {metrics['quantized']:.1%} ±"
+        f" {100 * metrics['uncertainty']:.1f} ported; agreement {metrics['agreement']:.1%}"
+        f" ({basis})"
+    )
+
+
+def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
+    offline = folder / "offline"
+    is_saved = 5 in report.entries and holds_files_of(folder, report.entries[5].stamp)
+    if is_saved:
+        steps = [step for step in STEPS if report.is_finished(step)]
+        write_verdict(offline, report.all, report.metrics, steps, report.entries[5].stamp)
+    else:
+        withdraw_verdict(offline)
+    files = sorted(["manifest.json", *read_manifest(offline)["checksums"]]) if is_saved else []
+    write_text(folder / "report.html", render(folder, recipe, report, files))
+    write_json(folder / "report.json", report.as_json())
+
+
+def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> str:
+    figures = []
+    for _, entry in sorted(report.entries.items()):
+        for name in entry.figures:
+            if (file := folder / "figures" / Path(name).name).exists():
+                title = file.stem[2:].replace("_", " ")
+                figures.append((title, base64.b64encode(file.read_bytes()).decode()))
+    findings = report.all
+    return jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True).render(
+        title=report.title,
+        verdict=findings.verdict,
+        out_of_date=bool(report.out_of_date) and not findings.errors,
+        unfinished=not findings.errors and bool(steps_left(report)),
+        metric=metric_text(report.metrics, recipe),
+        findings=[(finding, where(finding)) for finding in findings],
+        layers=sorted(report.layers, key=lambda layer: layer["rank"])[:15],
+        figures=figures,
+        files=[(f"offline/{name}", (folder / "offline" / name).stat().st_size) for name in files],
+        next=next_command(recipe, report),
+    )

@@ -1,0 +1,57 @@
+"""The recipe that a run folder keeps for its notebooks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.files import write_text
+from ..core.findings import InputError
+from ..core.keys import Recipe
+from ..core.recipe import make_recipe, read_keys, recipe_text
+from .folder import HEADER
+from .kernel import FROM_THE_TOP
+
+
+def contents(path: Path | None) -> bytes | None:
+    return path.read_bytes() if path and path.is_file() else None
+
+
+@dataclass
+class StoredRecipe:
+    path: Path
+    source: Path | None = None  # The user's recipe file, if the step was opened from one.
+    earlier: Recipe | None = None  # To go back to, if a changed key is rejected.
+    is_taken_back: bool = False
+
+    def __post_init__(self) -> None:
+        self.source_then = contents(self.source)
+        self.written = contents(self.path)
+
+    def write(self, recipe: Recipe) -> None:
+        write_text(self.path, HEADER + recipe_text(recipe))
+        self.written, self.is_taken_back = contents(self.path), False
+
+    def take_back(self) -> bool:
+        if not self.earlier or self.is_taken_back:
+            return False
+        self.write(self.earlier)
+        self.is_taken_back = True
+        return True
+
+    def in_force(self, recipe: Recipe, step: int) -> Recipe:
+        """`recipe`, with what other notebooks have changed for later steps.
+
+        Refuses other changes.
+        """
+        if contents(self.source) != self.source_then:
+            raise InputError(f"{self.source} has changed since this step was opened.", FROM_THE_TOP)
+        if contents(self.path) == self.written:
+            return recipe
+        stored = make_recipe(self.keys())
+        if stored.digest(step) != recipe.digest(step):
+            raise InputError(f"{self.path} has changed since this step was opened.", FROM_THE_TOP)
+        self.written, self.earlier = contents(self.path), None
+        return stored
+
+    def keys(self) -> dict[str, Any]:
+        return read_keys(self.path)

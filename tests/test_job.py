@@ -1,0 +1,166 @@
+"""`portbook.port`, and the Job behind it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import portbook
+from portbook import Job, save
+from portbook import job as job_module
+from portbook.core.findings import InputError, ModelFault
+from portbook.core.tensors import sqnr
+from tests.helpers import Net, codes, contents
+from tests.projects import simulated_bundle
+
+ROWS = torch.randn(42, 6, generator=torch.Generator().manual_seed(0))
+
+
+def small():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 3))
+
+
+def manifest_in(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+def test_a_model_in_memory_is_ported_in_one_call_and_left_as_it_was(tmp_path):
+    model = small()
+    before = {name: x.clone() for name, x in model.state_dict().items()}
+    job = portbook.port(model, DataLoader(ROWS, batch_size=16, shuffle=True)).save(tmp_path / "o")
+    assert model.training and all(map(torch.equal, before.values(), model.state_dict().values()))
+    assert repr(job).startswith("Verdict: pass\nSequential (from memory) for Cambricon MLU220")
+    assert "Verdict: pass" in job._repr_html_() and "reloaded" in codes(job.findings(5), "note")
+    manifest = manifest_in(tmp_path / "o")
+    assert (manifest["verdict"], manifest["steps"]) == ("pass", [1, 2, 3, 4, 5])
+    assert manifest["metrics"]["quantized"] == job.score.ported
+    assert manifest["inputs"][0]["shape"] == [1, 6] and len(job.evaluation) == 10
+    assert torch.allclose(simulated_bundle(tmp_path / "o")(ROWS), job.quantized(ROWS), atol=1e-5)
+    assert 30 < sqnr(model.eval()(ROWS).detach(), job.quantized(ROWS)) < 60
+
+
+def test_labels_come_with_the_batches():
+    model = small().eval()
+    labels = model(ROWS).argmax(1)
+    labels[:21] = (labels[:21] + 1) % 3
+    loader = DataLoader(TensorDataset(ROWS, labels), batch_size=16)
+    score = portbook.port(model, loader, loader, task="classification").score
+    assert score.labelled and (score.original, score.samples) == (0.5, 42)
+    assert "batch-labels" in codes(portbook.port(model, loader).findings(1), "note")
+    one_hot = DataLoader(TensorDataset(ROWS, torch.eye(3)[labels]), batch_size=16)
+    job = portbook.port(model, one_hot, task="classification")
+    assert codes(job.findings(1)) == ["batch-labels"] and not job.evaluation.labels
+
+
+class Named(nn.Linear):
+    def forward(self, x, unused=None, shift=None):
+        return {"sum": super().forward(x) + shift, "parts": [shift * 2]}
+
+
+def test_dicts_go_in_by_name_and_come_out_as_the_model_returns_them():
+    model = Named(6, 1)
+    batches = ({"shift": rows[:, :1], "x": rows} for rows in ROWS.split(8))
+    outputs = portbook.port(model, batches).quantized(ROWS, ROWS[:, :1])
+    assert torch.equal(outputs["parts"][0], ROWS[:, :1] * 2) and outputs["sum"].shape == (42, 1)
+    assert not model._forward_pre_hooks
+
+
+def test_batches_stay_whole_where_their_items_affect_one_another():
+    model = Net(lambda m, x: m.a(x - x.mean(0)), a=nn.Linear(6, 2))
+    assert portbook.port(model, ROWS[:6]).calibration[0][0].shape == (6, 6)
+
+
+@pytest.mark.parametrize(
+    ("model", "samples", "keys", "words"),
+    [
+        (small(), [], {}, "no samples"),
+        (small(), 5, {}, "holds no samples"),
+        (small(), [("a",)], {}, "is a str"),
+        (small(), "missing", {}, "does not exist"),
+        (small(), ROWS, {"traget": "cpu"}, "Did you mean 'target'"),
+        (small(), ROWS, {"model_args": [1]}, "Leave it out"),
+        (small().state_dict(), ROWS, {}, "not an nn.Module"),
+    ],
+)
+def test_bad_arguments_get_their_cause(model, samples, keys, words):
+    with pytest.raises(InputError, match=words):
+        portbook.port(model, samples, **keys)
+
+
+def test_each_result_is_computed_once_and_shared_where_a_key_does_not_affect_it(monkeypatch):
+    calls, capture = [], job_module.capture
+    monkeypatch.setattr(job_module, "capture", lambda *a, **k: calls.append(1) or capture(*a, **k))
+    job = portbook.port(small(), iter(ROWS.split(7)))
+    job.findings()
+    wide = job.replace(layer_bits={"0": 16, "3": 16})
+    assert wide.score.ported > job.score.ported + 30 and len(calls) == 1
+    assert job.replace(core_number=4).score is job.score
+    assert job.replace(target="cpu").graph is not job.graph
+    assert len(job.replace(task="classification").evaluation) == 10  # The iterator is spent.
+
+
+def test_a_change_to_the_jobs_model_is_judged_before_it_is_saved(tmp_path, no_reload):
+    job = portbook.port(small(), ROWS, optimize=False)
+    assert job.findings().verdict == "pass"
+    job.model[0].weight.data[0, 0] = 1000
+    job.model[3].weight.data[:, 0] = 0
+    with pytest.warns(UserWarning, match="fail, because of tolerance-missed"):
+        job.save(tmp_path / "o")
+    assert manifest_in(tmp_path / "o")["verdict"] == "fail"
+
+
+def test_a_fault_saves_nothing_and_keeps_the_earlier_files(tmp_path, no_reload):
+    portbook.port(small(), ROWS).save(tmp_path / "o")
+    before = contents(tmp_path)
+    job = portbook.port(Net(lambda m, x: m.a(x) + torch.rand(2), a=nn.Linear(6, 2)), ROWS)
+    with pytest.raises(ModelFault, match="random-output"):
+        job.save(tmp_path / "o")
+    assert contents(tmp_path) == before and repr(job).startswith("Verdict: fail")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json", "model.py", "src/main.cpp"])
+def test_saving_never_deletes_the_users_files(tmp_path, no_reload, name):
+    job = portbook.port(small(), ROWS)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match=f"would delete: {name}"):
+        job.save(tmp_path)
+    with pytest.raises(InputError, match=f"would delete: {name}"):
+        save.save_offline(tmp_path, job.recipe, job.model, job.trace, job.port)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_saving_again_replaces_its_own_files_and_what_was_compiled_from_them(tmp_path, no_reload):
+    job = portbook.port(small(), ROWS).save(folder := tmp_path / "o")
+    (folder / "model.cambricon").write_text("of the earlier weights")
+    job.replace(target="cpu").save(folder)
+    assert (folder / "model.onnx").exists() and not list(folder.glob("*.cambricon"))
+    (folder / "notes.txt").touch()
+    with pytest.raises(InputError, match="notes.txt"):
+        job.save(folder)
+
+
+def test_a_key_with_no_effect_is_named(project):
+    findings = Job.from_recipe(project.recipe, target="cpu", mean=0.5, int16_share=0.2).findings()
+    assert [found.message for found in findings if found.code == "unused-key"] == [
+        "mean has no effect on samples that are tensors already.",
+        "int16_share has no effect on cpu.",
+    ]
+
+
+def test_a_trace_that_fails_its_rehearsal_is_a_finding(monkeypatch):
+    monkeypatch.setattr("portbook.trace.tracing.follow_input", lambda graph: None)
+    model = Net(lambda m, x: m.a(x) + torch.ones(2, device=x.device), a=nn.Linear(6, 2))
+    assert codes(portbook.port(model, ROWS, target="cuda").findings(4), "error") == [
+        "trace-unmovable"
+    ]
+
+
+def test_the_package_imports_without_torch():
+    script = "import sys, portbook.cli; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,181 @@
+"""The real notebooks, cell by cell in IPython, as people run them: mistakes and all."""
+
+import sys
+
+import nbformat
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from portbook.core.recipe import read_recipe
+from portbook.workbook import NOTEBOOKS
+from tests.helpers import ROOT
+from tests.projects import EDITED_LINE
+
+pytestmark = pytest.mark.usefixtures("no_reload")
+RELEASED = ROOT / "tests/released/33bc8fe/notebooks"
+
+
+class Notebook:
+    def __init__(self, shell, capsys, path, parameters):
+        self.shell, self.capsys = shell, capsys
+        cells = nbformat.read(path, as_version=4).cells
+        self.cells = [cell.source for cell in cells if cell.cell_type == "code"]
+        self.set(**parameters)
+
+    def set(self, **parameters):
+        """As papermill does."""
+        lines = "".join(f"{name} = {value!r}\n" for name, value in parameters.items())
+        self.cells.insert(1, f"# Parameters\n{lines}")
+
+    def index(self, text):
+        return next(index for index, cell in enumerate(self.cells) if text in cell)
+
+    def run(self, start=0, end=None):
+        """Returns the cell that stopped, if one did. `printed` has what was shown."""
+        self.stopped = self.error = None
+        for index, cell in list(enumerate(self.cells))[start:end]:
+            outcome = self.shell.run_cell(cell, store_history=True, cell_id=str(index))
+            self.error = outcome.error_before_exec or outcome.error_in_exec
+            if self.error:
+                self.stopped = index
+                break
+        self.printed = self.capsys.readouterr().out
+        assert "Traceback" not in self.printed, self.printed
+        return self.stopped
+
+
+@pytest.fixture
+def visit(project, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it.
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+
+    def visit(step, folder=NOTEBOOKS, **parameters):
+        if step == 1:
+            parameters = {"recipe_file": str(project.recipe)} | parameters
+        (path,) = folder.glob(f"0{step}_*.ipynb")
+        return Notebook(shell, capsys, path, {"out": "out"} | parameters)
+
+    yield visit
+    InteractiveShell.clear_instance()
+
+
+def test_correcting_a_fault_and_running_on_from_the_cell_that_stopped(project, visit):
+    project.write_line("x = x.cuda()")
+    assert visit(1).run() is None
+    second = visit(2)
+    stopped = second.run()
+    assert f"[hard-coded-device] model.py:{EDITED_LINE}" in second.printed
+    assert project.codes() == ["hard-coded-device"]
+    project.edit("source", 0)
+    assert second.run(stopped) is None
+    assert "loaded again" in second.printed and "Step 2: pass" in second.printed
+    assert "Net (model.py:build, checkpoint project/w.pth)" in second.printed
+    assert project.codes() == ["out-of-date"]  # Step 1 ran on the model with the fault.
+    assert visit(5).run() is None and project.manifest()["verdict"] == "pass"
+
+
+def test_a_released_notebook_says_to_run_from_the_top(project, visit):
+    project.write_line("x = x.cuda()")
+    visit(1, RELEASED).run()
+    second = visit(2, RELEASED)
+    stopped = second.run()
+    project.edit("source", 0)
+    assert second.run(stopped) == stopped and "from the top" in second.printed
+    assert "hard-coded-device" not in second.printed
+    assert second.run(len(second.cells) - 1) and project.report()["verdict"] != "pass"
+    assert second.run() is None and "Step 2: pass" in second.printed
+
+
+@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
+@pytest.mark.parametrize("line", ["x = x.view(5, 5)", "import sys; sys.exit()", "x = ("])
+def test_a_model_that_raises_leaves_no_pass(project, visit, folder, line):
+    visit(1, folder).run()
+    project.write_line(line)
+    first = visit(1, folder)
+    stopped = first.run()
+    assert "model.py:" in first.printed and project.report()["verdict"] == "fail"
+    project.edit("source", 0)
+    assert first.run(stopped if folder == NOTEBOOKS else 0) is None
+    assert project.report()["verdict"] == "pass"
+
+
+@pytest.mark.parametrize("step", [3, 4, 5])
+def test_a_later_notebook_alone_names_the_first_cause(project, visit, step):
+    visit(1).run()
+    project.write_line("x = x.cuda()")
+    later = visit(step)
+    assert later.run() and f"[hard-coded-device] model.py:{EDITED_LINE}" in later.printed
+
+
+@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
+def test_an_exercise_never_touches_the_report(project, visit, folder):
+    first = visit(1, folder)
+    toy = first.index("another = ")
+    first.cells[toy] = first.cells[toy].replace("nn.Linear(3, 2)", "nn.Linear(3, 5)")
+    assert first.run() == toy and "class-count" in first.printed
+    assert first.run(toy + 1) is None and project.report()["verdict"] == "pass"
+    assert first.run(toy) == toy and project.report()["verdict"] == "pass"
+
+
+def test_a_mistyped_folder_is_named_with_the_demo(visit):
+    second = visit(2, out="otu")
+    second.run(end=second.index("open_run(") + 1)
+    second.run(len(second.cells) - 1)
+    assert "ShapeNet (the built-in demo)" in second.printed
+    assert "The run folder otu had no recipe" in second.printed
+
+
+@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
+def test_a_parameter_is_honoured_or_refused(project, visit, folder):
+    visit(1).run()
+    third = visit(3, folder, target="cpu")
+    third.run(end=third.index("open_run(") + 1)
+    assert read_recipe(project.out / "recipe.yaml").target == "cpu"
+    third = visit(3, folder, traget="cuda")
+    assert third.run() and "Did you mean 'target'" in third.printed
+
+
+@pytest.mark.parametrize(
+    ("step", "keys"),
+    [(2, {"cut": ["nothing"]}), (3, {"layer_bits": {"nothing": 16}}), (3, {"int16_share": 2})],
+)
+def test_a_rejected_value_is_not_stored(project, visit, step, keys):
+    visit(1).run()
+    before = read_recipe(project.out / "recipe.yaml")
+    assert visit(step, **keys).run() and read_recipe(project.out / "recipe.yaml") == before
+
+
+def test_a_changed_parameter_or_recipe_file_needs_a_run_from_the_top(project, visit):
+    first = visit(1)
+    first.run()
+    project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
+    assert first.run(len(first.cells) - 1) and "recipe.yaml has changed" in first.printed
+    first.run()
+    first.cells[1] += "target = 'cuda'"
+    first.run(end=2)
+    assert first.run(len(first.cells) - 1) and "target has changed" in first.printed
+
+
+def test_the_form_is_there_when_a_path_has_gone_stale(project, visit):
+    visit(1).run()
+    (project.folder / "w.pth").rename(project.folder / "moved.pth")
+    first = visit(1, recipe_file=None)
+    assert first.run() > first.index("recipe_form") and "w.pth does not exist" in first.printed
+
+
+def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
+    visit(1).run()
+    third = visit(3, int16_share=0.5, min_sqnr_db=60)
+    switch = third.index("bits_switch")
+    third.cells[switch] = f"switch = {third.cells[switch]}"
+    third.run()
+    searched = {layer["name"]: layer["bits"] for layer in project.report()["layers"]}
+    assert sorted(searched.values()) == [8, 16]
+    choice, text, button = third.shell.user_ns["switch"].children
+    choice.value = (min(searched, key=searched.get),)
+    button.click()
+    assert "Kept" in text.value and third.run(len(third.cells) - 1) is None
+    visit(5).run()
+    assert project.manifest()["layer_bits"] == {name: 24 - own for name, own in searched.items()}
