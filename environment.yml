@@ -23,6 +23,7 @@ dependencies:
   - pycocotools
   - pydantic>=2
   - pyyaml
+  - rapidfuzz
   - safetensors
   - timm
   - tqdm

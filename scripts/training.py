@@ -1,4 +1,4 @@
-"""The training loop that the four train_*.py scripts share."""
+"""The training loop that the train_*.py scripts share."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

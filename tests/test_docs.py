@@ -11,7 +11,7 @@ import nbformat
 import pytest
 import torch
 
-from portbook.check.explain import KNOWN
+from portbook.core.explain import KNOWN
 from portbook.core.keys import Recipe
 from portbook.models import demo
 from tests.helpers import ROOT, portbook

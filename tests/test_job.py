@@ -17,7 +17,7 @@ from portbook.core.tensors import sqnr
 from tests.helpers import Net, codes, contents
 from tests.projects import simulated_bundle
 
-ROWS = torch.randn(42, 6, generator=torch.Generator().manual_seed(0))
+ROWS = torch.randn(42, 6, generator=torch.Generator().manual_seed(0)).clamp(-1, 1)
 
 
 def small():
@@ -164,3 +164,43 @@ def test_a_trace_that_fails_its_rehearsal_is_a_finding(monkeypatch):
 def test_the_package_imports_without_torch():
     script = "import sys, portbook.cli; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class WithLoss(nn.Linear):
+    def forward(self, x, labels=None, features=False):
+        scores = super().forward(x)
+        return scores if labels is None else nn.functional.cross_entropy(scores, labels)
+
+
+@pytest.mark.parametrize("form", [tuple, lambda pair: {"x": pair[0], "labels": pair[1]}])
+def test_optional_labels_are_labels_and_no_input(form):
+    model = WithLoss(6, 3)
+    job = portbook.port(model, [form((ROWS, model(ROWS).argmax(1)))], task="classification")
+    assert job.calibration.input_names == ["x"] and job.score.original == 1
+    assert torch.equal(job.quantized(x=ROWS.numpy()), job.quantized(ROWS.double()))
+
+
+def test_the_one_input_of_a_dict_needs_no_name_and_inference_mode_changes_nothing():
+    with torch.inference_mode():
+        batches = [{"image": ROWS.clone(), "label": torch.zeros(42, dtype=torch.long)}]
+        assert codes(portbook.port(small(), batches).findings()) == []
+
+
+def test_a_displayed_verdict_follows_the_jobs_model():
+    job = portbook.port(small(), ROWS)
+    assert job.findings().verdict == "pass"
+    job.model[0].weight.data[0, 0] = torch.nan
+    assert repr(job).startswith("Verdict: fail")
+
+
+@pytest.mark.parametrize("edit", ["checkpoint", "samples"])
+def test_saving_follows_the_recipes_files(project, no_reload, edit):
+    job = Job.from_recipe(project.recipe).save(project.out)
+    project.edit(edit, 1)
+    job.save(project.out)
+    assert manifest_in(project.out)["stamp"] == Job.from_recipe(project.recipe).stamp(5)
+
+
+def test_a_class_from_any_module_can_be_traced():
+    odd = type("Net", (nn.Linear,), {"__module__": "<run_path>.3d-net"})
+    assert codes(portbook.port(nn.Sequential(odd(6, 2)), ROWS).findings(4)) == []

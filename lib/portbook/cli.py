@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .core.explain import explain as explain_log
 from .core.files import decode, read_text
 from .core.findings import Findings, InputError, describe
 from .core.keys import Recipe
@@ -160,7 +161,6 @@ def explain(
     )
     if log == "-" and not sys.stdin.isatty() and sys.stdin.buffer.read(1):
         raise InputError(f"The log is larger than {LOG_LIMIT_MB} MB.", "Pass its beginning.")
-    from .check import explain as explain_log
 
     findings = explain_log(text)
     print("\n".join(describe(finding, full_path=True) for finding in findings) or NOTHING)

@@ -4,21 +4,23 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, wraps
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from . import check, load, quantize, save, trace
 from .check.host import Host
 from .check.operators import Operators
 from .core.files import replacing
-from .core.findings import Finding, Findings, InputError, ModelFault
+from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
-from .core.metrics import Score
 from .core.recipe import make_recipe, read_recipe
 from .core.samples import Samples
-from .core.stamps import Stamp, library_stamp, model_stamp, samples_stamp, step_stamp
+from .core.score import Score
+from .core.stamps import Stamp, library_stamp, model_stamp, samples_stamp, step_stamp, weights_stamp
 from .core.tensors import nested_like, nested_outputs
 from .core.traced import Trace
 from .core.unused import unused_keys
@@ -27,12 +29,16 @@ from .graph import Graph, capture
 from .graph.plan import Port
 from .load.model import Loaded, copy_of
 from .load.samples import SampleSets
-from .load.tensors import from_iterable
+from .load.task import fit_task, load_task, task_stamp
+from .load.tensors import as_input, from_iterable, is_array
 from .quantize import Quantization
+from .quantize.classes import unseen_classes
+from .quantize.overflow import check_half
 from .save.folder import refuse_other_files
 from .save.manifest import write_verdict
 from .save.offline import RUNTIMES
 from .save.runtime import Outcome, Parts
+from .tasks import Task
 
 T = TypeVar("T")
 STEP_OF: dict[str, int] = {}  # By result: the step whose recipe keys it depends on; 0 is loading.
@@ -49,7 +55,8 @@ def once(step: int) -> Callable[[Callable[["Job"], T]], "cached_property[T]"]:
             if step > 1:
                 job.stamp(step)  # Before the result, so that `save` notices any later change.
             try:
-                return compute(job)
+                with torch.inference_mode(False):  # The caller's would break ranking and rehearsal.
+                    return compute(job)
             except InputError:
                 raise
             except Exception:
@@ -75,6 +82,7 @@ class Job:
         """`given` holds what is in memory in place of a key: model, calibration or evaluation."""
         self.recipe = recipe
         self.given = dict(given or {})
+        self.as_loaded: str | None = None  # The first `subject`, before any change in memory.
         self.outcome: Outcome | None = None  # Of step 5, once the files are saved.
         # Takes a slow result's name and the function that computes it. A run folder caches them.
         self.remember: Callable[[str, Callable[[], Any]], Any] = lambda name, compute: compute()
@@ -98,6 +106,8 @@ class Job:
             is_same = job.recipe.digest(max(step, 1)) == self.recipe.digest(max(step, 1))
             if is_same and self.has(name):
                 vars(job)[name] = vars(self)[name]
+        if job.has("loaded"):
+            job.as_loaded = self.as_loaded
         return job
 
     def has(self, result: str) -> bool:
@@ -136,14 +146,36 @@ class Job:
         return load.read_vendor_scales(self.model, path) if path else None
 
     @once(1)
+    def weights(self) -> str:
+        """The stamp of the model's tensors, which is quick to take again."""
+        return weights_stamp(self.model)
+
+    @once(1)
+    def behaviour(self) -> str:
+        return model_stamp(self.model, *self.groups)
+
+    @once(1)
     def subject(self) -> str:
         """The stamp of the model and the samples."""
-        return self.stamp_subject()
+        samples = [samples_stamp(group) for group in self.groups]
+        task = task_stamp(self.load_task(), self.model, self.evaluation)
+        parts = self.weights, self.behaviour, samples, task, self.vendor_scales
+        stamp = str(Stamp(library_stamp(), *parts))
+        self.as_loaded = self.as_loaded or stamp
+        return stamp
 
     @once(1)
     def outputs(self) -> dict[str, Tensor]:
         """Those of the first sample, once the model has run on them all."""
-        return load.try_model(self.model, *self.groups, task=self.recipe.task)
+        return load.try_model(self.model, *self.groups, task=self.load_task())
+
+    @once(3)
+    def task(self) -> Task:
+        """What the outputs mean, with the recipe's `threshold` and `decode`."""
+        return fit_task(self.load_task(), self.model, *self.groups)
+
+    def load_task(self) -> Task:
+        return load_task(self.recipe, self.model, self.calibration, self.given.get("decode"))
 
     # Step 2: check.
 
@@ -160,9 +192,9 @@ class Job:
     @once(2)
     def graph(self) -> Graph:
         recipe = self.recipe
-        return capture(
-            self.model, *self.groups, target=recipe.chip, cut=recipe.cut, task=recipe.task
-        )
+        # With the user's own `decode`, nothing says that the model's tail decodes boxes.
+        task = "tensor" if recipe.decode or "decode" in self.given else recipe.task
+        return capture(self.model, *self.groups, target=recipe.chip, cut=recipe.cut, task=task)
 
     @once(2)
     def operators(self) -> Operators:
@@ -175,16 +207,18 @@ class Job:
 
     # Step 3: quantize.
 
-    @once(2)
+    @once(3)
     def sample_check(self) -> Findings:
-        return quantize.check_samples(self.model, *self.groups, self.recipe)
+        return quantize.check_samples(self.model, *self.groups, self.recipe, self.task)
 
     @once(3)
     def quantization(self) -> Quantization:
         def compute() -> Quantization:
             labelled = bool(self.evaluation.labels)
             scales = self.vendor_scales
-            return quantize.quantize(self.graph, self.calibration, self.recipe, scales, labelled)
+            return quantize.quantize(
+                self.graph, self.calibration, self.recipe, scales, labelled, self.task
+            )
 
         return self.remember("quantization", compute)
 
@@ -195,22 +229,37 @@ class Job:
 
     @once(3)
     def score(self) -> Score:
-        """The task's metric on the evaluation samples, simulated."""
-        task = self.recipe.task
-        return self.remember(
-            "score", lambda: quantize.evaluate(self.graph, self.port, self.evaluation, task)
-        )
+        """The task's metric and every output's, on the evaluation samples, simulated."""
 
-    @property
+        def compute() -> Score:
+            return quantize.evaluate(self.graph, self.port, self.evaluation, self.task)
+
+        return compute() if self.task.decode else self.remember("score", compute)
+
+    @once(3)
     def judgement(self) -> Findings:
-        """The score against the tolerance. These errors fail a port, and do not stop it."""
-        return quantize.judge(self.score, self.quantization, self.recipe)
+        """The score against the recipe's limits. These errors fail a port, and do not stop it."""
+        score, graph = self.score, self.graph
+        worst = self.evaluation.only(score.worst_first[:8])
+        causes = check_half(self.port, chain(worst, graph.fitting(self.calibration).spread(8)))
+        if self.recipe.chip.integer:
+            causes += unseen_classes(graph, self.calibration, score, self.task)
+        return Findings(causes + quantize.judge(score, self.quantization, self.recipe))
 
-    def quantized(self, *inputs: Any) -> Any:
-        """Call the simulated port as you would call the model."""
-        if len(inputs) == 1 and isinstance(inputs[0], tuple | list):  # A sample.
-            return self.port(self.graph.checked(inputs[0]))
-        outputs = self.port(self.graph.checked(inputs))
+    def quantized(self, *inputs: Any, **named: Any) -> Any:
+        """Call the simulated port as you would call the model.
+
+        A tuple of inputs gives a flat tuple.
+        """
+        if len(inputs) == 1 and isinstance(inputs[0], tuple | list):
+            return self.port(self.graph.checked([as_input(x) for x in inputs[0]]))
+        names = self.calibration.input_names[len(inputs) :]
+        if named.keys() != set(names) or not all(map(is_array, [*inputs, *named.values()])):
+            message = (
+                f"The port takes a tensor for each of {some(self.calibration.input_names, 8)}."
+            )
+            raise InputError(message, "Pass those, and nothing else.")
+        outputs = self.quantized([*inputs, *(named[name] for name in names)])
         return nested_like(nested_outputs(self.model, self.calibration[0]), outputs)
 
     # Step 4: trace.
@@ -221,31 +270,37 @@ class Job:
 
     # Step 5: save.
 
+    @once(5)
+    def batch_check(self) -> Findings:
+        runtime = RUNTIMES[self.recipe.chip.runtime]
+        return runtime.check_batch(self.recipe, self.model, self.graph, self.calibration)
+
     def save(self, folder: str | Path) -> "Job":
         """Write the offline files with their verdict, and try them. Returns this job.
 
         `folder` must be new, empty, or from an earlier save. A fault raises ModelFault and leaves
         it as it was. A port that only loses too much is saved, marked as failed, with a warning.
         """
+        refuse_other_files(Path(folder).expanduser())  # Before the slow part.
+        self.refresh()
         self.write(Path(folder).expanduser())
         if (findings := self.findings()).errors:
             warnings.warn(f"{folder} is saved with the verdict {findings.summary}.", stacklevel=2)
         return self
 
+    @torch.inference_mode(False)
     def write(self, folder: Path) -> Outcome:
         refuse_other_files(folder)
-        self.forget_if_changed()
         self.outcome = None
         before = self.findings()
         if self.stops(before):
             raise ModelFault(*before)
         recipe, port = self.recipe, self.port if self.recipe.chip.captured else None
         with replacing(folder) as new:
-            written = save.save_offline(new, recipe, self.model, self.trace, port)
+            written = save.save_offline(new, recipe, self.model, self.trace, port, self.task)
             reloaded = save.verify_offline(new)
             outcome = Outcome() if reloaded.errors else self.run_files(new, port)
-            unused = unused_keys(recipe, 5)
-            outcome.findings = Findings(unused + written + reloaded + outcome.findings)
+            outcome.findings = Findings(written + reloaded + outcome.findings)
             metrics = self.score.with_final(outcome.score)
             findings = Findings(before + outcome.findings)
             write_verdict(new, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
@@ -253,7 +308,7 @@ class Job:
         return outcome
 
     def run_files(self, folder: Path, port: Port | None) -> Outcome:
-        parts = Parts(self.recipe, self.model, self.trace, port)
+        parts = Parts(self.recipe, self.model, self.trace, port, self.task)
         samples = self.graph.fitting(self.evaluation)
         outcome = RUNTIMES[self.recipe.chip.runtime].run(folder, parts, samples, self.score)
         if outcome.findings.errors:
@@ -281,18 +336,18 @@ class Job:
             yield self.judgement
         elif step == 4:
             yield self.trace.findings
-        elif step == 5 and self.outcome:
-            yield self.outcome.findings
+        elif step == 5:
+            yield self.batch_check
+            yield self.outcome.findings if self.outcome else []
         else:
-            fix = "The steps are 1 to 5, and save(folder) runs the last."
-            raise InputError(f"Step {step} has no findings yet.", fix)
+            raise InputError(f"There is no step {step}.", "The steps are 1 to 5.")
         yield unused_keys(self.recipe, step)
 
     def findings(self, step: int | None = None) -> Findings:
-        """Those of one step; or of all, up to the first fault. Step 5 counts once it has saved."""
+        """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
         if step is None:
-            steps = range(1, 6 if self.outcome else 5)
-            return Findings(found for own in self.by_step(steps).values() for found in own)
+            self.follow_weights()
+            return Findings(found for own in self.by_step(range(1, 6)).values() for found in own)
         findings: list[Finding] = []
         try:
             for found in self.checks(step):
@@ -312,7 +367,7 @@ class Job:
         return found
 
     def stops(self, findings: Findings) -> bool:
-        judged = self.judgement if self.has("score") else []
+        judged = self.judgement if self.has("judgement") else []
         return any(error not in judged for error in findings.errors)
 
     def raise_if_fatal(self) -> None:
@@ -347,34 +402,51 @@ class Job:
         """Of all that this step's results are made from."""
         return step_stamp(self.subject, self.recipe, step)
 
-    def stamp_subject(self) -> str:
-        model = model_stamp(self.model, *self.groups)
-        samples = [samples_stamp(group) for group in self.groups]
-        return str(Stamp(library_stamp(), model, samples, self.vendor_scales))
+    def refresh(self) -> None:
+        """Drop the results if the job's files have changed, or `job.model` has, in place."""
+        if not self.has("subject"):
+            return
+        fresh = Job(self.recipe, self.given)
+        if fresh.subject != self.as_loaded:
+            self.become(fresh)
+        elif self.behaviour != model_stamp(self.model, *self.groups):
+            self.forget()
+        self.follow_weights()
 
-    def forget_if_changed(self) -> None:
-        """`job.model` can be changed in place, and so can the files that it or a sample reads."""
-        if self.has("subject") and self.subject != self.stamp_subject():
-            self.outcome = None
-            for name, step in STEP_OF.items():
-                if step > 0:
-                    vars(self).pop(name, None)
+    def follow_weights(self) -> None:
+        if self.has("weights") and self.weights != weights_stamp(self.model):
+            self.forget()
+
+    def forget(self) -> None:
+        """All but the loaded model and samples."""
+        self.outcome = None
+        for name, step in STEP_OF.items():
+            if step > 0:
+                vars(self).pop(name, None)
+
+    def become(self, other: "Job") -> None:
+        """In place, so that a notebook's `job` follows."""
+        remember = self.remember
+        vars(self).clear()
+        vars(self).update(vars(other), remember=remember)
 
     def take(self, model: nn.Module, calibration: Samples, evaluation: Samples) -> None:
         """Go on with these, in place of what the recipe names."""
         vars(self)["loaded"] = Loaded(model, self.findings_of("loaded"))
         vars(self)["samples"] = SampleSets(calibration, evaluation, self.findings_of("samples"))
-        self.forget_if_changed()
+        self.forget()
 
     def findings_of(self, result: str) -> Findings:
         return vars(self)[result].findings if self.has(result) else Findings()
 
 
+@torch.inference_mode(False)
 def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_keys: Any) -> Job:
     """Start a port of a model in memory. The job works on a copy of the model as it is now.
 
     `calibration` and `evaluation` are each a path, or any iterable of tensors, tuples or dicts
-    with a batch axis, such as a DataLoader. The other keys are those of a recipe.
+    with a batch axis, such as a DataLoader. The other keys are those of a recipe, and
+    `decode` may be the function itself.
     """
     if keys := recipe_keys.keys() & {"model_args", "import_paths"}:
         raise InputError(
@@ -382,8 +454,10 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
         )
     groups = {"calibration": calibration, "evaluation": evaluation}
     paths = {key: own for key, own in groups.items() if isinstance(own, str | os.PathLike)}
-    recipe = make_recipe({"model": IN_MEMORY, **paths, **recipe_keys})
-    job = Job(recipe, {"model": copy_of(model)[0]})
+    given: dict[str, Any] = {"model": copy_of(model)[0]}
+    if callable(recipe_keys.get("decode")):
+        given["decode"] = recipe_keys.pop("decode")
+    job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
     for key, samples in groups.items():
         if samples is not None and key not in paths:
             job.given[key] = from_iterable(samples, key, job.model)

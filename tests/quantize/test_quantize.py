@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from portbook import load, quantize
 from portbook.core.findings import InputError
+from portbook.core.gpu import has_gpu
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.graph import capture
@@ -199,10 +200,10 @@ def test_a_float_model_that_fails_and_lost_detections(demo):
     )
     assert codes(quantize.judge(score, None, recipe), "error") == ["float-fails"]
     healthy = replace(score, original=0.5, ported=0.5)
-    assert codes(quantize.judge(replace(healthy, boxes=(0, 0)), None, recipe)) == ["float-fails"]
-    assert codes(quantize.judge(replace(healthy, boxes=(40, 3)), None, recipe)) == [
-        "lost-detections"
-    ]
+    for before, after, code in [(0, 0, "float-fails"), (40, 3, "lost-detections")]:
+        counts = {"threshold": 0.25, "float": before, "ported": after, "kept": after}
+        detector = replace(healthy, details={"threshold": 0.25, "boxes_kept": [counts]})
+        assert codes(quantize.judge(detector, None, recipe)) == [code]
 
 
 def test_a_vendor_checkpoint_is_simulated_and_its_bad_layer_blamed(tmp_path):
@@ -258,3 +259,23 @@ def test_layers_that_stay_in_float_on_a_cpu_are_named():
         nn.Sequential(nn.Conv2d(3, 4, 1), nn.ConvTranspose2d(4, 2, 2)), SAMPLES, target="cpu"
     )
     assert [(f.code, f.module) for f in done.findings] == [("stays-float", "1")]
+
+
+@pytest.mark.cuda
+def test_an_lstm_is_ranked_on_a_gpu():
+    parts = {"a": nn.Linear(8, 8), "lstm": nn.LSTM(8, 8, batch_first=True), "b": nn.Linear(8, 2)}
+    model = Net(lambda m, x: m.b(m.lstm(m.a(x))[0]), **parts)
+    layers = ported(model, smooth_samples(1, 5, 8), target="cpu").result.layers
+    assert all(20 < layer.alone_db < 100 for layer in layers)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that does not work")
+def test_a_gpu_that_cannot_compute_is_passed_over(monkeypatch):
+    def too_old(*shape, device=None, ones=torch.ones, **options):
+        if device == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available for execution")
+        return ones(*shape, device=device, **options)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", too_old)
+    assert not has_gpu()

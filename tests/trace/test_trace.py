@@ -183,3 +183,10 @@ def test_packed_sequences_keep_their_lengths_on_the_cpu(in_order):
         )
         < 1e-5
     )
+
+
+def test_no_saved_conv_may_use_tf32():
+    traced = trace.trace_model(nn.Conv2d(3, 2, 1), smooth_samples(1, 3, 4, 4)).module
+    graph = traced.inlined_graph
+    (conv,) = graph.findAllNodes("aten::_convolution")
+    assert list(conv.inputs())[-1].toIValue() is False

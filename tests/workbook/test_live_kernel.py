@@ -179,3 +179,39 @@ def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     assert "Kept" in text.value and third.run(len(third.cells) - 1) is None
     visit(5).run()
     assert project.manifest()["layer_bits"] == {name: 24 - own for name, own in searched.items()}
+
+
+def test_an_edit_halfway_through_a_notebook_is_followed(project, visit):
+    visit(1).run()
+    fifth = visit(5)
+    saving = fifth.index("run.save()")
+    fifth.run(end=saving)
+    fifth.shell.run_cell("job.findings()")
+    project.write_line("x = x * torch.nan")
+    assert fifth.run(saving) == saving and project.codes()[0] == "nan-output"
+
+
+def test_a_trial_in_a_new_cell_never_touches_the_report(project, visit):
+    visit(1).run()
+    third = visit(3)
+    third.run(end=third.index("print(job.quantization)") + 1)
+    before = project.report()
+    third.shell.run_cell("job.quantized(torch.ones(1, 99))")
+    third.shell.run_cell("job.replace(layer_bits={'nothing': 16}).score")
+    assert project.report() == before
+
+
+def test_a_later_notebook_does_not_pass_over_an_edited_recipe_file(project, visit):
+    visit(1).run()
+    visit(3, optimize=False).run(end=4)
+    project.recipe.write_text(project.recipe.read_text() + "# Only a comment.\n")
+    assert visit(4).run(end=3) is None
+    project.recipe.write_text(project.recipe.read_text() + "min_sqnr_db: 90\n")
+    fifth = visit(5)
+    assert fifth.run() and "Run notebook 1 again" in fifth.printed
+
+
+@pytest.mark.parametrize("out", ["project/recipe.yaml", "project/recipe.yaml/x", None, "project"])
+def test_a_folder_that_is_no_run_folder_is_refused(project, visit, out):
+    (project.folder / "report.html").write_text("mine")
+    assert visit(3, out=out).run() and (project.folder / "report.html").read_text() == "mine"

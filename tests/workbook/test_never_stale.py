@@ -190,9 +190,10 @@ def test_a_second_models_report_has_none_of_the_firsts_figures(project):
     notebook(project, 5)
     assert (project.out / "report.html").read_text().count("<img") == 1
     project.edit("checkpoint", 1)
+    (mine := project.out / "figures/3-mine.png").touch()
     notebook(project, 5)
     assert "<img" not in (project.out / "report.html").read_text()
-    assert list((project.out / "figures").iterdir()) == []
+    assert list((project.out / "figures").iterdir()) == [mine]
 
 
 def test_recording_step_5_gives_no_verdict_to_older_files(project):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from ..core.findings import Finding, Findings
+from ..core.gpu import has_gpu
 from ..core.keys import Recipe
 from ..core.programs import run_vendor_python
 from ..core.table import Table
@@ -77,7 +78,7 @@ class Host:
 
 def probe_host(recipe: Recipe) -> Host:
     """Asks `vendor_python`, since this interpreter cannot import the legacy torch_mlu."""
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    gpu = torch.cuda.get_device_name() if has_gpu() else None
     host = Host(torch.__version__, gpu, {}, Findings())
     if not recipe.vendor_python or recipe.chip.runtime != "cambricon":
         return host

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.findings import Finding, Findings, Severity, first_line
+from ..core.gpu import has_gpu, in_float32
 from ..core.samples import Samples
 from ..core.source import assignment_line, calling_frame, failing_line, running_line
 from ..core.standin import DEVICE, OnDevice, Redirect, stand_in, to_host
@@ -207,7 +208,7 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
         [Finding("hard-coded-device", "error", message, fix, *at) for at in redirect.lines] + found
     )
     if outputs and findings.verdict == "pass":
-        findings += on_real_gpu(model, inputs) if torch.cuda.is_available() else []
+        findings += on_real_gpu(model, inputs) if has_gpu() else []
         with Redirect():
             error_share = relative_error(run_copy(model, inputs), outputs)
         close = (
@@ -245,7 +246,8 @@ def chosen_at_start(finding: Finding) -> Finding:
 
 def on_real_gpu(model: nn.Module, inputs: Tensors) -> list[Finding]:
     try:
-        outputs = run_model(fresh_copy(model).cuda(), [x.cuda() for x in inputs])
+        with in_float32():
+            outputs = run_model(fresh_copy(model).cuda(), [x.cuda() for x in inputs])
     except torch.OutOfMemoryError:
         return [
             Finding(

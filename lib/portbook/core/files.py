@@ -28,12 +28,16 @@ def decode(data: bytes, source: object = "The input") -> str:
     return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def refuse_large(path: Path, limit_mb: int = 64) -> None:
+    if path.stat().st_size > limit_mb * 2**20:
+        raise InputError(
+            f"{path} is larger than {limit_mb} MB.", "Check that it is the right file."
+        )
+
+
 def read_text(path: Path, limit_mb: int = 64) -> str:
     try:
-        if path.stat().st_size > limit_mb * 2**20:
-            raise InputError(
-                f"{path} is larger than {limit_mb} MB.", "Check that it is the right file."
-            )
+        refuse_large(path, limit_mb)
         return decode(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
@@ -62,6 +66,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2, allow_nan=False) + "\n")
+
+
+def refuse_file_as_folder(folder: Path) -> None:
+    for path in (folder, *folder.parents):
+        if path.is_file():
+            raise InputError(f"{path} is a file, not a folder.", "Name a new or empty folder.")
 
 
 def files_in(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """The recipe's keys, with their types and defaults. docs/recipe.md describes each."""
 
 import hashlib
+import math
 import os
 import re
 from fractions import Fraction
@@ -13,6 +14,7 @@ from .targets import TARGETS, Target
 from .typed_yaml import parse_yaml
 
 LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
+MOST_INPUT_VALUES = 4 * 8192 * 8192
 IN_MEMORY = "memory:model"  # As the `model` of a job whose model is given in Python.
 # The first step that reads a key; 1 for those that are not listed.
 FIRST_USED_IN = {
@@ -23,10 +25,11 @@ FIRST_USED_IN = {
     "layer_bits": 3,
     "tolerance": 3,
     "min_sqnr_db": 3,
+    "threshold": 3,
+    "half_input": 3,
     "vendor_python": 5,
     "core_number": 5,
     "batch_size": 5,
-    "half_input": 5,
     "build_cpp": 5,
 }
 
@@ -70,6 +73,7 @@ def text_keys(value: Any) -> Any:
     return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
 
 
+TaskName = Literal["classification", "detection", "segmentation", "text", "tensor"]
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Number = Annotated[float, BeforeValidator(number)]
 Count = Annotated[int, BeforeValidator(number), Field(ge=1)]
@@ -92,13 +96,11 @@ class Recipe(BaseModel):
     evaluation: str | None = None
     labels: str | None = None
     input_shape: Annotated[list[Count], BeforeValidator(listed)] | None = None
-    resize: Annotated[Literal["crop", "letterbox", "stretch"], Word] = "crop"
+    resize: Annotated[Literal["crop", "letterbox", "stretch", "pad"], Word] = "crop"
     mean: PerChannel = [0.0]
     std: PerChannel = [1.0]
     channel_order: Annotated[Literal["rgb", "bgr"], Word] = "rgb"
-    task: Annotated[Literal["classification", "detection", "segmentation", "tensor"], Word] = (
-        "tensor"
-    )
+    task: Annotated[TaskName, Word] = "tensor"
     target: Annotated[str, Word] = "mlu220"
     optimize: bool = True
     int16_share: Share = 0.1
@@ -111,6 +113,10 @@ class Recipe(BaseModel):
     batch_size: Annotated[Count, Field(le=1024)] = 1
     half_input: bool = False
     build_cpp: bool = False
+    pixel_max: Annotated[Number, Field(gt=0)] | None = None
+    label_column: Annotated[str, BeforeValidator(str)] | None = None
+    decode: str | None = None
+    threshold: Annotated[Number, Field(gt=0, lt=1)] | None = None
 
     @property
     def chip(self) -> Target:
@@ -125,6 +131,11 @@ class Recipe(BaseModel):
             if "batch_size" not in self.model_fields_set and len(shape) == 4
             else self.batch_size
         )
+
+    @property
+    def is_half(self) -> bool:
+        """Whether step 3 simulates half precision between the layers."""
+        return not self.chip.integer or (self.half_input and self.chip.runtime == "cambricon")
 
     @property
     def reads_images(self) -> bool:
@@ -168,5 +179,7 @@ class Recipe(BaseModel):
         if self.vendor_checkpoint and not (self.chip.operators and self.chip.integer):
             raise ValueError("vendor_checkpoint needs an MLU target")
         if self.labels and self.task == "tensor":
-            raise ValueError("labels need a task: classification, detection or segmentation")
+            raise ValueError("labels need a task: classification, detection, segmentation or text")
+        if math.prod(self.input_shape or []) > MOST_INPUT_VALUES:
+            raise ValueError(f"input_shape has more than {MOST_INPUT_VALUES:,} values")
         return self

@@ -24,6 +24,7 @@ PATH_KEYS = (
     "evaluation",
     "labels",
     "vendor_python",
+    "decode",
 )
 RELEASED_KEYS = """
     model model_args checkpoint weights_key vendor_checkpoint import_paths calibration evaluation
@@ -102,7 +103,7 @@ def file_of(key: str, value: object) -> str | None:
         return file
     if key == "model":
         return value if value.lower().endswith(".py") else None
-    if key in ("calibration", "evaluation") and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
+    if key in ("calibration", "evaluation", "decode") and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
         return None
     # A bare name is found on PATH.
     is_bare = os.path.basename(value) == value

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .tensors import SAME, Tensors, relative_error, run_copy, shape_text, shapes_of, vary
+from .tensors import SAME, Tensors, relative_error, run_copy, shape_text, shapes_of, thinned, vary
 
 Shapes = tuple[tuple[int, ...], ...]
 BATCH_VALUES = 650_000  # About four 224x224 photos: larger batches only leave the CPU's cache.
@@ -117,8 +117,8 @@ def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
 def treats_rows_alone(model: nn.Module, rows: Sequence[Tensors]) -> bool:
     """Whether these batches of one give the same outputs alone as in one batch."""
     try:
-        alone = stack([run_copy(model, row) for row in rows])
-        return relative_error(alone, run_copy(model, stack(rows))) < SAME
+        alone = thinned(stack([run_copy(model, row) for row in rows]))
+        return relative_error(alone, thinned(run_copy(model, stack(rows)))) < SAME
     except Exception:  # The model may refuse another batch size in any way.
         return False
 

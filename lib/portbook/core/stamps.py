@@ -115,15 +115,20 @@ class Calls(TorchFunctionMode):
         return result
 
 
+def weights_stamp(model: nn.Module) -> str:
+    stamp = Stamp()
+    for name, module in model.named_modules():
+        stamp.add(name, type(module).__name__, module.training, dict(named_tensors(vars(module))))
+    return str(stamp)
+
+
 def model_stamp(model: nn.Module, *groups: Samples) -> str:
-    """Of the model's tensors, and of its calls and outputs on these samples."""
+    """Of the model's calls and outputs on these samples."""
     stamp, few = Stamp(), probes(*groups, count=2)
     watch(fresh_copy(model), few[0], Calls(Stamp()))  # A first call may fill caches and import.
     model, calls = fresh_copy(model), Calls(stamp)
-    for name, module in model.named_modules():
-        held = dict(named_tensors(vars(module)))
-        stamp.add(name, type(module).__name__, module.training, held)
-        calls.know(tuple(held.values()))
+    for module in model.modules():
+        calls.know(flatten(vars(module)))
     for sample in few:
         watch(model, sample, calls)
     if calls.reads_values:  # Only then can another sample take another way through the code.

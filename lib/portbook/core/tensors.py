@@ -6,15 +6,18 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from .aliases import odd_holders, use_aliases
 
 Tensors = tuple[Tensor, ...]
 SAME = 1e-3  # Two float results count as the same within this share of the largest value.
 
+PIECE = 2**20
+HUGE = 16 * PIECE  # Values in one tensor.
 # The methods that hand a tensor's values to Python.
 TO_PYTHON = "__bool__ __int__ __index__ __float__ item tolist numpy __array__".split()
 
@@ -77,11 +80,28 @@ def nested_outputs(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
 
 
 def nested_like(template: Any, tensors: Sequence[Tensor]) -> Any:
-    """Flat outputs, in the dicts and tuples of `template`. For other holders they stay flat."""
-    if sum(isinstance(leaf, Tensor) for leaf in tree_leaves(template)) != len(tensors):
-        return tuple(tensors)
+    """Flat outputs, back in the dicts, lists, tuples and dataclasses of `template`."""
     remaining = iter(tensors)
-    return tree_map_only(Tensor, lambda _: next(remaining), template)
+
+    def refill(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return next(remaining)
+        if isinstance(value, tuple | list):
+            parts = [refill(part) for part in value]
+            return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+        if isinstance(value, Mapping):
+            filled: Any = copy.copy(value)
+            for key, part in value.items():
+                filled[key] = refill(part)
+            return filled
+        if dataclasses.is_dataclass(value):
+            filled = copy.copy(value)
+            for field in dataclasses.fields(value):
+                object.__setattr__(filled, field.name, refill(getattr(value, field.name)))
+            return filled
+        return value
+
+    return refill(template)
 
 
 class Flat(nn.Module):
@@ -99,7 +119,21 @@ class Flat(nn.Module):
 
 def alone(tensor: Tensor) -> Tensor:
     """A view would be saved with all of its base."""
+    if tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes > PIECE:
+        return tensor.detach()
     return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def hollow(returned: Any) -> Any:
+    """What a model returned, with its tensors' shapes and types and none of their values."""
+    return nested_like(returned, [x.to("meta") for x in flatten(returned)])
+
+
+def as_tensor(value: Any) -> Tensor:
+    """From a tensor, an array, a number, or nested lists of those."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu()
+    return torch.from_numpy(np.array(tree_map_only(Tensor, Tensor.tolist, value)))
 
 
 def to_device(tensors: Sequence[Tensor], device: str) -> Tensors:
@@ -118,19 +152,36 @@ def dtype_text(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def thinned(tensors: Sequence[Tensor]) -> Tensors:
+    """For a comparison: of a huge tensor, every few columns, so that the rest can be freed."""
+    steps = [(x.numel() // HUGE) | 1 for x in tensors]
+    pairs = zip(tensors, steps, strict=True)
+    return tuple(x if step == 1 else x[..., ::step].clone() for x, step in pairs)
+
+
+def in_pieces(first: Tensor, second: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Two tensors of one shape in double precision, a piece at a time: whole, they may not fit."""
+    if first.numel() <= PIECE:
+        yield first.cpu().double(), second.cpu().double()
+        return
+    axis = next(axis for axis, size in enumerate(first.shape) if size > 1)
+    for halves in zip(first.chunk(2, axis), second.chunk(2, axis), strict=True):
+        yield from in_pieces(*halves)
+
+
 def relative_error(expected: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
     """The largest difference, over its output's largest value; infinite if shapes differ."""
     if shapes_of(expected) != shapes_of(actual):
         return math.inf
     worst = 0.0
-    for want, got in zip(expected, actual, strict=True):
-        want, got = want.cpu().double(), got.cpu().double()
-        finite = want.isfinite()
-        if not torch.equal(want[~finite].nan_to_num(), got[~finite].nan_to_num()):
-            return math.inf
-        if finite.any():
-            difference = (want - got)[finite].nan_to_num(nan=math.inf).abs().max()
-            worst = max(worst, float(difference / want[finite].abs().max().clamp(min=1e-12)))
+    for pair in zip(expected, actual, strict=True):
+        difference, largest = 0.0, 1e-12
+        for want, got in in_pieces(*pair) if pair[0].numel() else ():
+            agree = (want == got) | (want.isnan() & got.isnan())
+            gap = (want - got).abs_().masked_fill_(agree, 0).nan_to_num_(math.inf, math.inf)
+            difference = max(difference, float(gap.max()))
+            largest = max(largest, float(want.nan_to_num(0, 0, 0).abs_().max()))
+        worst = max(worst, difference / largest)
     return worst
 
 

@@ -1,6 +1,7 @@
 """YAML as people type it, within limits of size and nesting."""
 
 import re
+from collections import Counter
 from typing import Any
 
 import yaml
@@ -8,32 +9,18 @@ import yaml
 from .findings import InputError
 
 MAX_NESTING = 20
+MAX_VALUES = 100_000
+MAX_KEYS = 2000
 
 
 def parse_yaml(text: str, what: str) -> Any:
     try:
-        depth = 0
-        for count, event in enumerate(yaml.parse(text)):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
-                event, yaml.CollectionEndEvent
-            )
-            if depth > MAX_NESTING or count > 100_000:
-                raise InputError(
-                    f"{what} nests deeper than {MAX_NESTING} levels or has over 100,000 values."
-                )
-            # Nested aliases can expand without bound.
-            if isinstance(event, yaml.AliasEvent) and depth > 1:
-                raise InputError(
-                    f"{what} has an alias inside a list or mapping.", "Write the value out."
-                )
+        check_size(text, what)
         root = yaml.compose(text, yaml.SafeLoader)
-        keys = (
-            [key_name(key.value) for key, _ in root.value]
-            if isinstance(root, yaml.MappingNode)
-            else []
-        )
-        if twice := [key for key in set(keys) if keys.count(key) > 1]:
-            raise InputError(f"{what} gives {twice[0]!r} twice.", "Keep one of them.")
+        pairs = root.value if isinstance(root, yaml.MappingNode) else []
+        for key, count in Counter(key_name(key.value) for key, _ in pairs).items():
+            if count > 1:
+                raise InputError(f"{what} gives {key!r} twice.", "Keep one of them.")
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
@@ -41,6 +28,28 @@ def parse_yaml(text: str, what: str) -> Any:
         problem = getattr(error, "problem", None) or error
         fix = "Write one `key: value` on each line, with a space after the colon."
         raise InputError(f"{what} is not valid YAML{place}: {problem}.", fix) from None
+
+
+def check_size(text: str, what: str) -> None:
+    """While reading, so that a large file is refused early."""
+    depth = at_top = 0
+    for count, event in enumerate(yaml.parse(text)):
+        at_top += depth == 1 and isinstance(event, yaml.NodeEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_NESTING or count > MAX_VALUES:
+            message = (
+                f"{what} nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values."
+            )
+            raise InputError(message, "Check that it is the right file.")
+        if at_top > 2 * MAX_KEYS:
+            raise InputError(
+                f"{what} has over {MAX_KEYS:,} keys.", "Check that it is the right file."
+            )
+        if isinstance(event, yaml.AliasEvent) and depth > 1:  # These can expand without bound.
+            raise InputError(
+                f"{what} has an alias inside a list or mapping.", "Write the value out."
+            )
 
 
 def key_name(key: object) -> str:

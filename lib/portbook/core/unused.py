@@ -27,13 +27,15 @@ def unused_keys(recipe: Recipe, step: int) -> Findings:
     elif not recipe.optimize:
         idle("int16_share", "with optimize: false")
     if not recipe.reads_images:
-        idle("resize mean std channel_order", "on samples that are tensors already")
+        idle("resize mean std channel_order pixel_max", "on samples that are tensors already")
     if not recipe.checkpoint:
         idle("weights_key", "without a checkpoint")
     if recipe.model in ("yolov5", "demo:shapes"):
         idle("model_args", f"with model: {recipe.model}")
-    if recipe.task == "tensor":
-        idle("tolerance", "with task: tensor, where min_sqnr_db decides")
+    if recipe.task in ("tensor", "text"):
+        idle("threshold", f"with task: {recipe.task}")
+    if not recipe.labels or recipe.task not in ("classification", "text"):
+        idle("label_column", "without a table of labels")
     given = recipe.model_dump(exclude_defaults=True)
     keys = [key for key in reasons if key in given and FIRST_USED_IN.get(key, 1) == step]
     return Findings(

@@ -37,6 +37,7 @@ from ..core.tensors import (
     run_copy,
     shape_text,
     shapes_of,
+    thinned,
 )
 from .cut import cut as cut_tail
 from .eager import eager_graph
@@ -176,7 +177,9 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
             graph = Graph(
                 recorder.graph, modules, constants, outputs, examples[0], False, True, free_axes
             )
-            error = max(relative_error(run_copy(model, sample), graph(sample)) for sample in checks)
+            error = max(
+                relative_error(thinned(run_copy(model, own)), thinned(graph(own))) for own in checks
+            )
     except Exception as failure:
         raise ModelFault(why_not(failure)) from failure
     if error > SAME:

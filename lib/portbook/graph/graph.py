@@ -13,6 +13,7 @@ from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text, shapes_of, to_device
 
 Hook = Callable[[str, Tensor], Tensor]
+NodeHook = Callable[[fx.Node, Any], Any]
 LAYER_KINDS = (nn.Conv2d, nn.Linear)
 
 
@@ -66,12 +67,19 @@ class Graph:
             return self.run(inputs)
 
     def run(
-        self, inputs: Sequence[Tensor], at_point: Hook | None = None, at_layer: Hook | None = None
+        self,
+        inputs: Sequence[Tensor],
+        at_point: Hook | None = None,
+        at_layer: Hook | None = None,
+        at_node: NodeHook | None = None,
     ) -> Tensors:
-        """`at_point(name, x)` may replace x at a point; `at_layer(name, x)` computes a layer."""
+        """`at_point(name, x)` may replace x at a point; `at_layer(name, x)` computes a layer.
+
+        `at_node(node, value)` may replace any node's value.
+        """
         if self.separable and not self.any_batch and len(inputs[0]) > 1:
-            return stack([self.run(row, at_point, at_layer) for row in rows_of(inputs)])
-        return tuple(self.values(inputs, self.results, at_point, at_layer))
+            return stack([self.run(row, at_point, at_layer, at_node) for row in rows_of(inputs)])
+        return tuple(self.values(inputs, self.results, at_point, at_layer, at_node))
 
     def values(
         self,
@@ -79,6 +87,7 @@ class Graph:
         wanted: list[Any],
         at_point: Hook | None = None,
         at_layer: Hook | None = None,
+        at_node: NodeHook | None = None,
     ) -> list[Any]:
         """The values of the `wanted` nodes. Every other value is freed after its last use."""
         known: dict[fx.Node, Any] = {}
@@ -98,6 +107,8 @@ class Graph:
                 known[node] = self.modules[node.target](*args)
             elif node.op == "call_function":
                 known[node] = node.target(*args, **kwargs)
+            if at_node and node in known and node.target is not point:
+                known[node] = at_node(node, known[node])
             for used in node.all_input_nodes:
                 if last_user[used] is node and used not in wanted:
                     del known[used]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..core.tensors import Tensors
-from .graph import Graph
+from .eager import EagerGraph
+from .graph import Graph, Hook, NodeHook
+from .half import Overflows, rounded_on_chip
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Plan:
     # By point. A point with no grid stays float.
     grids: dict[str, Grid] = field(default_factory=dict)
     weights: dict[str, Weights] = field(default_factory=dict)  # By layer.
+    half: bool = False  # Whether all that passes between the layers is in half precision.
 
     def round(self, point: str, x: Tensor) -> Tensor:
         return self.grids[point](x) if point in self.grids else x
@@ -89,13 +93,27 @@ def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
     return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)  # type: ignore[dict-item]
 
 
-def simulate(graph: Graph, plan: Plan, inputs: Sequence[Tensor]) -> Tensors:
+def simulate(
+    graph: Graph, plan: Plan, inputs: Sequence[Tensor], overflows: Overflows | None = None
+) -> Tensors:
     """Sums of rounded products, in float.
 
-    The chip sums integers, which gives the same up to float error.
+    The chip sums integers, which is the same up to float error.
+
+    `overflows` collects the lines that overflow in half precision.
     """
     with torch.no_grad():
-        return graph.run(inputs, plan.round, lambda name, x: plan.compute(graph, name, x))
+        if plan.half and isinstance(graph, EagerGraph):
+            in_float = tuple(name for name, own in plan.weights.items() if own.bits == 32)
+            return graph.run_in_half(inputs, in_float, overflows)
+        return graph.run(inputs, *hooks_for(graph, plan, overflows))
+
+
+def hooks_for(
+    graph: Graph, plan: Plan, overflows: Overflows | None = None
+) -> tuple[Hook, Hook, NodeHook | None]:
+    at_node = partial(rounded_on_chip, overflows) if plan.half else None
+    return plan.round, partial(plan.compute, graph), at_node
 
 
 def per_channel(layer: nn.Module, values: Tensor) -> Tensor:
@@ -125,12 +143,9 @@ def moved(item: Any, device: str) -> Any:
 
 
 def on_device(plan: Plan, device: str) -> Plan:
-    return Plan(
-        *(
-            {name: moved(item, device) for name, item in part.items()}
-            for part in (plan.grids, plan.weights)
-        )
-    )
+    grids = {name: moved(grid, device) for name, grid in plan.grids.items()}
+    weights = {name: moved(own, device) for name, own in plan.weights.items()}
+    return replace(plan, grids=grids, weights=weights)
 
 
 class Scales(NamedTuple):

@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..core.source import Place
-from ..core.tensors import relative_error
+from ..core.tensors import HUGE, flatten, relative_error
 
 # (recorder, *the operator's arguments) -> its result, or None to leave it alone.
 Rule = Callable[..., Any]
@@ -151,7 +151,11 @@ class Recorder:
             result = self.by_rule(function, args, kwargs)
         except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):
             return None  # A form of the operator that the rule was not written for.
-        for index in (0, 1) if result is not None else ():
+        if result is None:
+            return None
+        # The second example is a batch, and the whole graph is verified on one later.
+        is_huge = any(x.numel() > HUGE for x in flatten(example(result)))
+        for index in (0,) if is_huge else (0, 1):
             if not is_same(
                 function(*example(args, index), **example(kwargs, index)), example(result, index)
             ):

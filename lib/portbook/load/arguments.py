@@ -8,18 +8,35 @@ from torch import nn
 
 from ..core.findings import InputError, some
 
+LABEL_NAMES = ("label", "labels", "target", "targets", "y")
+
 
 def arguments_of(model: nn.Module) -> list[str]:
     parameters = inspect.signature(model.forward).parameters.values()
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def most_inputs(model: nn.Module) -> int | None:
-    """How many arguments forward takes by position; None for any number."""
-    kinds = [parameter.kind for parameter in inspect.signature(model.forward).parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return None
-    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+def input_arguments(model: nn.Module) -> list[str] | None:
+    """Those that a batch's tensors go to, in order; None if forward takes any number.
+
+    An optional flag takes none, and nor do optional labels, for which forward would return a loss.
+    """
+    names = []
+    for own in inspect.signature(model.forward).parameters.values():
+        if own.kind == own.VAR_POSITIONAL:
+            return None
+        is_input = own.default is own.empty or (own.default is None and own.name not in LABEL_NAMES)
+        if own.kind > own.POSITIONAL_OR_KEYWORD or not is_input:
+            break
+        names.append(own.name)
+    return names
+
+
+def required_arguments(model: nn.Module) -> list[str]:
+    parameters = inspect.signature(model.forward).parameters
+    return [
+        name for name in arguments_of(model) if parameters[name].default is inspect.Parameter.empty
+    ]
 
 
 def positional_names(model: nn.Module, count: int) -> list[str]:

@@ -5,7 +5,6 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from ..core.answers import predict
 from ..core.findings import Finding, InputError, ModelFault, first_line, some
 from ..core.samples import Samples
 from ..core.source import failing_line
@@ -20,34 +19,44 @@ from ..core.tensors import (
     shape_text,
     shapes_of,
 )
+from ..tasks import Task, as_task
 from .arguments import arguments_of
+from .task import fit_task, float_outputs
 
 
-def try_model(model: nn.Module, *groups: Samples, task: str = "tensor") -> dict[str, Tensor]:
+def try_model(model: nn.Module, *groups: Samples, task: str | Task = "tensor") -> dict[str, Tensor]:
     """Read every sample, and run a copy of the model on it. Returns the first one's outputs."""
-    outputs = first_outputs(model, groups[0], task)
+    first = first_outputs(model, groups[0])
     roles = ("calibration ", "evaluation ") if len(groups) == 2 else [""] * len(groups)
     for role, samples in zip(roles, groups, strict=True):
         if samples is not groups[0]:
-            first_outputs(model, samples, task)
+            first_outputs(model, samples)
         run_all(model, samples, f"{role}sample")
-    return outputs
+    task = fit_task(as_task(task), model, *groups)
+    for samples in groups:
+        check_answers(task, next(float_outputs(model, samples, count=1)), samples)
+    return first
 
 
-def first_outputs(model: nn.Module, samples: Samples, task: str) -> dict[str, Tensor]:
+def check_answers(task: Task, outputs: Tensors, samples: Samples) -> None:
+    if task.has_answers and not task.decode and task.output_names[0] == "loss":
+        fix = "Leave the labels out of the samples, so that forward returns its scores."
+        raise InputError("The model's first output is its loss, which holds no answer.", fix)
+    count, name = len(task.answers(outputs)), samples.names[0]
+    if count > 1 and samples.labels:
+        message = (
+            f"Each sample has one label, but the model gives {count} answers for sample {name}."
+        )
+        fix = "Make every sample a batch of one, and put the batch first in the output."
+        raise InputError(message, fix)
+
+
+def first_outputs(model: nn.Module, samples: Samples) -> dict[str, Tensor]:
     name = samples.names[0]
     result = run_alone(model, checked(samples, name), f"sample {name}", likely_fix(model, samples))
     if not (outputs := flatten(result)):
         message = f"The model returns {type(result).__name__}, with no tensor."
         raise InputError(message, "Return tensors from forward.")
-    if any(output.isnan().any() for output in outputs):
-        raise ModelFault(nan_output([name], samples, "sample"))
-    if task != "tensor" and (answers := len(predict(task, outputs))) > 1 and samples.labels:
-        message = (
-            f"Each sample has one label, but the model gives {answers} answers for sample {name}."
-        )
-        fix = "Make every sample a batch of one, and put the batch first in the output."
-        raise InputError(message, fix)
     return dict(zip(output_names(result), outputs, strict=True))
 
 
@@ -59,11 +68,20 @@ def run_all(model: nn.Module, samples: Samples, role: str) -> None:
             outputs = run_model(copy, sample)
         if outputs is None:  # Earlier samples may be to blame, which step 2 reports.
             fix = "Other samples work. Remove this one, or correct that line."
+            if samples.shapes[name] != samples.shapes[samples.names[0]]:
+                fix += " A DataLoader's short last batch goes with drop_last=True."
             outputs = flatten(run_alone(model, sample, f"{role} {name}", fix))
-        if any(output.isnan().any() for output in outputs):
+        if not all(map(is_usable, outputs)):
             with_nan.append(name)
     if with_nan:
         raise ModelFault(nan_output(with_nan, samples, role))
+
+
+def is_usable(output: Tensor) -> bool:
+    """Minus infinity beside numbers is a mask. Anything else that is not finite is no answer."""
+    if not output.is_floating_point() or not output.numel():
+        return True
+    return bool(output.max().isfinite())
 
 
 def checked(samples: Samples, name: str) -> Tensors:
@@ -91,7 +109,7 @@ def run_alone(model: nn.Module, sample: Tensors, name: str, fix: str) -> object:
 
 
 def nan_output(names: list[str], samples: Samples, role: str) -> Finding:
-    message = f"The float model's output holds NaN for {role} {names[0]}"
+    message = f"The float model's output holds NaN or infinity for {role} {names[0]}"
     message += f" and {len(names) - 1} more of the {len(samples)}." if names[1:] else "."
     fix = "Look for a division by zero, or a log or root of a negative value; check the samples."
     return Finding("nan-output", "error", message, fix)

@@ -12,13 +12,14 @@ import torch
 from torch import nn
 
 from ..core.findings import Finding, Findings, InputError, first_line, some
+from ..core.images import check_depth, find_files, input_shape, open_image, preprocess
 from ..core.keys import Recipe
 from ..core.samples import Samples, Shapes
 from ..core.tensors import Tensors, shapes_of
 from ..models import demo
+from ..tasks import task_of
 from .arguments import arguments_of, in_order, pass_by_name, positional_names
-from .images import find_files, input_shape, open_image, preprocess
-from .labels import load_labels
+from .task import class_names
 from .tensors import MAX_SAMPLES, Batches, as_input, from_callable
 
 FEWEST_TO_SPLIT = 8
@@ -41,9 +42,9 @@ def load_samples(
     source = None  # The path of the last group, from which the evaluation samples come.
     for key in ("calibration", "evaluation"):
         if given and key in given:
-            samples, notes = given[key].for_task(recipe.task)
+            samples, about = given[key].for_task(recipe.task)
             groups.append(samples)
-            findings += notes
+            findings += about
             source = None
         elif getattr(recipe, key):
             source = getattr(recipe, key)
@@ -58,13 +59,16 @@ def load_samples(
         raise InputError(message, "Make them alike.")
     if recipe.labels:
         images = find_files(Path(source)) if source and Path(source).is_dir() else {}
-        labelled, label = load_labels(recipe, evaluation.names, images)
+        task = replace(task_of(recipe), class_names=class_names(recipe, model))
+        labelled, label, notes = task.read_labels(recipe, evaluation.names, images)
+        findings += notes
         if missing := sorted(set(evaluation.names) - set(labelled)):
             message = (
                 f"{len(missing)} evaluation samples have no label and are left out: "
                 f"{some(missing)}."
             )
-            findings.append(Finding("unlabelled-samples", "warning", message, "Add their labels."))
+            fix = "Add their labels. For a detector, an empty file means no objects."
+            findings.append(Finding("unlabelled-samples", "warning", message, fix))
         evaluation = replace(evaluation, names=labelled, labels=label)
     if calibration.is_noise:
         message = "The recipe has no calibration samples, so portbook uses random ones."
@@ -105,6 +109,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
                 f"{path} holds no images.",
                 "Put JPEG or PNG files there, or name an .npz or FILE.py:callable.",
             )
+        check_depth(files.values(), recipe)
         return from_images(list(files), lambda name: open_image(files[name]), recipe, model)
     if path.is_file() and path.suffix.lower() != ".py":
         return from_npz(path, model)

@@ -1,26 +1,35 @@
 """Samples that Python hands over: from a callable in a recipe, or from any iterable."""
 
+import operator
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.answers import IGNORED
 from ..core.findings import Finding, Findings, InputError, Severity
 from ..core.keys import Recipe
 from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
 from ..core.standin import Redirect
-from ..core.tensors import Tensors, fresh_copy, shapes_of
-from .arguments import arguments_of, in_order, most_inputs, pass_by_name, positional_names
+from ..core.tensors import Tensors, as_tensor, fresh_copy
+from ..tasks.labels.masks import IGNORED
+from .arguments import (
+    LABEL_NAMES,
+    arguments_of,
+    in_order,
+    input_arguments,
+    pass_by_name,
+    positional_names,
+    required_arguments,
+)
 from .code import find_callable, user_code
 
 MAX_SAMPLES = 100_000
-LABEL_KEYS = ("label", "labels", "target")
+MAX_GB = 32
 
 
 class Sample(NamedTuple):
@@ -29,10 +38,16 @@ class Sample(NamedTuple):
     label: Any = None
 
 
+class Spot(NamedTuple):
+    start: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     make = find_callable(source, recipe.import_paths)
     with user_code(f"Calling {source}"), Redirect():
-        given = enumerate(each_sample(make()))
+        given = enumerate(each_sample(make(), source))
         return stored((as_sample(own, index, model, source) for index, own in given), source)
 
 
@@ -63,7 +78,7 @@ def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
 
     def items() -> Iterator[Sample]:
         splits = None
-        for index, batch in enumerate(each_sample(given)):
+        for index, batch in enumerate(each_sample(given, source)):
             inputs, extras = without_labels(batch, model)
             sample = as_sample(inputs, index, model, source)
             count = batch_size(sample.inputs)
@@ -80,11 +95,13 @@ def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
     return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "")
 
 
-def each_sample(returned: Any) -> Iterator[Any]:
+def each_sample(returned: Any, source: str) -> Iterator[Any]:
     """A tensor, a dict or a tuple of tensors is one sample; anything else holds several."""
     is_tuple = isinstance(returned, tuple) and all(map(is_array, returned))
     if is_tuple or isinstance(returned, Tensor | Mapping):
         return iter([returned])
+    if operator.length_hint(returned) > MAX_SAMPLES:
+        raise too_many(source)
     return iter(returned)
 
 
@@ -93,10 +110,7 @@ def is_array(value: Any) -> bool:
 
 
 def as_input(value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        tensor = value.detach().cpu()
-    else:
-        tensor = torch.from_numpy(np.array(value))
+    tensor = as_tensor(value)
     if tensor.is_floating_point():
         tensor = tensor.float()
     return tensor.clone(memory_format=torch.contiguous_format)
@@ -118,39 +132,72 @@ def as_sample(given: Any, index: int, model: nn.Module, source: str) -> Sample:
     return Sample(names, tuple(map(as_input, values)))
 
 
+class Spool:
+    """Tensors in one temporary file, so that memory does not grow with their number."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile(prefix="portbook-")  # noqa: SIM115
+        self.size = 0
+        weakref.finalize(self, self.file.close)
+
+    def write(self, tensor: Tensor) -> Spot:
+        array, start = tensor.numpy(), self.size
+        self.size += self.file.write(array.tobytes())
+        return Spot(start, array.shape, array.dtype)
+
+    def read(self, spot: Spot) -> Tensor:
+        array = np.empty(spot.shape, spot.dtype)
+        self.file.seek(spot.start)
+        self.file.readinto(array.reshape(-1).view(np.uint8).data)
+        return torch.from_numpy(array).clone()  # PyTorch's own memory is aligned alike every time.
+
+
+def too_many(source: str) -> InputError:
+    message = f"{source} gives more than {MAX_SAMPLES:,} samples, or more than {MAX_GB} GB of them."
+    return InputError(message, "Take a few hundred of them, as with itertools.islice.")
+
+
 def stored(samples: Iterable[Sample], source: str) -> Samples:
-    """On disk: a generator can be read only once, and memory should not grow with their number."""
-    scratch = tempfile.TemporaryDirectory(prefix="portbook-", ignore_cleanup_errors=True)
-    shapes, input_names, labelled = {}, list[str](), True
+    """A generator can be read only once."""
+    spool, spots, labels, input_names = Spool(), {}, {}, list[str]()
     for index, sample in enumerate(samples):
-        if index == MAX_SAMPLES:
-            message = f"{source} gives more than {MAX_SAMPLES:,} samples."
-            raise InputError(message, "Take a few hundred of them, as with itertools.islice.")
+        if index == MAX_SAMPLES or spool.size > MAX_GB * 2**30:
+            raise too_many(source)
         if index and sample.names != input_names:
             message = f"Sample {index} of {source} has other inputs than the first."
             raise InputError(message, "Give every sample the same ones.")
-        input_names, labelled = sample.names, labelled and sample.label is not None
-        shapes[str(index)] = shapes_of(sample.inputs)
-        inputs = tuple(x.clone() for x in sample.inputs)  # A row would be saved with its batch.
-        torch.save((inputs, sample.label), Path(scratch.name, str(index)))
-    if not shapes:
+        name, input_names = str(index), sample.names
+        spots[name] = [spool.write(x) for x in sample.inputs]
+        if sample.label is not None:
+            labels[name] = (
+                spool.write(sample.label) if torch.is_tensor(sample.label) else sample.label
+            )
+    if not spots:
         raise InputError(f"{source} returned no samples.", "Return a list of input tuples.")
 
-    def read(name: str) -> Any:
-        return torch.load(Path(scratch.name, name), weights_only=True)
+    def read(name: str) -> Tensors:
+        return tuple(map(spool.read, spots[name]))
 
-    found = Samples(list(shapes), lambda name: read(name)[0], shapes, input_names)
-    return replace(found, labels=lambda name: read(name)[1]) if labelled else found
+    def read_label(name: str) -> Any:
+        return spool.read(labels[name]) if isinstance(labels[name], Spot) else labels[name]
+
+    shapes = {name: tuple(spot.shape for spot in own) for name, own in spots.items()}
+    is_labelled = len(labels) == len(spots)
+    return Samples(list(spots), read, shapes, input_names, read_label if is_labelled else None)
 
 
 def without_labels(batch: Any, model: nn.Module) -> tuple[Any, list[Any]]:
-    """The part of a batch that forward can take, and the rest."""
+    """The inputs in a batch, and the rest."""
     if isinstance(batch, Mapping):
-        keys = [key for key in LABEL_KEYS if key in batch and key not in arguments_of(model)]
+        taken, required = arguments_of(model), required_arguments(model)
+        keys = [key for key in LABEL_NAMES if key in batch and key not in required]
+        if "mask" in batch and "mask" not in taken:
+            keys.append("mask")
         inputs = {key: value for key, value in batch.items() if key not in keys}
-        return inputs, [batch[key] for key in keys]
-    if isinstance(batch, tuple | list) and (count := most_inputs(model)):
-        return batch[:count], list(batch[count:])
+        is_unambiguous = len(inputs) == 1 and not inputs.keys() & set(taken)
+        return list(inputs.values()) if is_unambiguous else inputs, [batch[key] for key in keys]
+    if isinstance(batch, tuple | list) and (names := input_arguments(model)):
+        return batch[: len(names)], list(batch[len(names) :])
     return batch, []
 
 

@@ -72,3 +72,28 @@ class DBNet(nn.Module):
 
 def build() -> DBNet:
     return DBNet().eval()
+
+
+def text_boxes(probability: Tensor, threshold: float = 0.3, least_score: float = 0.6) -> Tensor:
+    """DB's post-processing: a row of x1, y1, x2, y2, score and class 0 for each region of text.
+
+    A DBNet that was trained on shrunk regions needs its boxes widened again; this one was not.
+    """
+    probability = probability[0, 0]
+    regions, rows = connected_regions(probability > threshold), []
+    for number in regions[regions > 0].unique():
+        ys, xs = (regions == number).nonzero(as_tuple=True)
+        score = probability[ys, xs].mean()
+        if len(ys) >= 16 and score >= least_score:
+            rows.append([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1, score, 0])
+    return torch.tensor(rows).view(-1, 6)
+
+
+def connected_regions(mask: Tensor) -> Tensor:
+    """Number every pixel, and let the largest number spread through each region."""
+    numbers = torch.arange(1.0, mask.numel() + 1).view(1, *mask.shape) * mask
+    while True:
+        spread = functional.max_pool2d(numbers, 3, stride=1, padding=1) * mask
+        if spread.equal(numbers):
+            return numbers[0]
+        numbers = spread

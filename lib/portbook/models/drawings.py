@@ -1,10 +1,13 @@
 """Drawn samples with exact labels, so that the demo and the cases need no download."""
 
-import string
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from .recogniser import CHARACTERS
 
 SHAPES = ("disc", "cross", "frame", "square", "ring", "diamond", "triangle", "saltire")
 
@@ -47,43 +50,97 @@ def scene(seed: int, width: int = 160, height: int = 120) -> tuple[Image.Image, 
     return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8)), labels
 
 
-def page(seed: int, size: int = 128) -> tuple[Image.Image, Image.Image]:
-    """Words on noisy paper, and the mask of where they are."""
+class Word(NamedTuple):
+    text: str
+    box: tuple[int, int, int, int]  # Left, top, right, bottom.
+
+
+def written_page(seed: int, size: int = 128) -> tuple[Image.Image, list[Word]]:
+    """Words on noisy paper."""
     random = np.random.default_rng(seed)
     paper = random.uniform(130, 240, 3) + random.normal(0, 8, (size, size, 3))
-    image, mask = Image.fromarray(paper.clip(0, 255).astype(np.uint8)), Image.new("L", (size, size))
+    image = Image.fromarray(paper.clip(0, 255).astype(np.uint8))
     pen, ink = ImageDraw.Draw(image), tuple(random.integers(0, 90, 3).tolist())
     for _ in range(2):  # Strokes that are not text.
         pen.line(random.integers(0, size, 4).tolist(), fill=ink)
-    top = int(random.integers(2, 20))
+    words, top = [], int(random.integers(2, 20))
     while top < size - 24:
         font = ImageFont.load_default(int(random.integers(12, 22)))
-        word = "".join(
-            random.choice(list(string.ascii_letters + string.digits), random.integers(3, 8))
-        )
+        text = "".join(random.choice(list(CHARACTERS), random.integers(3, 8)))
         corner = (int(random.integers(2, size // 2)), top)
-        pen.text(corner, word, font=font, fill=ink)
-        box = pen.textbbox(corner, word, font=font)
-        ImageDraw.Draw(mask).rectangle(box, fill=255)
-        top = int(box[3] + random.integers(6, 24))
+        pen.text(corner, text, font=font, fill=ink)
+        left, upper, right, bottom = map(int, pen.textbbox(corner, text, font=font))
+        words.append(Word(text, (left, upper, right, bottom)))
+        top = int(bottom + random.integers(6, 24))
+    return image, words
+
+
+def page(seed: int, size: int = 128) -> tuple[Image.Image, Image.Image]:
+    """A page, and the mask of where its words are."""
+    image, words = written_page(seed, size)
+    mask = Image.new("L", image.size)
+    for word in words:
+        ImageDraw.Draw(mask).rectangle(word.box, fill=255)
     return image, mask
+
+
+def lines_of(seed: int) -> list[tuple[Image.Image, str]]:
+    """The whole words of a page, each cut out with a margin, and their texts."""
+    image, words = written_page(seed)
+    whole = [word for word in words if word.box[2] + 2 <= image.width]
+    return [(cut_out(image, word.box), word.text) for word in whole]
+
+
+def cut_out(image: Image.Image, box: Sequence[float]) -> Image.Image:
+    left, top, right, bottom = box[:4]
+    return image.crop((left - 2, top - 2, right + 2, bottom + 2))
+
+
+def write_scene(seed: int, photo: Path, labels: Path) -> None:
+    image, rows = scene(seed)
+    image.save(photo)
+    np.savetxt(labels / f"{photo.stem}.txt", rows, fmt="%g")
+
+
+def write_page(seed: int, photo: Path, labels: Path) -> None:
+    image, mask = page(seed)
+    image.save(photo)
+    mask.save(labels / photo.name)
+
+
+def write_words(seed: int, photo: Path, labels: Path) -> None:
+    """In ICDAR's form: four corners, then the text."""
+    image, words = written_page(seed)
+    image.save(photo)
+    rows = []
+    for text, (left, top, right, bottom) in words:
+        rows.append(f"{left},{top},{right},{top},{right},{bottom},{left},{bottom},{text}\n")
+    (labels / f"gt_{photo.stem}.txt").write_text("".join(rows), encoding="utf-8")
+
+
+def write_line(seed: int, photo: Path, labels: Path) -> None:
+    image, text = (lines_of(seed) or lines_of(seed + 5000))[0]  # No word may fit a page.
+    image.save(photo)
+    with (labels / "lines.csv").open("a", encoding="utf-8") as table:
+        table.write(f"{photo.name},{text}\n")
+
+
+WRITERS = {"scenes": write_scene, "pages": write_page, "words": write_words, "lines": write_line}
 
 
 def write_samples(
     kind: str, folder: Path, calibration: int = 32, evaluation: int = 48
 ) -> dict[str, str]:
-    """Write 'scenes' or 'pages' as a user would keep them, and return the recipe keys for them."""
-    folders = {key: folder / key for key in ("calibration", "evaluation", "labels")}
-    for path in folders.values():
+    """Write samples of a kind in WRITERS as a user would keep them. Returns their recipe keys."""
+    paths = {key: folder / key for key in ("calibration", "evaluation", "labels")}
+    for path in paths.values():
         path.mkdir(parents=True, exist_ok=True)
+    labels = paths["labels"]
+    if kind == "lines":
+        (labels / "classes.txt").write_text("\n".join(CHARACTERS), encoding="utf-8")
+        paths["labels"] = labels / "lines.csv"
+        paths["labels"].write_text("file,text\n", encoding="utf-8")
     for seed in range(calibration + evaluation):
-        if kind == "pages":
-            image, mask = page(seed)
-            mask.save(folders["labels"] / f"{seed:03}.png")
-        else:
-            image, rows = scene(seed)
-            np.savetxt(folders["labels"] / f"{seed:03}.txt", rows, fmt="%g")
-        image.save(
-            folders["calibration" if seed < calibration else "evaluation"] / f"{seed:03}.png"
-        )
-    return {key: str(path) for key, path in folders.items()}
+        photos = paths["calibration" if seed < calibration else "evaluation"]
+        WRITERS[kind](seed, photos / f"{seed:03}.png", labels)
+    return {key: str(path) for key, path in paths.items()}

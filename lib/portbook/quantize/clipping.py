@@ -13,13 +13,16 @@ from torch import Tensor
 from ..core.tensors import Tensors
 from ..graph import Graph
 from ..graph.plan import Plan
+from ..tasks import Task
 from .rank import backward_probes, on_gradient
 
 SHARES = (1.0, 0.85, 0.72, 0.6, 0.5, 0.42, 0.35, 0.3)
 CAUTION = 2  # Other samples will have larger outliers than these few.
 
 
-def best_clips(graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str) -> dict[str, float]:
+def best_clips(
+    graph: Graph, plan: Plan, batches: Iterable[Tensors], task: Task
+) -> dict[str, float]:
     """For each point, the share of its range to keep."""
     noise: dict[str, Tensor] = defaultdict(lambda: torch.zeros(len(SHARES)))
 

@@ -35,7 +35,7 @@ def climb(
     """
     choices = Choices()
     plan = min_max_plan(graph, target, seen)
-    best = referee.sqnr(referee.outputs(plan))
+    best = referee.sqnr(plan)
     rungs = [Rung("min-max", best, True)]
 
     def attempt(
@@ -44,7 +44,7 @@ def climb(
         nonlocal choices, plan, best
         weights = {layer: make_weights(graph, target, seen, changed, layer) for layer in layers}
         tried = Plan(make_grids(graph, target, seen, changed), plan.weights | weights)
-        score = referee.sqnr(referee.outputs(tried))
+        score = referee.sqnr(tried)
         rungs.append(Rung(name, score, score > best + worth))
         if rungs[-1].kept:
             choices, plan, best = changed, tried, score
@@ -101,13 +101,13 @@ def choose_wide_layers(
     room = int(recipe.int16_share * len(graph.layers) + 1e-9) - list(pins.values()).count(16)
     free = [name for name in worst_first if name not in pins][: max(0, room)]
     # Nothing less can meet it.
-    count = len(free) if recipe.tolerance == 0 and recipe.task != "tensor" else 0
+    count = len(free) if recipe.tolerance == 0 and referee.task.has_answers else 0
     while free:
         bits = dict.fromkeys(free[:count], 16)
-        outputs = referee.outputs(widen(graph, ranges, narrow, bits | pins, True))
-        if count == len(free) or referee.meets(outputs, recipe, labelled):
+        plan = widen(graph, ranges, narrow, bits | pins, True)
+        if count == len(free) or referee.meets(plan, recipe, labelled):
             rung = Rung(
-                f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(outputs), True
+                f"int16 for {count} of {len(graph.layers)} layers", referee.sqnr(plan), True
             )
             return bits, [rung] if count else []
         count = min(len(free), max(2, 2 * count))

@@ -1,14 +1,36 @@
 """Ranges that the target cannot hold: too large for half precision, or too unlike for one scale."""
 
+from collections.abc import Iterable
+
 from torch import fx
 
 from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
+from ..core.tensors import Tensors
 from ..graph import Graph
+from ..graph.eager import EagerGraph
 from ..graph.graph import operator_name
+from ..graph.half import HALF_MAX, Overflows
+from ..graph.plan import Port, simulate
 from .observe import Seen
 
-HALF_MAX = 65504
+VIEWS = ("point", "reshape", "view", "permute", "transpose", "squeeze", "unsqueeze")
+
+
+def check_half(port: Port, samples: Iterable[Tensors]) -> Findings:
+    """The first line that overflows in half precision, even if no layer sees so large a value."""
+    for sample in samples if port.plan.half else ():
+        overflows: Overflows = []
+        outputs = simulate(port.graph, port.plan, sample, overflows)
+        is_finite = all(x.isfinite().all() for x in outputs)
+        for place, value in overflows:
+            if value > 0 or not is_finite:  # Minus infinity is as good a mask as -1e9.
+                message = f"This line reaches {value:.3g}, and half precision ends at {HALF_MAX}."
+                fix = "Keep float32 (half_input: false), or scale the values down before this line."
+                if isinstance(port.graph, EagerGraph):
+                    fix = "The saved model is float32. For .half(), compute this line in .float()."
+                return Findings([Finding("half-overflow", "warning", message, fix, *place)])
+    return Findings()
 
 
 def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
@@ -43,14 +65,6 @@ def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
 
 
 def is_joined(node: fx.Node) -> bool:
-    while operator_name(node) in (
-        "point",
-        "reshape",
-        "view",
-        "permute",
-        "transpose",
-        "squeeze",
-        "unsqueeze",
-    ):
+    while operator_name(node) in VIEWS:
         node = node.all_input_nodes[0]
     return operator_name(node) in ("cat", "stack")

@@ -47,14 +47,14 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
         for stream in streams(graph, target) if result.optimized else ():
             if (gain := result.narrow.grids[stream.points[0]].gain) is not None:
                 fold_gain(graph, plan, stream, gain.flatten())
-        return Port(graph, plan)
+        return Port(graph, replace(plan, half=result.half))
     for name, point in graph.point_of.items():
         if name in plan.weights:
             scales[name] = rebuild(graph, plan, name, result.optimized)
         else:  # A depthwise conv runs in float, but the vendor's loader expects its scales.
             largest = result.ranges[point].largest.max(), graph.modules[name].weight.abs().max()
             scales[name] = Scales(8, scale_for(largest[0], 127), scale_for(largest[1], 127))
-    return Port(graph, vendor_plan(graph, scales), scales)
+    return Port(graph, replace(vendor_plan(graph, scales), half=result.half), scales)
 
 
 def fold_gain(graph: Graph, plan: Plan, stream: Stream, gain: Tensor) -> None:

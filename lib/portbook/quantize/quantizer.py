@@ -2,20 +2,24 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import torch
 
+from ..core.gpu import has_gpu, in_float32
 from ..core.keys import Recipe
-from ..core.metrics import Model, Score, compare
 from ..core.samples import Samples
+from ..core.score import Score
 from ..core.tensors import Tensors, to_device
 from ..graph import Graph
 from ..graph.eager import EagerGraph
+from ..graph.graph import operator_name
 from ..graph.plan import Plan, Port, moved, on_device
+from ..tasks import Task, task_of
+from ..tasks.compare import Model, compare
 from .choices import make_grids, min_max_plan
 from .imported import imported_plan
 from .ladder import choose_wide_layers, climb
@@ -30,27 +34,32 @@ from .result import Quantization, Rung
 # number.
 RANKING_VALUES = 8 * 3 * 224 * 224
 HELD_OUT_VALUES = 16 * 3 * 224 * 224
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+T = TypeVar("T")
 
 
 @contextmanager
-def fastest(graph: Graph) -> Iterator[tuple[Graph, str]]:
-    """The graph on CUDA if there is one, with settings that keep results exact and repeatable."""
-    if isinstance(graph, EagerGraph) or not torch.cuda.is_available():
-        yield graph, "cpu"
+def placed(graph: Graph, device: str) -> Iterator[Graph]:
+    if device == "cpu":
+        yield graph
         return
-    with torch.backends.cudnn.flags(
-        enabled=True, benchmark=False, deterministic=True, allow_tf32=False
-    ):
-        yield graph.copy("cuda"), "cuda"
+    # cuDNN's recurrent layers give gradients only in training mode, and ranking needs them.
+    is_recurrent = any(operator_name(node) in RECURRENT for node in graph.nodes.nodes)
+    with in_float32(cudnn=not is_recurrent):
+        yield graph.copy(device)
+
+
+def on_fastest(graph: Graph, compute: Callable[[str], T]) -> T:
+    """`compute(device)` on a GPU if there is one with room for it, and else on the CPU."""
+    if not isinstance(graph, EagerGraph) and has_gpu():
+        with suppress(torch.OutOfMemoryError):
+            return compute("cuda")
+    return compute("cpu")
 
 
 def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:
     each = sum(math.prod(shape) for shape in samples.distinct_shapes[0])
     return samples.spread(min(128, max(fewest, values // each)))
-
-
-def batches(graph: Graph, samples: Samples, device: str) -> Iterator[Tensors]:
-    return (to_device(batch, device) for batch in samples.batches(graph.separable))
 
 
 @contextmanager
@@ -66,109 +75,121 @@ def quantize(
     recipe: Recipe,
     vendor_scales: Mapping[str, Any] | None = None,
     labelled: bool = False,
+    task: Task | None = None,
 ) -> Quantization:
     """Choose every scale and width from the calibration samples alone, and rank the layers.
 
     `vendor_scales`, from `load.read_vendor_scales`, takes the vendor's choices instead of making
-    any.
+    any. `labelled` says that the evaluation will have labels. `task` is a job's, with its `decode`.
     """
     graph.refuse_unknown(recipe.layer_bits)
-    target, samples = recipe.chip, graph.fitting(calibration)
+    samples = graph.fitting(calibration)
+    fitted = (task or task_of(recipe)).fitted(map(graph, samples.spread(64)))
+    labelled = labelled or bool(recipe.labels or calibration.labels)
+
+    def on(device: str) -> Quantization:
+        with placed(graph, device) as there:
+            work = Work(there, samples, recipe, fitted, device)
+            return choose(work, vendor_scales, labelled)
+
+    return on_fastest(graph, on)
+
+
+@dataclass
+class Work:
+    graph: Graph
+    samples: Samples
+    recipe: Recipe
+    task: Task
+    device: str
+
+    def batches(self, samples: Samples) -> Iterator[Tensors]:
+        return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))
+
+
+def choose(work: Work, vendor_scales: Mapping[str, Any] | None, labelled: bool) -> Quantization:
+    graph, recipe, target = work.graph, work.recipe, work.recipe.chip
     optimize = recipe.optimize and target.integer and not vendor_scales and bool(graph.layers)
-    result = Quantization(recipe.target, {}, Plan(), {}, optimize)
-    with fastest(graph) as (graph, device):
-        if optimize:
-            seen, plan, referee = optimized_plan(graph, samples, recipe, device, result)
-        else:
-            seen, plan = plain_plan(graph, samples, recipe, device, result, vendor_scales)
-        few = list(batches(graph, as_many_as_fit(samples, RANKING_VALUES, fewest=4), device))
-        with timed(result.seconds, "rank_layers"):
-            harm = harm_by_layer(graph, plan, few, recipe.task)
-        with timed(result.seconds, "layer_errors"):
-            result.layers = describe_layers(graph, plan, harm, few[:1])
-            result.histograms = histograms(graph, plan, seen.points, few[:2])
-        result.bits = {
-            name: max(plan.weights[name].bits, recipe.layer_bits.get(name, 0))
-            for name in graph.layers
-        }
-        if optimize and target.widths[1] == 16:
-            with timed(result.seconds, "int16_search"):
-                worst_first = [layer.name for layer in result.worst_first]
-                labelled = labelled or bool(recipe.labels or calibration.labels)
-                bits, rungs = choose_wide_layers(
-                    referee, seen.points, plan, worst_first, recipe, labelled
-                )
-                result.bits |= bits
-                result.rungs += rungs
-        elif graph.layers and not optimize:
-            referee = Referee(graph, few, recipe.task)
-            name = (
-                "the vendor's scales"
-                if vendor_scales
-                else "min-max"
-                if target.integer
-                else "half precision"
-            )
-            result.rungs = [Rung(name, referee.sqnr(referee.outputs(plan)), True)]
-        result.findings += check_ranges(graph, seen, recipe)
+    result = Quantization(recipe.target, {}, Plan(), {}, optimize, half=recipe.is_half)
+    if optimize:
+        seen, plan, referee = optimized_plan(work, result)
+    else:
+        seen, plan = plain_plan(work, result, vendor_scales)
+    few = list(work.batches(as_many_as_fit(work.samples, RANKING_VALUES, fewest=4)))
+    with timed(result.seconds, "rank_layers"):
+        harm = harm_by_layer(graph, plan, few, work.task)
+    with timed(result.seconds, "layer_errors"):
+        result.layers = describe_layers(graph, plan, harm, few[:1])
+        result.histograms = histograms(graph, plan, seen.points, few[:2])
+    for name in graph.layers:
+        result.bits[name] = max(plan.weights[name].bits, recipe.layer_bits.get(name, 0))
+    if optimize and target.widths[1] == 16:
+        with timed(result.seconds, "int16_search"):
+            worst = [layer.name for layer in result.worst_first]
+            bits, rungs = choose_wide_layers(referee, seen.points, plan, worst, recipe, labelled)
+        result.bits |= bits
+        result.rungs += rungs
+    elif graph.layers and not optimize:
+        name = "min-max" if target.integer else "half precision"
+        sqnr = Referee(graph, few, work.task).sqnr(replace(plan, half=not target.integer))
+        result.rungs = [Rung("the vendor's scales" if vendor_scales else name, sqnr, True)]
+    result.findings += check_ranges(graph, seen, recipe)
     result.ranges = {name: moved(ranges, "cpu") for name, ranges in seen.points.items()}
     result.narrow = on_device(plan, "cpu")
     return result
 
 
 def plain_plan(
-    graph: Graph,
-    samples: Samples,
-    recipe: Recipe,
-    device: str,
-    result: Quantization,
-    scales: Mapping[str, Any] | None,
+    work: Work, result: Quantization, scales: Mapping[str, Any] | None
 ) -> tuple[Seen, Plan]:
     """Min-max, or the vendor's scales. Adds its time and findings to `result`."""
     with timed(result.seconds, "calibrate"):
-        seen = observe(graph, batches(graph, samples, device))
+        seen = observe(work.graph, work.batches(work.samples))
     if not scales:
-        return seen, min_max_plan(graph, recipe.chip, seen)
-    scales = {name: {key: x.to(device) for key, x in keys.items()} for name, keys in scales.items()}
-    plan, findings = imported_plan(graph, scales, seen.points)
+        return seen, min_max_plan(work.graph, work.recipe.chip, seen)
+    there = {
+        name: {key: x.to(work.device) for key, x in own.items()} for name, own in scales.items()
+    }
+    plan, findings = imported_plan(work.graph, there, seen.points)
     result.findings += findings
     return seen, plan
 
 
-def optimized_plan(
-    graph: Graph, samples: Samples, recipe: Recipe, device: str, result: Quantization
-) -> tuple[Seen, Plan, Referee]:
+def optimized_plan(work: Work, result: Quantization) -> tuple[Seen, Plan, Referee]:
     """Fit the ladder on most samples, and judge its rungs on the rest.
 
     Adds its times and rungs to `result`.
     """
+    graph, samples, target = work.graph, work.samples, work.recipe.chip
     held_out = fitting = samples
     if enough := len(samples) >= 4:
         held_out = as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
         fitting = samples.only(name for name in samples.names if name not in held_out.names)
     with timed(result.seconds, "calibrate"):
-        seen = observe(
-            graph, batches(graph, fitting, device), correlate=fitting.items if enough else 0
-        )
+        seen = observe(graph, work.batches(fitting), correlate=fitting.items if enough else 0)
     with timed(result.seconds, "ladder"):
-        referee = Referee(graph, list(batches(graph, held_out, device)), recipe.task)
-        few = list(batches(graph, as_many_as_fit(fitting, 2 * RANKING_VALUES, fewest=8), device))
-        choices, plan, result.rungs = climb(graph, recipe.chip, seen, few, referee, enough)
+        referee = Referee(graph, list(work.batches(held_out)), work.task)
+        few = list(work.batches(as_many_as_fit(fitting, 2 * RANKING_VALUES, fewest=8)))
+        choices, plan, result.rungs = climb(graph, target, seen, few, referee, enough)
         # The choices are made, so the held-out samples may now widen the ranges too.
         seen = seen.with_ranges_of(observe(graph, referee.batches))
         seen.correlations.clear()
-        plan.grids = make_grids(graph, recipe.chip, seen, choices)
+        plan.grids = make_grids(graph, target, seen, choices)
     return seen, plan, referee
 
 
-def evaluate(graph: Graph, port: Port, samples: Samples, task: str) -> Score:
-    """The task's metric for the float graph and for the simulated port."""
-    with fastest(graph) as (graph, device), fastest(port.graph) as (ported, _):
-        port = replace(port, graph=ported, plan=on_device(port.plan, device))
+def evaluate(graph: Graph, port: Port, samples: Samples, task: str | Task) -> Score:
+    """The task's metric for the float graph and for the simulated port, and every output's."""
 
+    def on(device: str) -> Score:
         def there(model: Model) -> Model:
             return lambda inputs: to_device(model(to_device(inputs, device)), "cpu")
 
-        return compare(
-            there(graph), there(port), graph.fitting(samples), task, join=graph.separable
-        )
+        with placed(graph, device) as original, placed(port.graph, device) as ported:
+            simulated = Port(ported, on_device(port.plan, device))
+            fitting = graph.fitting(samples)
+            return compare(there(original), there(simulated), fitting, task, join=graph.separable)
+
+    score = on_fastest(graph, on)
+    score.details["half"] = port.plan.half
+    return score

@@ -6,19 +6,19 @@ A small error e in a layer moves the output by J e. For a vector r of random sig
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..core.boxes import candidates
 from ..core.tensors import Tensors
 from ..graph import Graph
 from ..graph.eager import EagerGraph
 from ..graph.graph import Hook
 from ..graph.plan import Plan, apply_layer
+from ..tasks import Task
 
 PROBES = 2
 
@@ -32,34 +32,19 @@ class Harm:
     inputs: float
 
 
-def what_counts(task: str, outputs: Sequence[Tensor], reference: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs, weighted so that their squared error follows the task's metric.
-
-    Of a detector's thousands of rows, only the few with a score matter, and each box by its own
-    size.
-    """
-    if task != "detection":
-        floats = [output for output in outputs if output.is_floating_point()] or [
-            o.float() for o in outputs
-        ]
-        return [x.nan_to_num(0, 0, 0) for x in (floats if task == "tensor" else floats[:1])]
-    (corners, scores), (true_corners, true_scores) = (
-        candidates(outputs),
-        candidates([x.detach() for x in reference]),
-    )
-    size = (true_corners[..., 2:] - true_corners[..., :2]).clamp(min=1e-6).repeat(1, 1, 2)
-    weight = true_scores.amax(2, keepdim=True)
-    return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
-
-
 def on_gradient(x: Tensor, hook: Callable[[Tensor], None]) -> Tensor:
     x = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
     x.register_hook(hook)
     return x
 
 
+def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
+    bits = torch.randint(2, like.shape, generator=generator, dtype=like.dtype)
+    return bits.mul_(2).sub_(1).to(like.device)
+
+
 def backward_probes(
-    graph: Graph, batch: Tensors, task: str, at_point: Hook, at_layer: Hook | None, probes: int
+    graph: Graph, batch: Tensors, task: Task, at_point: Hook, at_layer: Hook | None, probes: int
 ) -> Iterator[float]:
     """Run the graph once, then send random signs back through it.
 
@@ -70,23 +55,20 @@ def backward_probes(
     )
     with torch.enable_grad():
         outputs = graph.run(batch, at_point, at_layer)
-        counted = [x for x in what_counts(task, outputs, outputs) if x.requires_grad]
+        counted = [x for x in task.what_counts(outputs, outputs) if x.requires_grad]
     # Several outputs count equally, whatever their sizes.
     sizes = [x.detach().norm().clamp(min=1e-12) if len(counted) > 1 else 1 for x in counted]
     power = sum(
-        float((x.detach() / size).square().sum()) for x, size in zip(counted, sizes, strict=True)
+        float(x.detach().norm() / size) ** 2 for x, size in zip(counted, sizes, strict=True)
     )
     for probe in range(probes if counted else 0):
-        signs = [
-            (torch.randint(2, x.shape, generator=generator) * 2.0 - 1).to(x) / n
-            for x, n in zip(counted, sizes, strict=True)
-        ]
+        signs = [random_signs(x, generator).div_(n) for x, n in zip(counted, sizes, strict=True)]
         torch.autograd.backward(counted, signs, retain_graph=probe < probes - 1)
         yield power
 
 
 def harm_by_layer(
-    graph: Graph, plan: Plan, batches: Iterable[Tensors], task: str, probes: int = PROBES
+    graph: Graph, plan: Plan, batches: Iterable[Tensors], task: Task, probes: int = PROBES
 ) -> dict[str, Harm]:
     sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.double))
     weight_errors = {

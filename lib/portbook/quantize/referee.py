@@ -1,87 +1,97 @@
 """Judge a plan on calibration samples. The evaluation samples are for the verdict alone."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
 
-from ..core.answers import match, pooled, predict, threshold_for
 from ..core.keys import Recipe
-from ..core.metrics import allowed_loss, powers, worst_sqnr
+from ..core.score import allowed_loss
 from ..core.tensors import Tensors, decibels, to_device
 from ..graph import Graph
 from ..graph.plan import Plan, simulate
-from .rank import what_counts
+from ..tasks import Task
+from ..tasks.compare import part_of, tally
+from ..tasks.outputs import Tally
+from ..tasks.task import Match
 
 AMPLIFY = 4
+MOST_KEPT = 2**25  # Values of the float outputs. Any more are computed again when needed.
 
 
 @dataclass
 class Referee:
     graph: Graph
     batches: list[Tensors]
-    task: str
-    expected: list[Tensors] = field(init=False)
+    task: Task
+    kept: dict[int, Tensors] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.expected = [to_device(self.graph(batch), "cpu") for batch in self.batches]
+    def expected(self, index: int) -> Tensors:
+        if index in self.kept:
+            return self.kept[index]
+        outputs = to_device(self.graph(self.batches[index]), "cpu")
+        if sum(x.numel() for x in outputs) * len(self.batches) <= MOST_KEPT:
+            self.kept[index] = outputs
+        return outputs
 
-    def outputs(self, plan: Plan) -> list[Tensors]:
-        return [to_device(simulate(self.graph, plan, batch), "cpu") for batch in self.batches]
+    def pairs(self, plan: Plan) -> Iterator[tuple[Tensors, Tensors]]:
+        """The float outputs and the plan's, for each item."""
+        for index, batch in enumerate(self.batches):
+            want, got = self.expected(index), to_device(simulate(self.graph, plan, batch), "cpu")
+            count = len(batch[0]) if self.graph.separable else 1
+            for row in range(count):
+                yield part_of(want, row, count), part_of(got, row, count)
+            del want, got
 
-    def sqnr(self, outputs: list[Tensors]) -> float:
+    def sqnr(self, plan: Plan) -> float:
         """From each sample's noise amplitude, not its power: a wild sample changes one answer."""
-        sums = []
-        for batch, want, got in zip(self.batches, self.expected, outputs, strict=True):
-            rows = len(batch[0]) if self.graph.separable else 1
-            both = zip(
-                what_counts(self.task, want, want), what_counts(self.task, got, want), strict=False
-            )
-            sums.append(
-                [
-                    (amplitude(a, rows), amplitude(a - b if a.shape == b.shape else a, rows))
-                    for a, b in both
-                ]
-            )
+        sums = [self.amplitudes(want, got) for want, got in self.pairs(plan)]
         return min(decibels(signal**2, noise**2) for signal, noise in np.sum(sums, axis=0))
 
-    def meets(self, outputs: list[Tensors], recipe: Recipe, labelled: bool) -> bool:
-        """Estimate whether the evaluation will be within the tolerance.
+    def amplitudes(self, want: Tensors, got: Tensors) -> list[tuple[float, float]]:
+        """Of the signal and the noise, for each output that counts."""
+        counted = self.task.what_counts(want, want), self.task.what_counts(got, want)
+        found = []
+        for ours, theirs in zip(*counted, strict=False):
+            signal = float(ours.norm())
+            found.append(
+                (signal, float(ours.dist(theirs)) if ours.shape == theirs.shape else signal)
+            )
+        return found
 
-        A few samples hardly ever show a changed answer. But small errors change answers in
-        proportion to their size, so we count the changes under errors several times as large, and
-        divide.
-        """
-        if self.task == "tensor":
-            return worst_sqnr(map(powers, self.expected, outputs)) >= recipe.min_sqnr_db + 1
-        matches, threshold = [], threshold_for(self.task, self.expected)
-        for want, got in zip(self.expected, outputs, strict=True):
-            for factor in (AMPLIFY, -AMPLIFY):
-                louder = [amplified(a, b, factor) for a, b in zip(want, got, strict=True)]
-                answers = zip(
-                    predict(self.task, want, threshold),
-                    predict(self.task, louder, threshold),
-                    strict=True,
-                )
-                matches += [match(self.task, *two) for two in answers]
+    def meets(self, plan: Plan, recipe: Recipe, labelled: bool) -> bool:
+        """Estimate whether the evaluation will be within the recipe's limits."""
+        task, tallies, matches = self.task, list[Tally](), list[Match]()
+        for want, got in self.pairs(plan):
+            tally(tallies, (), "", want, got)
+            if task.has_answers:
+                matches += self.amplified_matches(want, got)
+        for index, own in enumerate(tallies):
+            score = own.score(in_metric=task.has_answers and index in task.reads)
+            if not replace(score, range_db=score.sqnr_db).passes(
+                recipe.tolerance, recipe.min_sqnr_db + 1
+            ):
+                return False
+        if not task.has_answers:
+            return True
         # About half of the changed answers were wrong before, and cost nothing against labels.
-        loss = (1 - pooled(self.task, matches)) / AMPLIFY / (2 if labelled else 1)
+        loss = (1 - task.pool(matches)) / AMPLIFY / (2 if labelled else 1)
         return loss < allowed_loss(recipe.tolerance, labelled)
 
-
-def amplitude(x: Tensor, rows: int) -> float:
-    return (
-        float(x.reshape(1 if x.numel() % rows else rows, -1).norm(dim=1).sum())
-        if x.numel()
-        else 0.0
-    )
+    def amplified_matches(self, want: Tensors, got: Tensors) -> list[Match]:
+        """A few samples hardly ever show a changed answer. But small errors change answers in
+        proportion to their size, so we count the changes under larger errors, and divide.
+        """
+        matches, expected = list[Match](), self.task.answers(want)
+        for factor in (AMPLIFY, -AMPLIFY):
+            louder = tuple(amplified(a, b, factor) for a, b in zip(want, got, strict=True))
+            matches += map(self.task.match, expected, self.task.answers(louder))
+        return matches
 
 
 def amplified(want: Tensor, got: Tensor, factor: float) -> Tensor:
-    """`got`, with `factor` times its error.
-
-    Integers and lists of varying length have no such thing.
-    """
+    """`got`, with `factor` times its error. Integers and lists of varying length have none."""
     if not want.is_floating_point() or want.shape != got.shape or not want.numel():
         return got
-    return want.lerp(got, factor).clamp(want.min(), want.max())
+    return want.lerp(got, factor).clamp_(want.min(), want.max())

@@ -42,6 +42,7 @@ class Quantization:
     narrow: Plan  # With every layer at the usual width.
     bits: dict[str, int]  # Each layer's chosen width.
     optimized: bool
+    half: bool = False  # Whether the port has half precision between its layers.
     rungs: list[Rung] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)  # In the order in which they run.
     histograms: dict[str, Tensor] = field(default_factory=dict)

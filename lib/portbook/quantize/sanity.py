@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from ..core.findings import Finding, Findings, Severity
 from ..core.keys import Recipe
 from ..core.samples import Samples
-from ..core.tensors import fresh_copy, run_model
-from .conventions import check_conventions
+from ..core.tensors import fresh_copy, run_copy, run_model
+from ..tasks import Task, task_of
 
 FEWEST = 8
 PREPROCESSING = (
@@ -21,7 +21,11 @@ PREPROCESSING = (
 
 
 def check_samples(
-    model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe
+    model: nn.Module,
+    calibration: Samples,
+    evaluation: Samples,
+    recipe: Recipe,
+    task: Task | None = None,
 ) -> Findings:
     """Whether the samples are like training's, are enough to calibrate with, and suit the task."""
     some_samples = list(calibration.spread(16))
@@ -45,7 +49,8 @@ def check_samples(
             findings.append(
                 Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
             )
-    findings += check_conventions(model, evaluation, recipe.task)
+    task = (task or task_of(recipe)).fitted(run_copy(model, own) for own in evaluation.spread(64))
+    findings += task.check(run_copy(model, evaluation[0]), evaluation)
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)

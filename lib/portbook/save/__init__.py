@@ -1,5 +1,6 @@
 """Step 5: the offline files, their manifest, and the checks that they work without portbook."""
 
+from . import bundle as bundle  # A released name.
 from .cambricon.vendor import compile_offline, read_twins
 from .libtorch.cpp import build_and_run
 from .offline import save_offline, verify_offline

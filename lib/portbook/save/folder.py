@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..core.files import checksum, files_in, write_json
+from ..core.files import checksum, files_in, refuse_file_as_folder, write_json
 from ..core.findings import InputError, some
 
 MANIFEST = "manifest.json"
@@ -58,8 +58,7 @@ def other_files(folder: Path) -> list[str]:
 
 def refuse_other_files(folder: Path) -> None:
     """Saving replaces the whole folder."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, not a folder.", "Name a new or empty folder.")
+    refuse_file_as_folder(folder)
     if others := other_files(folder):
         message = f"{folder} holds other files, which saving would delete: {some(others)}."
         raise InputError(message, "Move them, or name a new or empty folder.")

@@ -1,15 +1,14 @@
 """manifest.json: what a program must know to use the offline files. docs/files.md has its keys."""
 
+import os
 import platform
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from .. import __version__
-from ..core.boxes import CONFIDENT, layout_of
 from ..core.files import files_in, write_json
 from ..core.findings import Findings
 from ..core.keys import LETTERBOX_GREY, Recipe
@@ -34,41 +33,40 @@ def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[s
 def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     if not recipe.reads_images:
         return None
-    steps = "Resize (bilinear), order the channels, divide by 255, subtract mean, divide by std."
+    steps = (
+        "Resize (bilinear), order the channels, divide by pixel_max, subtract mean, divide by std."
+    )
+    if not recipe.pixel_max:
+        steps = steps.replace("pixel_max", "255 (65535 for 16 bits)")
     keys = recipe.model_dump(include={"resize", "channel_order", "mean", "std"})
-    return {"steps": steps, "padding_value": LETTERBOX_GREY} | keys
+    return {"steps": steps, "padding_value": LETTERBOX_GREY, "pixel_max": recipe.pixel_max} | keys
 
 
-def decoding(
-    recipe: Recipe, model: nn.Module, inputs: Tensors, outputs: Tensors
-) -> dict[str, Any] | None:
-    if recipe.task in ("classification", "segmentation"):
-        note = "With one channel, threshold a probability at 0.5 or a logit at 0."
-        return {"kind": "argmax", "axis": 1, "note": note}
-    if recipe.task != "detection":
-        return None
-    described: dict[str, Any] = {
-        "kind": "boxes",
-        "layout": layout_of(outputs),
-        "confidence": CONFIDENT,
-        "iou": 0.45,
-    }
-    if isinstance(model, yolov5.Model):
-        described |= model.decoding()
+def decoding(parts: Parts, outputs: Tensors) -> dict[str, Any] | None:
+    if parts.task.decode:
+        name = os.path.basename(parts.recipe.decode or "") or None
+        note = (
+            "The verdict is on this function's answers. The program on the board must do the same."
+        )
+        return {"kind": "own", "decode": name, "note": note}
+    described = parts.task.decoding()
+    if described and "layout" in described and isinstance(parts.model, yolov5.Model):
+        described |= parts.model.decoding()
         anchors = torch.tensor(described["anchors"]).flatten().tolist()
+        height, width = parts.trace.samples[0][0].shape[2:]
         described["vendor_operator"] = {
             "name": "torch.ops.torch_mlu.yolov5_detection_output",
             "note": (
-                "In argument order, after the sigmoid of each chip output. Known from source; never"
-                " run by us."
+                "In argument order, after the sigmoid of each chip output. Known from source; "
+                "never run by us."
             ),
             "anchors": anchors,
             "num_classes": outputs[0].shape[2] - 5,
             "num_anchors": len(anchors),
-            "image_height": inputs[0].shape[2],
-            "image_width": inputs[0].shape[3],
-            "confidence_threshold": CONFIDENT,
-            "iou_threshold": 0.45,
+            "image_height": height,
+            "image_width": width,
+            "confidence_threshold": described["confidence"],
+            "iou_threshold": described["iou"],
             "max_boxes": 1024,
         }
     return described
@@ -86,7 +84,7 @@ def write_manifest(
         "inputs": tensor_list(trace.input_names, trace.samples),
         "outputs": tensor_list(trace.output_names, outputs),
         "preprocessing": preprocessing(recipe),
-        "decoding": decoding(recipe, parts.model, trace.samples[0], outputs[0]),
+        "decoding": decoding(parts, outputs[0]),
         "versions": {
             "portbook": __version__,
             "torch": torch.__version__,

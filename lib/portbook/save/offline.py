@@ -10,15 +10,16 @@ from ..core.files import replacing
 from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
 from ..core.programs import run_program
-from ..core.tensors import Tensors, alone, run_copy, shapes_of
+from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
 from ..core.traced import Trace
 from ..graph.plan import Port
+from ..tasks import Task, task_of
 from .cambricon.runtime import Cambricon
 from .folder import changed_files, refuse_other_files
 from .libtorch.runtime import Libtorch
 from .manifest import write_manifest
 from .onnx.runtime import OnnxRuntime
-from .runtime import Parts, Runtime
+from .runtime import ENOUGH_BYTES, Parts, Runtime
 
 # Needs torch alone, so a file that leans on the user's code or on portbook fails here.
 RELOAD = """
@@ -30,12 +31,17 @@ try:
 except RuntimeError:
     import torchvision  # For its nms.
     model = torch.jit.load(folder + "/model.torchscript.pt")
-for inputs, expected in torch.load(folder + "/samples.pt"):
+def is_same(want, got):
+    if want.shape != got.shape or not want.numel():
+        return want.shape == got.shape
+    pieces = list(zip(want.flatten().split(2**20), got.flatten().split(2**20)))
+    largest = max(float(piece.float().nan_to_num(0, 0, 0).abs().max()) for piece, _ in pieces)
+    return all(torch.allclose(b, a, rtol=0, atol=1e-3 * largest) for a, b in pieces)
+def check(inputs, expected):
     actual = model(*inputs)
-    for want, got in zip(expected, actual if isinstance(actual, tuple) else [actual], strict=True):
-        largest = float(want.float().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
-        if want.shape != got.shape or not torch.allclose(got, want, rtol=0, atol=1e-3 * largest):
-            sys.exit("model.torchscript.pt gives other outputs than the model")
+    return all(map(is_same, expected, actual if isinstance(actual, tuple) else [actual]))
+if not all(check(*pair) for pair in torch.load(folder + "/samples.pt")):
+    sys.exit("model.torchscript.pt gives other outputs than the model")
 if bundle:
     sys.argv = ["compile.py", "--mode", "cpu"]
     runpy.run_path(folder + "/compile.py", run_name="__main__")
@@ -51,7 +57,12 @@ MOST_SAMPLES = 6  # In samples.pt.
 
 
 def save_offline(
-    folder: str | Path, recipe: Recipe, model: nn.Module, trace: Trace, port: Port | None = None
+    folder: str | Path,
+    recipe: Recipe,
+    model: nn.Module,
+    trace: Trace,
+    port: Port | None = None,
+    task: Task | None = None,
 ) -> Findings:
     """Write the target's files. They carry no verdict; those from `Job.save` do.
 
@@ -63,25 +74,30 @@ def save_offline(
         message = f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
         raise ValueError(message)
     refuse_other_files(folder)
-    parts = Parts(recipe, model, trace, port if target.captured else None)
-    outputs = [run_copy(model, sample) for sample in trace.samples]
+    outputs = [hollow(run_copy(model, sample)) for sample in trace.samples]
+    task = (task or task_of(recipe)).fitted(run_copy(model, sample) for sample in trace.samples)
+    parts = Parts(recipe, model, trace, port if target.captured else None, task)
     with replacing(folder) as new:
         new.mkdir()
         (new / "model.torchscript.pt").write_bytes(trace.module.save_to_buffer())
-        write_samples(new / "samples.pt", trace.samples, outputs)
+        write_samples(new / "samples.pt", model, trace.samples)
         written = RUNTIMES[target.runtime].write(new, parts)
         write_manifest(new, parts, outputs, written.manifest)
     return written.findings
 
 
-def write_samples(path: Path, samples: list[Tensors], outputs: list[Tensors]) -> None:
+def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
     """Two samples of the usual shape and those of others, as tuples, which C++ can read too."""
-    pairs = []
-    for index, (inputs, expected) in enumerate(zip(samples, outputs, strict=True)):
-        if index < 2 or shapes_of(inputs) != shapes_of(samples[0]):
-            pairs.append((tuple(map(alone, inputs)), tuple(map(alone, expected))))
+    others = [sample for sample in samples[2:] if shapes_of(sample) != shapes_of(samples[0])]
+    pairs, size = [], 0
+    for inputs in [*samples[:2], *others][:MOST_SAMPLES]:
+        outputs = run_copy(model, inputs)
+        pairs.append((tuple(map(alone, inputs)), tuple(map(alone, outputs))))
+        size += sum(x.nbytes for x in (*inputs, *outputs))
+        if size > ENOUGH_BYTES:
+            break
     with path.open("wb") as file:
-        torch.save(tuple(pairs[:MOST_SAMPLES]), file)
+        torch.save(tuple(pairs), file)
 
 
 def verify_offline(folder: str | Path) -> Findings:

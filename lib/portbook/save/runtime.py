@@ -9,13 +9,16 @@ from torch import nn
 
 from ..core.findings import Findings
 from ..core.keys import Recipe
-from ..core.metrics import Score
 from ..core.samples import Samples
+from ..core.score import Score
 from ..core.table import Table
 from ..core.targets import Target
 from ..core.traced import Trace
 from ..graph import Graph
 from ..graph.plan import Port
+from ..tasks import Task
+
+ENOUGH_BYTES = 100 * 2**20  # Of saved samples with their outputs; past this, none is added.
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Parts:
     model: nn.Module
     trace: Trace
     port: Port | None  # None where the target takes the float model as it is.
+    task: Task
 
 
 @dataclass
@@ -47,6 +51,12 @@ class Outcome:
 class Runtime(ABC):
     def check(self, graph: Graph, target: Target) -> Findings:
         """What would stop the writing, found before the slow step 3."""
+        return Findings()
+
+    def check_batch(
+        self, recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
+    ) -> Findings:
+        """Whether the graph is still the model, at the batch size that the files will take."""
         return Findings()
 
     @abstractmethod

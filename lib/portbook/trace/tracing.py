@@ -1,6 +1,7 @@
 """Trace the user's float model, verify the trace, and blame the line when it is wrong."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from ..core.tensors import (
     Flat,
     Tensors,
     fresh_copy,
+    hollow,
     nested_outputs,
     output_names,
     relative_error,
@@ -28,6 +30,7 @@ from ..core.tensors import (
     run_model,
     shape_text,
     shapes_of,
+    thinned,
 )
 from ..core.traced import Trace
 from .conversions import Conversion, Conversions
@@ -49,11 +52,14 @@ class Watched(Flat):
 def tracing() -> Iterator[None]:
     fast = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # Its fused operators exist only in some builds.
+    # Each conv records whether it may use TF32, which would put a GPU's outputs 0.3% off.
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     try:
         # Under the tracer a size is a tensor, which PyTorch's own torch._check refuses, as in
         # max_unpool2d.
         with (
             torch.no_grad(),
+            exact,
             deprecated(),
             mock.patch.object(torch, "_check_with", lambda *args: None),
         ):
@@ -65,7 +71,13 @@ def tracing() -> Iterator[None]:
 
 
 def record(wrapper: nn.Module, inputs: Tensors) -> Any:
-    with tracing():
+    qualified_name = torch._jit_internal._qualified_name
+
+    def plain_name(*args: Any, **kwargs: Any) -> str:
+        """The file spells out each class's module, whose name may be <run_path> or my-model."""
+        return re.sub(r"[^\w.]|(?<=\.)(?=\d)", "_", qualified_name(*args, **kwargs), flags=re.ASCII)
+
+    with tracing(), mock.patch.object(torch._jit_internal, "_qualified_name", plain_name):
         return torch.jit.trace(wrapper, tuple(x.clone() for x in inputs), check_trace=False)
 
 
@@ -77,10 +89,10 @@ def conversions(model: nn.Module, inputs: Tensors) -> list[Conversion]:
 
 
 def difference(model: nn.Module, traced: Any, inputs: Tensors) -> float:
-    expected = run_copy(model, inputs)
+    expected = thinned(run_copy(model, inputs))
     try:
         with torch.jit.optimized_execution(False):
-            return relative_error(expected, run_model(traced, inputs))
+            return relative_error(expected, thinned(run_model(traced, inputs)))
     except (RuntimeError, torch.jit.Error):
         return math.inf
 
@@ -106,12 +118,12 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         raise ModelFault(
             Finding("trace-failed", "error", message, fix, *failing_line(error))
         ) from error
-    result = nested_outputs(model, samples[0])
+    result = hollow(nested_outputs(model, samples[0]))
     seen = conversions(model, samples[0])
     errors = [difference(model, traced, sample) for sample in samples]
     if max(errors) <= SAME and any(conversion.of_values for conversion in seen):
         # Look harder for the other side.
-        for sample in chain(*(group.spread(32) for group in groups)):
+        for sample in chain(*groups):
             if (error_share := difference(model, traced, sample)) > SAME:
                 samples, errors = [*samples, sample], [*errors, error_share]
                 break

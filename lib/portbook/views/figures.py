@@ -12,7 +12,8 @@ from ..graph import Graph
 from ..graph.plan import per_column, per_row
 from ..quantize import Quantization
 from ..quantize.observe import with_margin
-from .picture import BLUE, GREY, ORANGE, PALE, RED, Picture, drawing, log_axis, short
+from ..tasks.drawing import BLUE, GREY, ORANGE, PALE, RED
+from .picture import Picture, drawing, log_axis, short
 
 
 def operator_counts(table: Table) -> Picture:

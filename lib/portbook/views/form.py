@@ -12,9 +12,9 @@ import yaml
 from ..core.files import read_text, write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
-from ..core.metrics import METRIC
 from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text
 from ..core.targets import TARGETS
+from ..tasks import TASKS
 from .widgets import WIDE, Panel, error_html
 
 HEADER = "# Saved from the form in 01_load_model.ipynb. Paths count from this file.\n"
@@ -43,10 +43,10 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
     for key, hint in HINTS.items():
         typed = str(given.get(key) or "").removeprefix(os.getcwd() + os.sep)
         fields[key] = ui.Text(typed, placeholder=hint, description=key, **WIDE)
-    tasks = {"as the model implies, or tensor": ""} | {task: task for task in METRIC}
+    tasks = {"as the model implies, or tensor": ""} | {task: task for task in TASKS}
     task = str(given.get("task")).lower()
     fields["task"] = ui.Dropdown(
-        options=tasks, value=task if task in METRIC else "", description="task", **WIDE
+        options=tasks, value=task if task in TASKS else "", description="task", **WIDE
     )
     fields["target"] = ui.Dropdown(options=list(TARGETS), description="target", **WIDE)
     if target in TARGETS:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-BLUE, PALE, ORANGE, GREY, RED = "#2b6cb0", "#90cdf4", "#dd6b20", "#a0aec0", "#c53030"
 STYLE = {
     "font.size": 9,
     "axes.titlesize": 10,

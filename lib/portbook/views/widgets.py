@@ -13,14 +13,15 @@ from typing import Any
 import ipywidgets as ui
 
 from ..core.findings import InputError, ModelFault
-from ..core.metrics import Model
 from ..core.samples import Samples
 from ..core.targets import TARGETS
 from ..core.verdict import Verdict
 from ..graph import Graph
 from ..quantize import Quantization, evaluate, make_port
+from ..tasks import Task
+from ..tasks.compare import Model
+from ..tasks.drawing import RED
 from .figures import layer_histograms
-from .picture import RED
 from .predictions import predictions
 
 WIDE = {"style": {"description_width": "7em"}, "layout": {"width": "34em"}}
@@ -81,7 +82,7 @@ def bits_switch(
     graph: Graph,
     result: Quantization,
     samples: Samples,
-    task: str,
+    task: str | Task,
     keep: Callable[[dict[str, int]], Verdict] | None = None,
 ) -> Panel:
     """Choose the layers at the wider width, and see the metric on up to 64 samples.
@@ -102,8 +103,10 @@ def bits_switch(
         bits = dict.fromkeys(names, narrow) | dict.fromkeys(widened, wide)
         port = make_port(graph, result, bits)
         score = evaluate(graph, port, graph.fitting(samples).spread(64), task)
-        metric = "" if task == "tensor" else escape(repr(score))  # That one is the SQNR.
-        return f"{len(widened)} at {wide} bits: output SQNR {score.sqnr_db:.1f} dB. {metric}"
+        heading = f"{len(widened)} at {wide} bits: output SQNR"
+        if score.original is None:  # The metric is the SQNR.
+            return f"{heading} {score.ported:.1f} dB."
+        return f"{heading} {score.sqnr_db:.1f} dB. {escape(repr(score))}"
 
     def as_keys() -> str:
         keys = f"<code>layer_bits = {escape(repr(dict.fromkeys(choice.value, wide)))}</code>"
@@ -127,8 +130,8 @@ def bits_switch(
             text.value = error_html(error)
             return
         text.value = (
-            f"Kept {as_keys()} in the run folder, for notebook 5 to save. If you have a recipe "
-            f"file, add them there too.{verdict._repr_html_()}"
+            f"Kept {as_keys()} in the run folder, for notebook 5 to save. To keep them "
+            f"for good, add them to your recipe file.{verdict._repr_html_()}"
         )
 
     choice.observe(show, "value")
@@ -138,7 +141,7 @@ def bits_switch(
 
 
 def prediction_pager(
-    models: Mapping[str, Model], samples: Samples, worst_first: list[str], task: str
+    models: Mapping[str, Model], samples: Samples, worst_first: list[str], task: str | Task
 ) -> Panel:
     page = ui.IntSlider(
         1, min=1, max=len(worst_first), description="worst first", continuous_update=False, **WIDE

@@ -1,57 +1,171 @@
-"""Compare a run with an earlier report."""
+"""Compare a run with an earlier report: its figures, its float answers and its findings."""
 
+import json
+import math
+from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ..core.findings import Finding, Findings, where
-from ..core.metrics import allowed_loss
+import numpy as np
+
+from ..core.findings import Finding, Findings, some, where
+from ..core.score import allowed_loss
 from .report import Report
 
-SQNR_SLACK_DB = 1.0  # `tolerance` is a share, and says nothing about decibels.
 ACCEPT = "If that is intended, make this report the baseline."
-Changes = tuple[list[Finding], list[str]]  # What fails the run, and what is only worth telling.
+STANDARD_ERRORS = 2.5  # Another CPU rounds a few close calls the other way, in both directions.
+# The least drops that count, however sure they are. Another CPU may choose other scales.
+LEAST_SHARE, LEAST_DB, LEAST_OUTPUT_DB = 0.005, 1.0, 6.0
+MOVED = 0.03  # A float answer has changed if it moves by this share of the spread between samples.
+CLOSE_CALLS = 0.02  # The share of float answers that may change without a changed model.
+FIGURES = {"right": "share of right answers", "agreement": "agreement", "sqnr": "SQNR, in dB,"}
+Record = dict[str, dict[str, Any]]  # By sample.
+
+
+@dataclass
+class Changes:
+    errors: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def dropped(self, message: str) -> None:
+        if not any(error.code == "metric-dropped" for error in self.errors):
+            self.errors.append(Finding("metric-dropped", "error", message, ACCEPT))
 
 
 def against_baseline(report: Report, baseline: Report, tolerance: float | None) -> Findings:
-    """Errors for a metric that dropped and for each new warning or error; and what changed."""
-    dropped, moved = changed_metric(baseline.metrics, report.metrics, tolerance)
-    new, others = changed_findings(baseline.all, report.all)
-    before, now = (
-        {layer["name"]: layer["bits"] for layer in run.layers} for run in (baseline, report)
-    )
-    widths = [
-        f"{name} now has {bits} bits"
-        for name, bits in now.items()
-        if before.get(name, bits) != bits
-    ]
-    if before and (added := now.keys() - before):
-        widths.append(f"{len(added)} of {len(now)} layers are new")
-    summary = "; ".join(dict.fromkeys(moved + others + widths)) or "nothing changed"
-    return Findings(
-        [*dropped, *new, Finding("baseline", "note", f"Against the baseline: {summary}.")]
-    )
+    """Errors for changed answers, a figure that dropped and each new warning; and what changed."""
+    changes = Changes()
+    if baseline.metrics:
+        compare_scores(baseline, report, tolerance, changes)
+    compare_findings(baseline.all, report.all, changes)
+    compare_widths(baseline, report, changes)
+    summary = "; ".join(dict.fromkeys(changes.notes)) or "nothing changed"
+    note = Finding("baseline", "note", f"Against the baseline: {summary}.")
+    return Findings([*changes.errors, note])
 
 
-def changed_metric(
-    old: dict[str, Any] | None, new: dict[str, Any] | None, tolerance: float | None
-) -> Changes:
-    if not old:
-        return [], []
+def compare_scores(
+    baseline: Report, report: Report, tolerance: float | None, changes: Changes
+) -> None:
+    old, new = baseline.metrics or {}, report.metrics
     if not new or any(old[key] != new[key] for key in ("name", "labelled") if key in old):
+        changes.dropped(f"The baseline has the metric {old['name']}, and this run has no such.")
+        changes.notes.append("the metric is another")
+        return
+    shared = [name for name in baseline.answers if name in report.answers]
+    before, after = (
+        {name: json.loads(run.answers[name]) for name in shared} for run in (baseline, report)
+    )
+    is_paired = bool(shared) and 2 * len(shared) >= min(len(baseline.answers), len(report.answers))
+    if is_paired:
+        compare_answers(before, after, new["labelled"], changes)
+        compare_paired(before, after, changes)
+    elif not new["labelled"]:
+        changes.notes.append("it holds no answers for these samples, so a changed model can pass")
+    # mAP is no mean over samples, so pairs of them cannot speak for it.
+    compare_figure(old, new, tolerance, changes, decides=not is_paired or new["name"] == "map50")
+    compare_outputs(old, new, changes)
+
+
+def compare_answers(before: Record, after: Record, labelled: bool, changes: Changes) -> None:
+    """Without labels the float model is the truth, so the truth must not move."""
+    changed = changed_samples(before, after)
+    close_calls = max(CLOSE_CALLS * len(before), 1 if len(before) > 4 else 0)
+    if len(changed) <= close_calls:
+        return
+    count = f"{len(changed)} of {len(before)} samples"
+    changes.notes.append(f"the float model's answers changed on {count}")
+    if not labelled:
         message = (
-            f"The baseline has the metric {old['name']}, and this run has nothing to compare"
-            " with it."
+            f"The float model gives other answers than the baseline's on {count}: {some(changed)}. "
+            "The model, its weights, the samples or their preprocessing have changed."
         )
-        return [Finding("metric-dropped", "error", message, ACCEPT)], ["the metric is another"]
-    allowed = SQNR_SLACK_DB if new["name"] == "sqnr" else allowed_loss(tolerance, new["labelled"])
-    change = f"{new['name']} went from {old['quantized']:.4f} to {new['quantized']:.4f}"
+        changes.errors.append(Finding("answers-changed", "error", message, ACCEPT))
+
+
+def changed_samples(before: Record, after: Record) -> list[str]:
+    """Each part of an answer is a class, a string or a sketch; see tasks/sketch.py."""
+    spreads = {}
+    for index, part in enumerate(next(iter(before.values()))["float"]):
+        if isinstance(part, list):
+            parts = [own["float"][index] for own in before.values() if own["float"][index:]]
+            sketches = np.array([own for own in parts if len(own) == len(part)])
+            size = np.linalg.norm(sketches) / math.sqrt(len(sketches))
+            spreads[index] = max(np.linalg.norm(sketches.std(0)), 1e-3 * size)
+
+    def differs(index: int, old: Any, new: Any) -> bool:
+        if index not in spreads or not isinstance(new, list) or len(old) != len(new):
+            return old != new
+        return bool(math.dist(old, new) > MOVED * spreads[index])
+
+    changed = []
+    for name in before:
+        old, new = before[name]["float"], after[name]["float"]
+        if len(old) != len(new) or any(map(differs, range(len(old)), old, new)):
+            changed.append(name)
+    return changed
+
+
+def compare_paired(before: Record, after: Record, changes: Changes) -> None:
+    """On the same samples, most of the luck of the draw cancels."""
+    for key, words in FIGURES.items():
+        names = [name for name in before if key in before[name] and key in after[name]]
+        if not names:
+            continue
+        old, new = (np.array([run[name][key] for name in names]) for run in (before, after))
+        drop = (old - new).mean()
+        error = (old - new).std(ddof=1) / math.sqrt(len(names)) if names[1:] else 0
+        if drop > max(STANDARD_ERRORS * error, LEAST_DB if key == "sqnr" else LEAST_SHARE):
+            changes.dropped(
+                f"On the same {len(names)} samples, the mean {words} went from {old.mean():.4f} to "
+                f"{new.mean():.4f}. Chance explains a change of about {error:.2g}."
+            )
+
+
+def compare_figure(
+    old: dict[str, Any],
+    new: dict[str, Any],
+    tolerance: float | None,
+    changes: Changes,
+    decides: bool,
+) -> None:
+    # Reports from before `outputs` counted a constant offset as signal, as sqnr_db still does.
+    key = (
+        "sqnr_db"
+        if new["name"] == "sqnr" and "outputs" not in old and "sqnr_db" in old
+        else "quantized"
+    )
+    change = f"{new['name']} went from {old[key]:.4f} to {new[key]:.4f}"
     if old.get("samples", new.get("samples")) != new.get("samples"):
         change += f", on {new['samples']} samples instead of {old['samples']}"
-    if old["quantized"] - new["quantized"] <= allowed + 1e-9:
-        return [], [change]
-    return [
-        Finding("metric-dropped", "error", f"{change}, a drop of more than {allowed:g}.", ACCEPT)
-    ], [change]
+    if new.get("half") and "half" not in old:
+        changes.notes.append(f"{change}, where the baseline left out half precision between layers")
+        decides = decides and new["name"] != "sqnr"
+    else:
+        changes.notes.append(change)
+    if new["name"] == "sqnr":
+        allowed = LEAST_DB
+    elif "uncertainty" in old and "uncertainty" in new:  # Each is paired with its float model.
+        allowed = max(
+            STANDARD_ERRORS * math.hypot(old["uncertainty"], new["uncertainty"]), LEAST_SHARE
+        )
+    else:
+        allowed = allowed_loss(tolerance, new["labelled"])
+    if decides and old[key] - new[key] > allowed + 1e-9:
+        changes.dropped(f"{change}, a drop of more than {allowed:.2g}.")
+
+
+def compare_outputs(old: dict[str, Any], new: dict[str, Any], changes: Changes) -> None:
+    """Those that the metric does not cover. Past 60 dB, only float rounding is left to change."""
+    before = {own["name"]: min(own["sqnr_db"], 60) for own in old.get("outputs", [])}
+    for own in new.get("outputs", []):
+        then = before.get(own["name"], -math.inf)
+        if (
+            not own["in_metric"]
+            and own["changed"] is None
+            and then - own["sqnr_db"] > LEAST_OUTPUT_DB
+        ):
+            changes.dropped(f"{own['name']} went from {then:.1f} to {own['sqnr_db']:.1f} dB.")
 
 
 def identity(finding: Finding) -> tuple[object, ...]:
@@ -59,22 +173,27 @@ def identity(finding: Finding) -> tuple[object, ...]:
     return finding.code, finding.severity, PureWindowsPath(finding.file or "").name, finding.module
 
 
-def changed_findings(old: Findings, new: Findings) -> Changes:
-    unmatched, errors, changes = list(map(identity, old)), [], []
+def compare_findings(old: Findings, new: Findings, changes: Changes) -> None:
+    unmatched = list(map(identity, old))
     for found in new:
         if identity(found) in unmatched:
             unmatched.remove(identity(found))
         elif found.severity == "note":
-            changes.append(f"new note {found.code}")
+            changes.notes.append(f"new note {found.code}")
         else:
-            message = (
-                f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip() + "."
-            )
-            errors.append(
-                Finding(
-                    "new-finding", "error", message, ACCEPT, found.file, found.line, found.module
-                )
-            )
+            message = f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip()
+            place = found.file, found.line, found.module
+            changes.errors.append(Finding("new-finding", "error", f"{message}.", ACCEPT, *place))
     now = set(map(identity, new))
-    gone = [found for found in old if found.severity != "note" and identity(found) not in now]
-    return errors, changes + [f"{found.code} is gone" for found in gone]
+    for found in old:
+        if found.severity != "note" and identity(found) not in now:
+            changes.notes.append(f"{found.code} is gone")
+
+
+def compare_widths(baseline: Report, report: Report, changes: Changes) -> None:
+    before, now = ({own["name"]: own["bits"] for own in run.layers} for run in (baseline, report))
+    for name, bits in now.items():
+        if before.get(name, bits) != bits:
+            changes.notes.append(f"{name} now has {bits} bits")
+    if before and (added := now.keys() - before):
+        changes.notes.append(f"{len(added)} of {len(now)} layers are new")

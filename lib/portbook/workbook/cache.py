@@ -15,8 +15,8 @@ from torch import Tensor, fx, nn
 from ..core.files import replacing
 from ..core.findings import Finding
 from ..core.keys import Recipe
-from ..core.metrics import Score
 from ..core.samples import Samples
+from ..core.score import ClassScore, OutputScore, Score
 from ..core.stamps import Stamp, samples_stamp
 from ..core.tensors import flatten
 from ..quantize.result import PARTS
@@ -26,7 +26,10 @@ DAMAGED = (OSError, RuntimeError, EOFError, ValueError, TypeError, LookupError, 
 
 def read_cache(path: Path, stamp: str) -> Any:
     """None if there is no result under this stamp. A cache that cannot be read is no fault."""
-    with suppress(*DAMAGED), torch.serialization.safe_globals([*PARTS, Score, Finding]):
+    with (
+        suppress(*DAMAGED),
+        torch.serialization.safe_globals([*PARTS, Score, OutputScore, ClassScore, Finding]),
+    ):
         stored_stamp, result = torch.load(path, weights_only=True)
         if stored_stamp == stamp:
             return result

@@ -14,25 +14,41 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..core.files import files_in
+from ..core.files import files_in, refuse_file_as_folder
 from ..core.findings import InputError, some
 from ..save.folder import MANIFEST, other_files
-from .report import STEPS
+from .report import STEPS, read_report
 
 MARK = "# Written by portbook."  # What makes a folder a run folder.
 HEADER = f"{MARK} To repeat the run: portbook run recipe.yaml\n"
 # The report leaves first and arrives last, so that it never describes another run's files.
 RESULTS = ("recipe.yaml", ".cache", "notebooks", "figures", "offline", "report.html", "report.json")
-FIGURE = re.compile(r"[1-5]-\w+\.png")
+FIGURE = re.compile(
+    r"[1-5]-(samples|operators|ladder|errors_by_layer|layer_histograms|predictions|trace_errors"
+    r"|file_sizes)\.png"
+)
 
 
-def refuse_foreign(out: Path) -> None:
-    """`-o .` must not replace the user's own recipe.yaml or notebooks/."""
+def refuse_foreign(out: Path, but_recipe: bool = False) -> None:
+    """`-o .` must not replace the user's own files. With `but_recipe`, theirs may be read."""
+    refuse_file_as_folder(out)
     recipe = out / "recipe.yaml"
-    ours = recipe.is_file() and recipe.read_bytes().startswith(MARK.encode())
-    if not ours and (theirs := [name for name in RESULTS if (out / name).exists()]):
+    if recipe.is_file() and recipe.read_bytes().startswith(MARK.encode()):
+        return
+    names = set(RESULTS) - {"recipe.yaml"} if but_recipe else set(RESULTS)
+    if but_recipe and recipe.is_file() and holds_a_report(out):
+        return
+    if theirs := [name for name in RESULTS if name in names and (out / name).exists()]:
         message = f"{out} is not a run folder, and a run would replace its {theirs[0]}."
-        raise InputError(message, "Name another with -o.")
+        raise InputError(message, "Name another, with -o or the parameter out.")
+
+
+def holds_a_report(out: Path) -> bool:
+    try:
+        read_report(out / "report.json")
+    except InputError:
+        return False
+    return True
 
 
 def refuse_other_files(out: Path) -> None:
@@ -94,6 +110,7 @@ def staging(out: Path) -> Iterator[Path]:
 
     It replaces the results in `out` if the block succeeds.
     """
+    refuse_file_as_folder(out)
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     stage = out / ".staging"
     try:

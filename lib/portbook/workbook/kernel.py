@@ -5,14 +5,12 @@ import copy
 import re
 import traceback
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from IPython import get_ipython
 from IPython.core.error import InputRejected
 
-from ..core.findings import InputError, ModelFault, nearest
-from ..core.source import PACKAGE
+from ..core.findings import InputError, nearest
 
 if TYPE_CHECKING:
     from .run import Run
@@ -86,9 +84,23 @@ class Cells(ast.NodeTransformer):
     def after(self, outcome: Any) -> None:
         if not self.is_steps or outcome is None:
             return
-        self.last_failed = is_from_portbook(outcome.error_in_exec)
+        self.last_failed = self.stops_the_step(outcome.error_in_exec)
         if self.last_failed:
             self.run.stop(outcome.error_in_exec)
+
+    def stops_the_step(self, error: BaseException | None) -> bool:
+        """Unlike a slip in the cell itself, a trial of another job, or an interruption."""
+        if not isinstance(error, Exception):
+            return False
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        ours = [
+            frame for frame in frames if frame.f_globals.get("__name__", "").startswith("portbook.")
+        ]
+        if not self.run.uses_job:  # The notebook calls the steps' functions itself.
+            return bool(ours)
+        working_on = {id(frame.f_locals.get("job")) for frame in ours}
+        is_runs = any(frame.f_locals.get("self") is self.run for frame in ours)
+        return is_runs or id(self.run.own_job) in working_on
 
     def refuse_changed_parameters(self) -> None:
         for name, value in self.parameters.items():
@@ -96,15 +108,6 @@ class Cells(ast.NodeTransformer):
             if isinstance(now, str | int | float | list | dict | None) and now != value:
                 message = f"The parameter {name} has changed since this step was opened."
                 raise InputError(message, FROM_THE_TOP)
-
-
-def is_from_portbook(error: BaseException | None) -> bool:
-    """Unlike a slip in the cell itself, or an interruption, which say nothing about the port."""
-    if not isinstance(error, Exception):
-        return False
-    files = (Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
-    is_ours = isinstance(error, InputError | ModelFault)
-    return is_ours or any(file.resolve().is_relative_to(PACKAGE) for file in files)
 
 
 def stop_following() -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ..core.findings import Finding, Findings, InputError
 from ..core.keys import Recipe
-from ..core.metrics import Score
+from ..core.score import Score
 from ..core.stamps import step_stamp
 from ..quantize import Quantization
 from ..save.folder import read_manifest, update_manifest
-from .folder import locked
+from .folder import FIGURE, locked
 from .page import holds_files_of, write_report
 from .report import BASELINE_STEP, STEPS, Entry, Report, read_report
 
@@ -90,6 +90,8 @@ class Ledger:
         entry = Entry(self.recipe.digest(step), stamp, finished, list(figures), metrics)
         report.put(step, findings, entry)
         self.remove_figures([step], kept=figures)
+        if score and (step == 5 or not report.entries.get(5, Entry()).metrics):
+            report.answers = score.record
         if seconds is not None:
             report.seconds[STEPS[step]] = round(seconds, 2)
         if result:
@@ -110,7 +112,7 @@ class Ledger:
     def remove_figures(self, steps: Sequence[int], kept: Sequence[str] = ()) -> None:
         for step in steps:
             for file in self.folder.glob(f"figures/{step}-*.png"):
-                if file.name not in kept:
+                if FIGURE.fullmatch(file.name) and file.name not in kept:
                     file.unlink()
 
     def claim_files(self, stamp: str) -> None:

@@ -23,6 +23,8 @@ shared_jobs: list[Job] = []
 
 
 def run_folder(out: str | Path) -> Path:
+    if not isinstance(out, str | os.PathLike):
+        raise InputError(f"out is {out!r}, which is no folder's name.", 'Write out = "runs/mine".')
     return Path(os.environ.get(STAGING) or out).expanduser().absolute()
 
 
@@ -42,6 +44,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     changes = {key: value for key, value in (injected | keys).items() if value is not None}
 
     folder = run_folder(out)
+    refuse_foreign(folder, but_recipe=True)
     if (folder / ".next").exists():
         with locked(folder):
             finish_move(folder)
@@ -51,8 +54,8 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     chosen = choose_recipe(stored, changes)
     run = Run(folder, chosen, step, job_for(chosen), stored, str(out))
     run.fell_back = is_first and not source and "model" not in changes
+    run.is_headless = bool(os.environ.get(ONE_JOB))
     if is_first or source or changes:
-        refuse_foreign(folder)
         store(run)
     run.in_kernel = follow(run, parameters)
     return run
@@ -65,6 +68,7 @@ def choose_recipe(stored: StoredRecipe, changes: Mapping[str, Any]) -> Recipe:
         return make_recipe(changes)
     if not stored.path.exists():
         return make_recipe({**DEMO, **changes})
+    stored.follow_origin()
     try:
         return make_recipe({**stored.keys(), **changes})
     except InputError as error:
@@ -77,12 +81,11 @@ def store(run: Run) -> None:
     earlier = None
     with suppress(InputError):
         earlier = make_recipe(run.stored.keys())
-    if earlier == run.recipe:
-        return
-    if earlier and earlier.model == run.recipe.model:  # Another model's keys would be no help.
+    # Another model's keys would be no help.
+    if earlier and earlier != run.recipe and earlier.model == run.recipe.model:
         run.stored.earlier = earlier
     run.stored.write(run.recipe)
-    if (run.folder / "report.json").exists():
+    if earlier != run.recipe and (run.folder / "report.json").exists():
         run.withdraw_outdated()
 
 
@@ -108,6 +111,7 @@ def check_recipe(recipe: Recipe) -> Report:
     report = Report(job.by_step((1, 2, 4), go_on=True))
     if job.has("graph"):
         job.graph.refuse_unknown(recipe.layer_bits)
+        report.findings[2] += job.batch_check
     report.title = job.title
     report.seconds["check"] = round(time.perf_counter() - started, 2)
     return report

@@ -9,6 +9,7 @@ import jinja2
 from ..core.files import write_json, write_text
 from ..core.findings import where
 from ..core.keys import Recipe
+from ..core.score import plus_minus, tables_of
 from ..save.folder import changed_files, read_manifest
 from ..save.manifest import withdraw_verdict, write_verdict
 from ..save.offline import RUNTIMES
@@ -43,14 +44,14 @@ def metric_text(metrics: dict[str, Any] | None, recipe: Recipe) -> str:
     basis = f"{metrics['basis']}, {metrics['samples']} samples"
     if metrics["basis"] == "simulated" and not recipe.chip.captured:
         basis += "; this is half precision, and the saved model is float32"
+    ported, error = metrics["quantized"], metrics["uncertainty"]
     if metrics["name"] == "sqnr":
-        return f"Output SQNR {metrics['quantized']:.1f} dB ({basis})"
+        return f"Output SQNR {ported:.1f} {plus_minus(error)} dB ({basis})"
     if not metrics["labelled"]:
-        return f"Agreement with the float model {metrics['agreement']:.1%} ({basis})"
+        return f"Agreement with the float model {ported:.1%} {plus_minus(100 * error)} ({basis})"
     return (
-        f"{metrics['name']} {metrics['float']:.1%} in float, {metrics['quantized']:.1%} ±"
-        f" {100 * metrics['uncertainty']:.1f} ported; agreement {metrics['agreement']:.1%}"
-        f" ({basis})"
+        f"{metrics['name']} {metrics['float']:.1%} in float, {ported:.1%} {plus_minus(100 * error)}"
+        f" ported; agreement {metrics['agreement']:.1%} ({basis})"
     )
 
 
@@ -81,6 +82,7 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
         out_of_date=bool(report.out_of_date) and not findings.errors,
         unfinished=not findings.errors and bool(steps_left(report)),
         metric=metric_text(report.metrics, recipe),
+        tables=tables_of(report.metrics or {}),
         findings=[(finding, where(finding)) for finding in findings],
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:15],
         figures=figures,

@@ -40,6 +40,7 @@ class Report:
     seconds: dict[str, float] = field(default_factory=dict)
     title: str = ""  # The model, its checkpoint, the target and the folder.
     out_of_date: list[int] = field(default_factory=list)  # Steps that were withdrawn.
+    answers: dict[str, str] = field(default_factory=dict)  # By sample, for a later run's baseline.
 
     @property
     def all(self) -> Findings:
@@ -77,7 +78,7 @@ class Report:
         if simulated and final:
             self.metrics = final | {"simulated": simulated["quantized"]}
         if not simulated:
-            self.layers, self.ladder = [], []
+            self.layers, self.ladder, self.answers = [], [], {}
             self.seconds = {name: own for name, own in self.seconds.items() if name[:1].isdigit()}
 
     def as_json(self) -> dict[str, Any]:
@@ -96,7 +97,7 @@ class Report:
             "steps": steps,
         }
         if self.title:
-            data |= {"title": self.title, "out_of_date": self.out_of_date}
+            data |= {"title": self.title, "out_of_date": self.out_of_date, "answers": self.answers}
         return data
 
 
@@ -113,7 +114,7 @@ def read_report(path: Path) -> Report:
 
 
 def report_from(data: dict[str, Any]) -> Report:
-    keys = ("metrics", "layers", "ladder", "seconds", "title", "out_of_date")
+    keys = ("metrics", "layers", "ladder", "seconds", "title", "out_of_date", "answers")
     report = Report(**{key: data[key] for key in keys if data.get(key)})
     findings = [Finding(**finding) for finding in data["findings"]]
     for step, stored in (data.get("steps") or {}).items():

@@ -12,8 +12,8 @@ from torch import nn
 from ..core.files import replacing
 from ..core.findings import Finding, Findings, InputError, ModelFault, first_line
 from ..core.keys import FIRST_USED_IN, Recipe
-from ..core.metrics import Score
 from ..core.samples import Samples
+from ..core.score import Score
 from ..core.verdict import Verdict
 from ..graph.plan import Port
 from ..job import Job
@@ -52,6 +52,7 @@ class Run:
         self.out = out or str(folder)  # As the user typed it.
         self.fell_back = False  # To the demo, for want of a recipe.
         self.in_kernel = False
+        self.is_headless = False  # One `portbook run` ports the model as it was at the start.
         self.uses_job = False  # If so, the job's findings count, whichever cells have run.
         self.subject: str | None = None  # The stamp that the report was last held against.
         self.is_outdated = False  # The notebook's variables hold a model that has changed since.
@@ -117,18 +118,16 @@ class Run:
     def save(self) -> Outcome:
         """Run and record whatever is missing of steps 1 to 4, and save the offline files."""
         with self.recording_failure():
-            self.refuse_changes()
-            self.own_job.forget_if_changed()
+            self.uses_job = True
+            self.follow_edits()
             self.record_earlier_steps()
             outcome = self.job.write(self.offline)
-        self.record()
+        self.write_step()
         return outcome
 
     def finish(self) -> Verdict:
         """Record the whole step, whichever cells have run, and return its verdict."""
         self.uses_job = True
-        if self.step == 5 and not self.job.outcome:
-            self.save()
         self.record()
         report, lines = self.report(), [self.job.title + ".", self.whereabouts]
         if self.step == 5:
@@ -137,7 +136,12 @@ class Run:
 
     def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
         """Replace this step's part of the report. Returns its verdict: pass, warn or fail."""
-        self.refuse_changes()
+        self.follow_edits()
+        if self.uses_job and self.step == 5 and not self.job.outcome:
+            self.save()
+        return self.write_step(score, result)
+
+    def write_step(self, score: Score | None = None, result: Quantization | None = None) -> str:
         findings, job = self.findings, self.own_job
         if self.uses_job:
             with self.recording_failure():
@@ -176,7 +180,7 @@ class Run:
         job = self.own_job
         self.withdraw_outdated()
         with self.recording_failure():
-            try_model(job.model, *(group.spread(1) for group in job.groups), task=self.recipe.task)
+            try_model(job.model, *(group.spread(1) for group in job.groups), task=job.load_task())
         return job.model, job.calibration, job.evaluation
 
     def vendor_scales(self, model: nn.Module) -> dict[str, Any] | None:
@@ -251,9 +255,7 @@ class Run:
         return result
 
     def adopt(self, job: Job) -> None:
-        """In place, so that the notebook's own `job` follows."""
-        vars(self.own_job).clear()
-        vars(self.own_job).update(vars(job), remember=self.remember)
+        self.own_job.become(job)
         self.recipe = job.recipe
         self.start_again()
 
@@ -266,15 +268,21 @@ class Run:
     def start_cell(self, cell: str, look_for_edits: bool) -> None:
         """A cell that runs again replaces its findings."""
         self.refuse_changes()
-        if look_for_edits and self.subject is not None:
+        if look_for_edits:
             self.follow_edits()
         self.cell = cell
         self.added.pop(cell, None)
         self.raised.pop(cell, None)
 
     def follow_edits(self) -> None:
+        """Load everything again, and start anew if it is not what the results were made from."""
+        self.refuse_changes()
+        as_loaded = self.own_job.as_loaded or self.subject
+        if as_loaded is None or self.is_headless:
+            return
         fresh = Job(self.recipe)
-        if subject_of(fresh) == self.subject:
+        if subject_of(fresh) == as_loaded:
+            self.own_job.follow_weights()
             return
         self.adopt(fresh)
         self.withdraw_outdated()

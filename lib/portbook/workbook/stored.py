@@ -1,15 +1,24 @@
 """The recipe that a run folder keeps for its notebooks."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.files import write_text
+from ..core.files import read_text, write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import make_recipe, read_keys, recipe_text
-from .folder import HEADER
+from ..core.stamps import Stamp
+from .folder import HEADER, refuse_foreign
 from .kernel import FROM_THE_TOP
+
+ORIGIN = re.compile(r"(?m)^# From (.+), when its keys had the digest \w+\.\n")
+
+
+def origin_line(file: Path) -> str:
+    keys = read_keys(file)
+    return f"# From {file}, when its keys had the digest {Stamp(sorted(keys.items()))}.\n"
 
 
 def contents(path: Path | None) -> bytes | None:
@@ -26,9 +35,21 @@ class StoredRecipe:
     def __post_init__(self) -> None:
         self.source_then = contents(self.source)
         self.written = contents(self.path)
+        self.origin = origin_line(self.source) if self.source and self.source != self.path else ""
+
+    def follow_origin(self) -> None:
+        """The later notebooks read this copy, and must not pass over an edit of the user's file."""
+        if not (found := ORIGIN.search(read_text(self.path))):
+            return
+        self.origin, file = found[0], Path(found[1])
+        if file.is_file() and origin_line(file) != self.origin:
+            raise InputError(
+                f"{file} has changed since notebook 1 read it.", "Run notebook 1 again."
+            )
 
     def write(self, recipe: Recipe) -> None:
-        write_text(self.path, HEADER + recipe_text(recipe))
+        refuse_foreign(self.path.parent)
+        write_text(self.path, HEADER + self.origin + recipe_text(recipe))
         self.written, self.is_taken_back = contents(self.path), False
 
     def take_back(self) -> bool:

@@ -9,15 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ...core.findings import Finding, InputError
+from ...core.findings import Finding
 from ...core.keys import Recipe
-from ...core.samples import rows_of
-from ...core.tensors import Tensors, alone, dtype_text, shape_text, shapes_of
+from ...core.samples import batch_size, rows_of
+from ...core.tensors import Tensors, alone, dtype_text, flatten, shapes_of
 from ...core.traced import Trace
 from ...graph import Graph
 from ...graph.cut import crossing
 from ...graph.graph import operator_name
-from ...graph.plan import Port, Scales
+from ...graph.plan import Port, Scales, hooks_for
+from ...tasks import Task
+from ..runtime import ENOUGH_BYTES
+from .batch import copies_for
 from .source import held_by, host_source, model_source, part_of
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -53,16 +56,11 @@ def board_shape(shape: Sequence[int], batch: int) -> list[int] | None:
 
 
 def write_bundle(
-    folder: Path, recipe: Recipe, port: Port, samples: list[Tensors]
+    folder: Path, recipe: Recipe, port: Port, samples: list[Tensors], task: Task
 ) -> dict[str, Any]:
     """Write the files, and return what the manifest should say about them."""
     graph, plan, scales = port.graph, port.plan, port.scales
-    is_half = recipe.half_input or not recipe.chip.integer
-    batch = recipe.board_batch if graph.any_batch else recipe.batch_size
-    if batch > 1 and not graph.any_batch:
-        message = f"batch_size is {recipe.batch_size}, but the model works only on inputs of shape"
-        fix = "Set batch_size: 1, or let forward take its batch size from the input."
-        raise InputError(f"{message} {shape_text(shapes_of(graph.example))}.", fix)
+    copies = copies_for(recipe, graph)
     (folder / "model.py").write_text(model_source(graph), encoding="utf-8")
     save_for_old_torch(state_of(graph, part_of(graph, host=False), scales), folder / "weights.pth")
     shutil.copyfile(SHIPPED / "compile.py", folder / "compile.py")
@@ -70,7 +68,8 @@ def write_bundle(
     if on_host:
         (folder / "host.py").write_text(host_source(graph), encoding="utf-8")
         save_for_old_torch(state_of(graph, part_of(graph, host=True), {}), folder / "host.pth")
-    if recipe.task == "detection" or "nms" in map(operator_name, on_host):
+    has_boxes = task.name == "detection" and not task.decode
+    if has_boxes or "nms" in map(operator_name, on_host):
         shutil.copyfile(SHIPPED / "detect.py", folder / "detect.py")
 
     border, saved = crossing(graph), []
@@ -81,22 +80,22 @@ def write_bundle(
                 "inputs": inputs,
                 "chip_outputs": graph.values(inputs, border),
                 "outputs": graph(inputs) if on_host else [],
-                "simulated": graph.values(
-                    inputs, border, plan.round, lambda name, x: plan.compute(graph, name, x)
-                ),
+                "simulated": graph.values(inputs, border, *hooks_for(graph, plan)),
             }
         saved.append({key: [alone(x) for x in values] for key, values in tensors.items()})
+        if sum(x.nbytes for x in flatten(saved)) > ENOUGH_BYTES:
+            break
     save_for_old_torch(saved, folder / "samples.pth")
 
     def listed(names: Sequence[str], tensors: Sequence[Tensor]) -> list[dict[str, Any]]:
-        half = torch.half if is_half else torch.float
+        half = torch.half if recipe.is_half else torch.float
         return [
             {
                 "name": name,
                 "shape": list(x.shape),
                 "dtype": dtype_text(half if x.is_floating_point() else x.dtype),
             }
-            | {"layout": "NHWC", "board_shape": board_shape(x.shape, batch)}
+            | {"layout": "NHWC", "board_shape": board_shape(x.shape, copies)}
             for name, x in zip(names, tensors, strict=True)
         ]
 
@@ -108,9 +107,10 @@ def write_bundle(
     )
     chip = {
         "core_version": recipe.target.upper(),
-        "batch_size": batch,
+        "batch_size": copies if graph.any_batch else batch_size(graph.example) or 1,
+        "copies": copies,  # Of a saved sample, in one batch.
         "core_number": recipe.core_number,
-        "half_input": is_half,
+        "half_input": recipe.is_half,
         "function": "subnet0",
         "firstconv": False,
         "quantized": recipe.chip.integer,

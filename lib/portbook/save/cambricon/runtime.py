@@ -2,18 +2,28 @@
 
 from pathlib import Path
 
+from torch import nn
+
 from ...core.findings import Findings
-from ...core.metrics import Score
+from ...core.keys import Recipe
 from ...core.samples import Samples
+from ...core.score import Score
+from ...graph import Graph
 from ..runtime import Outcome, Parts, Runtime, Written
+from .batch import check_batch
 from .bundle import too_large_for_half, write_bundle
 from .vendor import compile_offline
 
 
 class Cambricon(Runtime):
+    def check_batch(
+        self, recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
+    ) -> Findings:
+        return check_batch(recipe, model, graph, samples)
+
     def write(self, folder: Path, parts: Parts) -> Written:
         assert parts.port
-        manifest = write_bundle(folder, parts.recipe, parts.port, parts.trace.samples)
+        manifest = write_bundle(folder, parts.recipe, parts.port, parts.trace.samples, parts.task)
         written = Written(manifest=manifest)
         if parts.recipe.half_input:
             written.findings += too_large_for_half(parts.trace)

@@ -9,10 +9,17 @@ from pathlib import Path
 import torch
 
 from ...core.findings import Finding, Findings, InputError
+from ...core.gpu import has_gpu
 from ...core.programs import run_program
 from ...core.tensors import dtype_text, shape_text
 from ...core.traced import Trace
 from ..templates import TEMPLATES
+
+FIXES = {
+    "Configuring": "It needs CMake 3.18, a C++ compiler, and the libtorch inside this PyTorch.",
+    "Building": "It needs a C++20 compiler that suits this PyTorch.",
+    "Running": "Run `portbook explain` on that text. To rule the GPU out, try `run_model cpu`.",
+}
 
 
 def c_string(text: str) -> str:
@@ -59,7 +66,7 @@ def build_and_run(folder: str | Path) -> tuple[Findings, str]:
         raise InputError(
             "build_cpp needs CMake, which is not on PATH.", "Install cmake and a C++20 compiler."
         )
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if has_gpu() else "cpu"
     with tempfile.TemporaryDirectory() as build:
         commands: list[list[str | Path]] = [
             ["cmake", "-S", Path(folder, "cpp"), "-B", build],
@@ -71,7 +78,7 @@ def build_and_run(folder: str | Path) -> tuple[Findings, str]:
             if done.returncode:
                 message = f"{doing} the C++ runner failed: {done.stdout.strip()[-600:]}"
                 return Findings(
-                    [Finding("cpp-failed", "error", message, "It needs a C++20 compiler.")]
+                    [Finding("cpp-failed", "error", message, FIXES[doing])]
                 ), done.stdout
     return Findings(
         [Finding("cpp-ran", "note", f"Measured from C++ on {device}: the outputs match.")]

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...core.findings import Findings, ModelFault
-from ...core.metrics import Score
 from ...core.samples import Samples
+from ...core.score import Score
 from ..onnx.export import write_float
 from ..runtime import Outcome, Parts, Runtime, Written
 from .cpp import build_and_run, write_cpp

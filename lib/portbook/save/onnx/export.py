@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ...core.findings import Finding, ModelFault, first_line
 from ...core.samples import largest_of, stack, varying_axes
-from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy
+from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, thinned
 from ...core.traced import Trace
 from ...graph.capture import quietly
 from ...graph.recorder import free_name
@@ -24,12 +24,13 @@ Names = tuple[list[str], list[str]]  # Of the inputs, and of the outputs.
 class Session:
     """An ONNX file, called like a graph.
 
-    One thread is for timing; otherwise every option is the default.
+    One thread is for timing.
     """
 
     def __init__(self, path: Path, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.enable_cpu_mem_arena = bool(threads)  # It is quicker, and never gives memory back.
         self.session = onnxruntime.InferenceSession(
             path, options, providers=["CPUExecutionProvider"]
         )
@@ -103,12 +104,14 @@ def export(
 def write_float(model: nn.Module, trace: Trace, path: Path) -> None:
     """With a free batch if the model allows one."""
     largest, axes = largest_of(trace.samples), varying_axes(trace.samples)
-    checks = [(sample, run_copy(model, sample)) for sample in trace.samples]
+    checks = [(sample, thinned(run_copy(model, sample))) for sample in trace.samples]
     attempts = [(largest, axes, checks)]
     try:
         doubled = stack([largest, largest])
         with_batch = [sorted({0, *each}) for each in axes]
-        attempts.insert(0, (doubled, with_batch, [*checks, (doubled, run_copy(model, doubled))]))
+        attempts.insert(
+            0, (doubled, with_batch, [*checks, (doubled, thinned(run_copy(model, doubled)))])
+        )
     except Exception:  # The model may refuse another batch size in any way.
         pass
     write_verified(
@@ -138,7 +141,9 @@ def write_verified(
             try:
                 export(make(), example, free, names, path, dynamo)
                 session = Session(path)
-                error = max(relative_error(expected, session(sample)) for sample, expected in pairs)
+                error = max(
+                    relative_error(expected, thinned(session(sample))) for sample, expected in pairs
+                )
                 if error <= limit:
                     return
                 failures.append(ValueError(f"its outputs are off by {error:.2g}"))

@@ -12,11 +12,13 @@ from pathlib import Path
 from torch import nn
 
 from ...core.findings import Finding, Findings, ModelFault
-from ...core.metrics import Score, compare
 from ...core.samples import Samples, rows_of, stack
+from ...core.score import Score
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
 from ...core.traced import Trace
+from ...tasks import Task
+from ...tasks.compare import compare
 from .export import Session, write_float
 
 
@@ -53,7 +55,7 @@ def measure_onnx(
     model: nn.Module,
     trace: Trace,
     samples: Samples,
-    task: str,
+    task: str | Task,
     simulated: Score | None,
 ) -> Measured:
     """Run `folder/model.onnx` over the samples, beside the float model."""

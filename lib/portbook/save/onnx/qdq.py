@@ -15,7 +15,7 @@ from ...core.findings import Findings, ModelFault
 from ...core.samples import largest_of, rows_of, stack
 from ...core.source import Place
 from ...core.targets import Target
-from ...core.tensors import SAME, Tensors, relative_error, shapes_of
+from ...core.tensors import SAME, Tensors, relative_error, shapes_of, thinned
 from ...core.traced import Trace
 from ...graph import Graph
 from ...graph.graph import operator_name
@@ -117,17 +117,19 @@ def write_quantized(port: Port, trace: Trace, path: Path) -> None:
         graph.example
     ]
     samples = [next(rows_of(sample)) for sample in samples] if graph.separable else samples
-    checks = [(sample, port(sample)) for sample in samples]
+    checks = [(sample, thinned(port(sample))) for sample in samples]
     # Real kernels round a few values the other way, which moves the output about as far as
     # quantizing does.
-    limit = SAME + 5 * max(relative_error(graph(sample), simulated) for sample, simulated in checks)
+    limit = SAME + 5 * max(
+        relative_error(thinned(graph(sample)), simulated) for sample, simulated in checks
+    )
     largest = largest_of(samples)
     attempts: list[Attempt] = [
         (largest, [[axis for axis in axes if axis] for axes in graph.free_axes], checks)
     ]
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest
-        attempts.insert(0, (doubled, graph.free_axes, [*checks, (doubled, port(doubled))]))
+        attempts.insert(0, (doubled, graph.free_axes, [*checks, (doubled, thinned(port(doubled)))]))
     write_port(port, attempts, (trace.input_names, trace.output_names), path, limit)
 
 
@@ -137,7 +139,7 @@ def check_onnx(graph: Graph, target: Target) -> Findings:
         return Findings()
     names = [f"input_{index}" for index in range(len(graph.example))], graph.output_names
     free = [[axis for axis in axes if axis] for axes in graph.free_axes]
-    attempt: Attempt = (graph.example, free, [(graph.example, graph(graph.example))])
+    attempt: Attempt = (graph.example, free, [(graph.example, thinned(graph(graph.example)))])
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         try:  # The file only has to run. Step 5 judges the values of the real one.
             write_port(Port(graph, Plan()), [attempt], names, Path(scratch, "model.onnx"), math.inf)

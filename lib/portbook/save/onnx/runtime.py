@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...core.findings import Findings
-from ...core.metrics import Score
 from ...core.samples import Samples
+from ...core.score import Score
 from ...core.targets import Target
 from ...graph import Graph
 from ..libtorch.cpp import build_and_run, write_cpp
@@ -27,7 +27,7 @@ class OnnxRuntime(Runtime):
         return Written()
 
     def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
-        task = parts.recipe.task
+        task = parts.task
         expected = simulated if parts.port else None  # A float file is not what was simulated.
         measured = measure_onnx(folder, parts.model, parts.trace, evaluation, task, expected)
         outcome = Outcome(measured.findings, measured.score, measured.table())

@@ -15,7 +15,7 @@ import argparse
 import json
 import os
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -100,25 +100,29 @@ def rounded(x: Tensor, scale: Tensor, levels: int) -> Tensor:
     return (x * scale).round().clamp(-levels - 1, levels) / scale
 
 
+def pieces(expected: Tensor, actual: Tensor) -> Iterator:
+    """In double precision, a piece at a time: a large output would not fit whole."""
+    for want, got in zip(expected.reshape(-1).split(2**20), actual.cpu().reshape(-1).split(2**20)):
+        want, got = want.double(), got.double()
+        yield want.masked_fill(torch.isinf(want), 0), (want - got).masked_fill(want == got, 0)
+
+
 def largest_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
     if not expected.numel():
         return 0.0
-    expected, actual = expected.double(), actual.double()
-    gap = (expected - actual).abs().masked_fill(expected == actual, 0).max()
-    return float(gap) / max(
-        float(expected.masked_fill(torch.isinf(expected), 0).abs().max()), 1e-12
-    )
+    largest, gap = torch.tensor(
+        [[x.abs().max() for x in own] for own in pieces(expected, actual)]
+    ).t()
+    return float(gap.max()) / max(float(largest.max()), 1e-12)
 
 
 def mean_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
-    return float(
-        (expected.double() - actual.cpu().double()).norm()
-        / expected.double().norm().clamp(min=1e-12)
-    )
+    size, gap = torch.tensor([[x.norm() for x in own] for own in pieces(expected, actual)]).t()
+    return float(gap.norm()) / max(float(size.norm()), 1e-12)
 
 
 def compare(what: str, expected: list, actual: Any, measure: Callable, limit: float) -> None:
@@ -140,12 +144,29 @@ def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
 
             finished = host.build()(*(sample["chip_outputs"] + sample["inputs"]))
             compare("The host's outputs", sample["outputs"], finished, largest_error, SAME)
-        if manifest["task"] == "detection" and len(sample["inputs"]) == 1:
+        if "layout" in (manifest["decoding"] or {}) and len(sample["inputs"]) == 1:
             import detect
 
             height, width = sample["inputs"][0].shape[-2:]
             found = detect.boxes_on_photo([detect.to_board(x) for x in outputs], width, height)
             print("detect.py finds {} boxes".format(len(found)))
+
+
+def check_arithmetic(chip: dict, state: dict, sample: dict) -> None:
+    """At the offline model's batch and input type, with rounding as on the chip."""
+    copies = min(chip["copies"], 16)
+    inputs = [torch.cat([x] * copies) for x in sample["inputs"]] if copies > 1 else sample["inputs"]
+    if chip["half_input"]:
+        inputs = [x.half().float() if x.is_floating_point() else x for x in inputs]
+    net = simulated_model(state) if chip["quantized"] else float_model(state, False)
+    outputs = as_list(net(*inputs))
+    for exact, judged, actual in zip(sample["chip_outputs"], sample["simulated"], outputs):
+        if not actual.is_floating_point() or not mean_error(exact, judged) < 1:
+            continue  # One rounding that falls the other way can change these wholly.
+        last = actual[-len(judged) :] if copies > 1 else actual
+        # Another CPU rounds a few values the other way, which costs about what quantizing does.
+        limit = SAME + 4 * mean_error(exact, judged)
+        compare("The simulated outputs", [judged], last, mean_error, limit)
 
 
 def sdk() -> tuple:
@@ -219,7 +240,7 @@ def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str)
     if mode != "layerwise":
         traced = torch.jit.trace(net, tuple(x.to(device) for x in inputs), check_trace=False)
         # This call compiles.
-        outputs = traced(*[torch.cat([x] * chip["batch_size"]).to(device) for x in inputs])
+        outputs = traced(*[torch.cat([x] * chip["copies"]).to(device) for x in inputs])
     if mode == "offline":
         ct.save_as_cambricon("")
         if not os.path.exists(name + ".cambricon"):
@@ -234,7 +255,7 @@ def run_on_mlu(mode: str, manifest: dict, state: dict, samples: list, name: str)
     if mode == "layerwise":
         outputs = layerwise
     expected = [
-        torch.cat([x] * (chip["batch_size"] if mode == "fused" else 1)) if x.dim() else x
+        torch.cat([x] * (chip["copies"] if mode == "fused" else 1)) if x.dim() else x
         for x in samples[0]["simulated"]
     ]
     compare(
@@ -261,6 +282,7 @@ def main() -> None:
     state, samples = read("weights.pth"), read("samples.pth")
     if arguments.mode == "cpu":
         check_on_cpu(manifest, state, samples)
+        check_arithmetic(manifest["chip"], state, samples[0])
     else:
         run_on_mlu(arguments.mode, manifest, state, samples, arguments.name)
     print("PASS: --mode {} with torch {}".format(arguments.mode, torch.__version__))

@@ -19,6 +19,7 @@ with open(
     os.path.join(os.path.dirname(os.path.abspath(__file__)), "manifest.json"), encoding="utf-8"
 ) as file:
     MANIFEST = json.load(file)
+CONFIDENCE = (MANIFEST["decoding"] or {}).get("confidence", 0.25)
 
 
 def to_board(x: Tensor) -> Tensor:
@@ -43,6 +44,8 @@ def placement(width: int, height: int) -> tuple:
     resize = (MANIFEST["preprocessing"] or {}).get("resize", "stretch")
     if resize == "stretch":
         return 0, 0, columns, rows
+    if resize == "pad":
+        return 0, 0, min(columns, max(1, round(width * rows / height))), rows
     scale = (max if resize == "crop" else min)(columns / width, rows / height)
     width, height = max(1, round(width * scale)), max(1, round(height * scale))
     return (columns - width) // 2, (rows - height) // 2, width, height
@@ -55,7 +58,7 @@ def prepare(photo: Any) -> Any:
     canvas = photo.resize((columns, rows))
     canvas.paste((steps["padding_value"],) * channels, (0, 0, columns, rows))
     canvas.paste(photo.resize((width, height), 2), (left, top))  # 2 is bilinear.
-    pixels = np.atleast_3d(np.array(canvas)) / 255
+    pixels = np.atleast_3d(np.array(canvas)) / (steps["pixel_max"] or 255)
     if steps["channel_order"] == "bgr" and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     return ((pixels - steps["mean"]) / steps["std"])[None].astype(np.float32)
@@ -90,7 +93,7 @@ def boxes_on_photo(
     outputs: Any,
     width: int,
     height: int,
-    confidence: float = 0.25,
+    confidence: float = CONFIDENCE,
     overlap: float = 0.45,
     item: int = 0,
 ) -> Tensor:
@@ -107,7 +110,7 @@ def boxes_on_photo(
         [x[item] for x in ([outputs] if torch.is_tensor(outputs) else outputs)]
     )
     score, label = scores.max(1)
-    rows = torch.cat([corners, score[:, None], label[:, None].float()], 1)[score > confidence]
+    rows = torch.cat([corners, score[:, None], label[:, None].float()], 1)[score >= confidence]
     if len(rows):
         # So that classes never suppress each other.
         apart = rows[:, 5:] * (2 * rows[:, :4].abs().max() + 1)

@@ -88,7 +88,7 @@
 
 # Checkpoints
 - code: key-prefix
-  pattern: (?:Missing key\(s\) in state_dict:\s+"(?:module|_orig_mod)\.|Missing key\(s\) in state_dict:(?=[\s\S]{0,200000}?Unexpected key\(s\) in state_dict:\s+"(?:module\.|_orig_mod\.|state_dict"|epoch"|model"))|Unexpected key\(s\) in state_dict:\s+"(?:module|_orig_mod)\.)
+  pattern: Missing key\(s\) in state_dict:\s+"(?:module|_orig_mod)\.|Missing key\(s\) in state_dict:(?=[\s\S]{0,200000}?Unexpected key\(s\) in state_dict:\s+"(?:module\.|_orig_mod\.|state_dict"|epoch"|model"))|Unexpected key\(s\) in state_dict:\s+"(?:module|_orig_mod)\.
   cause: The weights are there under other names, with a prefix such as module. or nested under a key.
   fix: Strip the prefix or take the inner dict; portbook does both. strict=False would load nothing.
   notebook: 01_load_model
@@ -140,7 +140,7 @@
 
 # CUDA and libtorch
 - code: baked-device
-  pattern: (?:failed in the TorchScript interpreter|Traceback of TorchScript)(?=[\s\S]{0,50000}?Expected all tensors to be on the same device)
+  pattern: (?:failed in the|Traceback of) TorchScript(?=[\s\S]{0,50000}?Expected all tensors to be on the same device)
   cause: It ends in "Expected all tensors to be on the same device". A trace keeps the device that it was made on as a constant.
   fix: Run `portbook repair` on the file. In C++, also assign each moved input, as in x = x.to(torch::kCUDA).
   notebook: 04_trace

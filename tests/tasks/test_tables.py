@@ -1,7 +1,7 @@
 import pytest
 
 from portbook.core.findings import InputError
-from portbook.load.classes import read_classes, read_table
+from portbook.tasks.labels.classes import read_classes, read_table
 
 
 def table(folder, rows, names=None):

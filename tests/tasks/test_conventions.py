@@ -4,11 +4,17 @@ import pytest
 import torch
 from torch import nn
 
-from portbook.quantize.conventions import check_conventions
+from portbook.core.tensors import run_copy
+from portbook.tasks import as_task
 from tests.helpers import Net, codes, smooth_samples
 
 CORNERS = torch.tensor([4.0, 4, 20, 30]).expand(1, 50, 4)
 LOGITS = torch.tensor([[5.0, 0, 0]] * 48 + [[0, 4, 0], [0, 0, 4]])[None]
+
+
+def check_conventions(model, samples, task):
+    outputs = run_copy(model, samples[0])
+    return as_task(task).fitted([outputs]).check(outputs, samples)
 
 
 @pytest.mark.parametrize(

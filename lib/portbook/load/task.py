@@ -1,0 +1,107 @@
+"""The recipe's task, with the model's class names and the user's own post-processing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..core.findings import InputError, first_line
+from ..core.keys import Recipe
+from ..core.samples import Samples
+from ..core.source import failing_line
+from ..core.stamps import Stamp
+from ..core.standin import Redirect
+from ..core.tensors import (
+    Tensors,
+    call_model,
+    flatten,
+    hollow,
+    nested_like,
+    nested_outputs,
+    output_names,
+)
+from ..tasks import Task, task_of
+from ..tasks.labels.classes import listed_classes
+from .code import find_callable
+
+
+def class_names(recipe: Recipe, model: nn.Module) -> list[str]:
+    """From classes.txt in or beside the labels, or else from the model's own `names`."""
+    sources = [recipe.labels]
+    if recipe.task == "text":  # Its answers need names, with or without labels.
+        sources += [recipe.evaluation, recipe.calibration]
+    for source in map(Path, filter(None, sources)):
+        if not (lines := listed_classes(source) or listed_classes(source.parent)):
+            continue
+        if recipe.task != "text":
+            return [line.strip() for line in lines if line.strip()]
+        return list(lines[0]) if len(lines) == 1 else lines  # Or all characters on one line.
+    names = getattr(model, "names", None)
+    if isinstance(names, Mapping):
+        names = list(names.values())
+    return [str(name) for name in names] if isinstance(names, list | tuple) else []
+
+
+def load_task(
+    recipe: Recipe, model: nn.Module, samples: Samples, decode: Callable[..., Any] | None = None
+) -> Task:
+    """`decode` takes the place of the recipe's. `fit_task` then fixes the conventions."""
+    task = replace(task_of(recipe), class_names=class_names(recipe, model))
+    if recipe.decode and not decode:
+        decode = find_callable(recipe.decode, recipe.import_paths)
+    return replace(task, decode=taking_flat_outputs(decode, model, samples)) if decode else task
+
+
+def taking_flat_outputs(
+    decode: Callable[..., Any], model: nn.Module, samples: Samples
+) -> Callable[[Tensors], Any]:
+    @cache
+    def template() -> Any:
+        with Redirect():
+            return hollow(nested_outputs(model, samples[0]))
+
+    def call(outputs: Tensors) -> Any:
+        returned = nested_like(template(), [x.detach().clone() for x in outputs])  # It may write.
+        try:
+            with torch.no_grad():
+                return call_model(decode, [returned])
+        except Exception as error:
+            file, line, _ = failing_line(error)
+            place = f" ({file}:{line})" if file else ""
+            fix = (
+                "It takes one argument: what the model returns for one sample, with its batch axis."
+            )
+            raise InputError(f"decode raised {first_line(error)}{place}", fix) from None
+
+    return call
+
+
+def float_outputs(model: nn.Module, *groups: Samples, count: int) -> Iterator[Tensors]:
+    for samples in groups:
+        for sample in samples.spread(count):
+            with Redirect():
+                outputs = flatten(nested_outputs(model, sample))
+            yield outputs
+
+
+def fit_task(task: Task, model: nn.Module, *groups: Samples) -> Task:
+    with Redirect():
+        names = output_names(nested_outputs(model, groups[0][0]))
+    return replace(task, output_names=names).fitted(float_outputs(model, *groups, count=32))
+
+
+def task_stamp(task: Task, model: nn.Module, samples: Samples) -> str:
+    """`decode` may use any library, so it counts by what it returns for some samples."""
+    stamp = Stamp(task.class_names)
+    if not task.decode:
+        return str(stamp)
+    try:
+        for outputs in float_outputs(model, samples, count=16):
+            stamp.add(task.decode(outputs))
+    except Exception as error:  # Step 1 reports it.
+        stamp.add(first_line(error))
+    return str(stamp)

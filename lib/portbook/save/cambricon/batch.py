@@ -1,0 +1,52 @@
+"""The batch that an offline model takes, and whether the model is still itself at that batch."""
+
+from itertools import cycle, islice
+
+from torch import nn
+
+from ...core.findings import Finding, Findings, InputError, first_line
+from ...core.keys import Recipe
+from ...core.samples import Samples, batch_size, rows_of, stack
+from ...core.source import failing_line, return_line
+from ...core.tensors import SAME, relative_error, run_copy, shape_text, shapes_of
+from ...graph import Graph
+
+
+def copies_for(recipe: Recipe, graph: Graph) -> int:
+    """How many times the graph's own example fits into the offline model's input."""
+    if graph.any_batch:
+        return recipe.board_batch
+    is_given = "batch_size" in recipe.model_fields_set
+    if recipe.board_batch not in (1, batch_size(graph.example)):
+        asked = "batch_size is" if is_given else "input_shape asks for a batch of"
+        shapes = shape_text(shapes_of(graph.example))
+        message = (
+            f"{asked} {recipe.board_batch}, but the model works only on inputs of shape {shapes}."
+        )
+        fix = "Set batch_size: 1, or let forward take its batch size from the input."
+        raise InputError(message, fix)
+    return 1
+
+
+def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples) -> Findings:
+    copies, own = copies_for(recipe, graph), batch_size(graph.example)
+    if not graph.any_batch and own > 1:
+        message = f"The model takes its batch whole, so the offline model's batch is {own}."
+        is_ignored = "batch_size" in recipe.model_fields_set and recipe.batch_size != own
+        fix = f"Set batch_size: {own}, or let forward take its batch size from the input."
+        return Findings([Finding("fixed-batch", "warning" if is_ignored else "note", message, fix)])
+    if copies == 1:
+        return Findings()
+    rows = [next(rows_of(sample)) for sample in graph.fitting(samples).spread(copies)]
+    batch = stack(list(islice(cycle(rows), copies)))
+    place = return_line(model.forward)
+    try:
+        error = relative_error(run_copy(model, batch), graph(batch))
+        if error <= SAME:
+            return Findings()
+        outcome = f"takes another path, and differs from the bundle by {error:.0%}"
+    except Exception as failure:
+        outcome, place = f"fails ({first_line(failure)})", failing_line(failure)
+    message = f"At the offline model's batch of {copies}, the model {outcome}."
+    fix = "Set batch_size: 1, or let forward treat every batch size alike."
+    return Findings([Finding("batch-differs", "error", message, fix, *place)])

@@ -1,0 +1,188 @@
+"""Turn a detector's outputs into boxes, and score boxes against others."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..core.findings import Finding, InputError
+from ..core.tensors import shape_text, shapes_of
+
+MASK_SIDE = 16  # A box's mask is kept as a grid of this side over the box, in more columns.
+MASK_CELLS = MASK_SIDE**2
+MOST_DRIFT = 0.1  # Of a box's size: how far its landmarks may move, on average, in a twin.
+
+
+def layout_of(outputs: Sequence[Tensor]) -> str:
+    """Which of the layouts in docs/recipe.md a detector's outputs have."""
+    first = outputs[0]
+    if (
+        len(outputs) > 1
+        and first.shape[:2] == outputs[1].shape[:2]
+        and (4,) in (first.shape[2:], outputs[1].shape[2:])
+    ):
+        return "corners, scores" if first.shape[2:] == (4,) else "scores, corners"
+    if first.dim() != 3 or min(first.shape[1:]) < 5:
+        raise InputError(
+            f"task is detection, but outputs of shape {shape_text(shapes_of(outputs))} are not"
+            " decoded boxes.",
+            "Return (batch, N, 5 + classes) as YOLOv5 does, or corners and scores; name your own"
+            " post-processing as decode; or set task: tensor.",
+        )
+    columns = first.shape[1] < first.shape[2] and first[:, 4:].max() <= 1.5 < first[..., 4:].max()
+    return "columns" if columns else "rows"
+
+
+def candidates(outputs: Sequence[Tensor], layout: str = "") -> tuple[Tensor, Tensor]:
+    """Corners (batch, N, 4) and class scores (batch, N, classes)."""
+    layout = layout or layout_of(outputs)
+    if "corners" in layout:
+        corners, scores = outputs[:2] if layout == "corners, scores" else outputs[1::-1]
+        return corners, scores.reshape(*scores.shape[:2], -1)
+    # YOLOv8's have no objectness.
+    rows = outputs[0].transpose(1, 2) if layout == "columns" else outputs[0]
+    scores = (
+        rows[..., 4:5] * rows[..., 5:] if layout == "rows" and rows.shape[2] > 5 else rows[..., 4:]
+    )
+    centre, size = rows[..., :2], rows[..., 2:4]
+    return torch.cat([centre - size / 2, centre + size / 2], dim=2), scores
+
+
+def detect(outputs: Sequence[Tensor], layout: str = "", threshold: float = 0.001) -> list[Tensor]:
+    """For each image, rows of x1, y1, x2, y2, score, class, after non-maximum suppression."""
+    from torchvision.ops import batched_nms  # Importing torchvision takes seconds.
+
+    found = []
+    for corners, scores in zip(*candidates(outputs, layout), strict=True):
+        score, label = scores.max(1)  # One class for each box, as on the board.
+        score, best = score.topk(min(int((score > threshold).sum()), 5000))
+        boxes, label = corners[best], label[best]
+        keep = batched_nms(boxes, score, label, iou_threshold=0.6)[:300]
+        found.append(torch.cat([boxes, score[:, None], label[:, None]], dim=1)[keep])
+    return found
+
+
+def above(boxes: Tensor, threshold: float) -> Tensor:
+    return boxes[boxes[:, 4] >= threshold]
+
+
+def has_twin(ours: Tensor, theirs: Tensor) -> Tensor:
+    """For each of our boxes, whether one of theirs has its place, class, and landmarks or mask."""
+    from torchvision.ops import box_iou
+
+    twins = (box_iou(ours[:, :4], theirs[:, :4]) > 0.5) & (ours[:, 5:6] == theirs[:, 5])
+    extras = ours.shape[1] - 6
+    if extras and len(ours) and ours.shape[1] == theirs.shape[1]:
+        gap = torch.cdist(ours[:, 6:], theirs[:, 6:], p=1)
+        if extras == MASK_CELLS:
+            areas = ours[:, 6:].sum(1, keepdim=True) + theirs[:, 6:].sum(1)
+            twins &= gap <= areas / 3  # That is an IoU of 0.5.
+        else:
+            size = (ours[:, 2:4] - ours[:, :2]).mean(1, keepdim=True)
+            twins &= gap / extras <= MOST_DRIFT * size
+    return twins.any(dim=1)
+
+
+def as_columns(extras: Tensor, rows: Tensor) -> Tensor:
+    """Each box's landmarks in a row; or its mask, which covers the input, cut to the box."""
+    if len(extras) != len(rows):
+        raise ValueError("There is not one for each box.")
+    if extras.dim() < 3 or min(extras.shape[-2:]) <= 3:
+        return extras.reshape(len(rows), -1)
+    cells = []
+    for mask, corners in zip(extras.flatten(0, -3), rows[:, :4], strict=True):
+        left, top, right, bottom = corners.clamp(min=0).round().long().tolist()
+        inside = mask[top : bottom + 1, left : right + 1]
+        if not inside.numel():  # The mask is smaller than the input, or the box lies outside.
+            inside = mask
+        cells.append(functional.adaptive_avg_pool2d((inside > 0.5)[None].float(), MASK_SIDE))
+    return torch.stack(cells).flatten(1)
+
+
+def draw_mask(axes: Any, cells: list[float], extent: tuple[float, ...]) -> None:
+    tint = np.zeros((MASK_SIDE, MASK_SIDE, 4))
+    tint[..., 1], tint[..., 3] = 1, np.reshape(cells, tint.shape[:2]).clip(0, 1) / 2
+    axes.imshow(tint, extent=extent)
+
+
+def oddities(corners: Tensor, scores: Tensor, image: Tensor) -> list[Finding]:
+    """Boxes and scores in other units than portbook takes them to be in."""
+    found: list[Finding] = []
+
+    def warn(message: str, fix: str) -> None:
+        found.append(Finding("odd-detections", "warning", message, fix))
+
+    if not scores.numel():
+        return found
+    low, high = float(scores.min()), float(scores.max())
+    if low < 0 or high > 1.001:
+        message = f"The detector's scores span {low:.3g} to {high:.3g}, so they seem to be logits."
+        warn(message, "Return probabilities: end forward with a sigmoid or a softmax.")
+    elif scores.shape[2] > 1 and (scores.sum(2) - 1).abs().max() < 1e-3:
+        share, winner = (scores > 0.5).float().mean((0, 1)).max(0)
+        if share > 0.7:
+            message = (
+                f"Class {int(winner)} wins nearly every box, so it seems to be the background; it "
+                "counts as an object."
+            )
+            warn(message, "Leave that column out of the scores, after the softmax.")
+    if corners.abs().max() < 4 and max(image.shape[2:], default=0) >= 32:
+        message = (
+            f"No box reaches past {corners.max():.2g}, so they seem to be shares of the image."
+        )
+        warn(message, "Return them in the input's pixels.")
+    return found
+
+
+def map50(
+    found: Sequence[Tensor], truth: Sequence[Tensor], subsets: Sequence[Sequence[int]]
+) -> list[float]:
+    """COCO's mAP at IoU 0.5, on each subset of the images. A true box that scores 0 is ignored."""
+    from pycocotools.cocoeval import COCOeval
+
+    classes = sorted({int(label) for boxes in truth for label in boxes[:, 5]})
+    scores = []
+    with contextlib.redirect_stdout(io.StringIO()):
+        judge = COCOeval(as_coco(truth, classes), as_coco(found, classes), "bbox")
+        judge.params.iouThrs, judge.params.maxDets = np.array([0.5]), [300]
+        judge.params.areaRng, judge.params.areaRngLbl = [[0, 1e10]], ["all"]
+        judge.evaluate()
+        every = judge.evalImgs
+        for subset in map(set, subsets):
+            judge.evalImgs = [own if own and own["image_id"] in subset else None for own in every]
+            judge.accumulate()
+            precision = judge.eval["precision"]
+            known = precision[precision > -1]
+            scores.append(float(known.mean()) if len(known) else 0.0)
+    return scores
+
+
+def as_coco(images: Sequence[Tensor], classes: list[int]) -> Any:
+    from pycocotools.coco import COCO
+
+    annotations: list[dict[str, Any]] = []
+    for image, boxes in enumerate(images):
+        for x1, y1, x2, y2, score, label in boxes[:, :6].tolist():
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": image,
+                "category_id": int(label),
+                "score": score,
+                "iscrowd": int(score == 0),
+                "bbox": [x1, y1, x2 - x1, y2 - y1],
+                "area": (x2 - x1) * (y2 - y1),
+            }
+            annotations.append(annotation)
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": image} for image in range(len(images))],
+        "categories": [{"id": label} for label in classes],
+        "annotations": annotations,
+    }
+    coco.createIndex()
+    return coco

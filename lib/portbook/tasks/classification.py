@@ -1,0 +1,81 @@
+"""Classification: one class for each item."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.keys import Recipe
+from ..core.tensors import Tensors
+from .drawing import colours, write
+from .labels.classes import read_classes
+from .labels.pairing import Labels, pair_up
+from .scores import ClassScores
+from .task import Item, Outcome
+
+
+@dataclass(frozen=True)
+class Classification(ClassScores):
+    name = "classification"
+    metric = "top1"
+    answer_form = "one class number"
+
+    def scores_in(self, output: Tensor) -> Tensor:
+        if sum(size > 1 for size in output.shape[1:]) > 1:
+            raise self.wrong_output(output, "(batch, classes)")
+        return output.reshape(len(output) if output.dim() else 1, -1)
+
+    def own_answers(self, outputs: Tensors) -> list[int]:
+        return self.classes(outputs).tolist()
+
+    def as_answer(self, returned: Any) -> int:
+        if isinstance(returned, str):
+            return list(self.class_names).index(returned)
+        number = torch.as_tensor(returned).item()
+        if number != int(number):
+            raise ValueError("A score is no class.")
+        return int(number)
+
+    def keep(self, answers: Sequence[int], label: int | None) -> tuple[int, int | None]:
+        return answers[0], label
+
+    def chance(self, items: Sequence[Item]) -> float:
+        """One in so many classes; more, if the model and the labels favour the same ones."""
+        answers = Counter(item.kept[0] for item in items)
+        labels = Counter(item.kept[1] for item in items)
+        even = 1 / (self.class_count or max(2, len(answers | labels)))
+        if len(labels) < 2:
+            return even
+        return max(even, sum(answers[own] * labels[own] for own in labels) / len(items) ** 2)
+
+    def outcomes(self, answers: Sequence[int], label: int | None) -> list[Outcome]:
+        true = answers[0] if label is None else label
+        return [Outcome(true, answers[0] == true, answers[1] == true)]
+
+    def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
+        path = Path(recipe.labels or "")
+        paired = pair_up(names, read_classes(path, recipe.label_column), path)
+        return Labels(list(paired), paired.__getitem__)
+
+    def label_text(self, label: int) -> str:
+        return f"label {self.class_name(label)}"
+
+    def draw(self, panels: Sequence[Any], image: Tensor, outputs: Sequence[Tensors]) -> None:
+        answers = [self.answers(own)[0] for own in outputs]
+        if self.decode:
+            write(panels, [f"class {self.class_name(answer)}" for answer in answers])
+            return
+        scores = torch.stack([self.scores_in(own[0])[0].float() for own in outputs]).nan_to_num(
+            0, 0, 0
+        )
+        likeliest = scores[0].argsort(descending=True)[:4].tolist()
+        shown = sorted({*likeliest, *scores.argmax(1).tolist()})  # With every model's answer.
+        low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
+        for axes, own, answer, colour in zip(panels, scores, answers, colours(), strict=False):
+            axes.bar([str(index) for index in shown], own[shown].numpy(), color=colour)
+            axes.set(ylabel="score", ylim=(min(0, 1.2 * low), max(0.01, 1.2 * high)))
+            axes.set_xlabel(f"its answer: class {self.class_name(answer)}"[:40])

@@ -1,0 +1,153 @@
+"""Detection: rows of x1, y1, x2, y2, score and class for each image, in the input's pixels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.findings import Finding
+from ..core.keys import Recipe
+from ..core.samples import Samples
+from ..core.tensors import Tensors, as_tensor
+from . import boxes
+from .drawing import colours, draw_input
+from .labels.annotations import read_annotations
+from .labels.pairing import Labels
+from .sketch import sketch
+from .task import Item, Match, Outcome, Task
+
+CONFIDENT = 0.25  # The score from which a box counts, unless the recipe has a threshold.
+SLACK = 0.05  # With no threshold of the user's, a box near ours may fall this far and be kept.
+SHOWN_THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)
+
+
+@dataclass(frozen=True)
+class Detection(Task):
+    name = "detection"
+    metric = "map50"
+    answer_form = (
+        "rows of x1, y1, x2, y2, score, class in the input's pixels; landmarks may follow as more "
+        "columns, or return (rows, masks) with one mask for each row"
+    )
+
+    layout: str = ""
+
+    @property
+    def confident(self) -> float:
+        return self.threshold or CONFIDENT
+
+    @property
+    def twin_score(self) -> float:
+        return self.threshold or CONFIDENT - SLACK
+
+    def conventions(self, outputs: Iterable[Tensors]) -> dict[str, Any]:
+        layout = boxes.layout_of(next(iter(outputs)))
+        return {"layout": layout, "reads": (0, 1) if "corners" in layout else (0,)}
+
+    def own_answers(self, outputs: Tensors) -> list[Tensor]:
+        return boxes.detect(outputs, self.layout)
+
+    def as_answer(self, returned: Any) -> Tensor:
+        if isinstance(returned, tuple) and len(returned) == 2 and np.ndim(returned[0]) == 2:
+            rows, extras = self.as_answer(returned[0]), as_tensor(returned[1]).float()
+            return torch.cat([rows, boxes.as_columns(extras, rows)], dim=1) if len(rows) else rows
+        rows = as_tensor([] if returned is None else returned).float()
+        if not rows.numel():
+            return torch.zeros(0, 6)
+        rows = rows[0] if rows.dim() == 3 and len(rows) == 1 else rows
+        if rows.dim() != 2 or rows.shape[1] < 6 or not rows[:, 5].equal(rows[:, 5].round()):
+            raise ValueError("These are no rows of boxes.")
+        return rows
+
+    def match(self, first: Tensor, second: Tensor) -> Match:
+        """How many confident boxes of either answer have a twin in the other, and of how many."""
+        found = torch.cat([self.has_twin(first, second), self.has_twin(second, first)])
+        return np.array([int(found.sum()), len(found)])
+
+    def has_twin(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        return boxes.has_twin(
+            boxes.above(ours, self.confident), boxes.above(theirs, self.twin_score)
+        )
+
+    def match_label(self, answer: Tensor, label: Tensor) -> Match:
+        return self.match(answer[:, :6], label)
+
+    def keep(self, answers: Sequence[Tensor], label: Tensor | None) -> Any:
+        return *answers, label  # mAP ranks boxes across images, so all must be kept.
+
+    def against_labels(
+        self, items: Sequence[Item], side: int, subsets: list[list[int]]
+    ) -> list[float]:
+        found, truth = ([item.kept[index] for item in items] for index in (side, 2))
+        return boxes.map50(found, truth, subsets)
+
+    def details(self, items: Sequence[Item]) -> dict[str, Any]:
+        rows = []
+        for threshold in sorted({*SHOWN_THRESHOLDS, self.confident}):
+            row = {"threshold": threshold, "float": 0, "ported": 0, "kept": 0}
+            for item in items:
+                in_float, in_port = (boxes.above(own, threshold) for own in item.kept[:2])
+                row["float"] += len(in_float)
+                row["ported"] += len(in_port)
+                row["kept"] += int(boxes.has_twin(in_float, in_port).sum())
+            rows.append(row)
+        return {"threshold": self.confident, "boxes_kept": rows}
+
+    def outcomes(self, answers: Sequence[Tensor], label: Tensor | None) -> list[Outcome]:
+        """Each class in the image, and whether the port keeps half of its boxes."""
+        numbers = boxes.above(answers[0], self.confident)[:, 5].long()
+        kept = self.has_twin(*answers).float()
+        return [
+            Outcome(number, True, bool(kept[numbers == number].mean() >= 0.5))
+            for number in numbers.unique().tolist()
+        ]
+
+    def summary(self, answer: Tensor) -> list[float]:
+        """Each box weighs what it scores above the threshold, so none jumps in or out."""
+        rows = boxes.above(answer, self.confident)
+        waves = torch.cat([torch.sin(rows[:, :4] / 16), torch.cos(rows[:, 5:6] * 2)], dim=1)
+        return sketch((rows[:, 4] - self.confident) @ waves)
+
+    def what_counts(self, outputs: Tensors, reference: Tensors) -> list[Tensor]:
+        """Of thousands of rows, only the few with a score matter, and each box by its own size."""
+        if self.decode:
+            return super().what_counts(outputs, reference)
+        corners, scores = boxes.candidates(outputs, self.layout)
+        true_corners, true_scores = boxes.candidates([x.detach() for x in reference], self.layout)
+        size = (true_corners[..., 2:] - true_corners[..., :2]).clamp(min=1e-6).repeat(1, 1, 2)
+        weight = true_scores.amax(2, keepdim=True)
+        return [torch.cat([scores, weight + (corners - true_corners) / size * weight], dim=2)]
+
+    def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
+        return read_annotations(recipe, names, images, self.class_names)
+
+    def check(self, outputs: Tensors, samples: Samples) -> list[Finding]:
+        if self.decode:
+            rows = self.answers(outputs)[0][None]
+            corners, scores = rows[..., :4], rows[..., 4:5]
+        else:
+            corners, scores = boxes.candidates(outputs, self.layout)
+        return boxes.oddities(corners, scores, samples[0][0])
+
+    def draw(self, panels: Sequence[Any], image: Tensor, outputs: Sequence[Tensors]) -> None:
+        for axes, own, colour in zip(panels, outputs, colours(), strict=False):
+            draw_input(axes, image)
+            axes.autoscale(False)
+            rows = boxes.above(self.answers(own)[0], self.confident)[:40]
+            for x1, y1, x2, y2, score, number, *more in rows.tolist():
+                axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
+                if len(more) < boxes.MASK_CELLS and len(more) % 2 == 0:
+                    axes.plot(more[::2], more[1::2], ".", color="lime", markersize=3)
+                elif len(more) == boxes.MASK_CELLS:
+                    boxes.draw_mask(axes, more, (x1, x2, y2, y1))
+                is_named = 0 <= number < len(self.class_names)
+                name = self.class_names[int(number)] if is_named else f"{number:.0f}:"
+                tag = {"facecolor": colour, "pad": 1, "linewidth": 0}
+                axes.text(x1, y1, f"{name} {score:.2f}", size=7, c="white", bbox=tag, clip_on=True)
+
+    def decoding(self) -> dict[str, Any]:
+        return {"kind": "boxes", "layout": self.layout, "confidence": self.confident, "iou": 0.45}

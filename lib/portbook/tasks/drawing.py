@@ -1,0 +1,37 @@
+"""What the tasks' pictures share."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any
+
+from torch import Tensor
+
+BLUE, PALE, ORANGE, GREY, RED = "#2b6cb0", "#90cdf4", "#dd6b20", "#a0aec0", "#c53030"
+
+
+def colours() -> Iterator[str]:
+    """The reference model's, and then the others'."""
+    return chain([BLUE], repeat(ORANGE))
+
+
+def draw_input(axes: Any, x: Tensor) -> None:
+    """An image, stretched to its own range; anything else as a line."""
+    if x.dim() == 4 and x.shape[1] <= 4:
+        pixels = x[0, :3].float() if x.shape[1] >= 3 else x[0, :1].float().expand(3, -1, -1)
+        pixels = pixels - pixels.min()
+        pixels = pixels / pixels.max().clamp(min=1e-9)
+        axes.imshow(pixels.permute(1, 2, 0).numpy())
+        axes.set_axis_off()
+    else:
+        axes.plot(x.flatten()[:2000].float().numpy(), color=BLUE, linewidth=0.8)
+        axes.set(xlabel="position", ylabel="value")
+
+
+def write(panels: Sequence[Any], texts: Sequence[str]) -> None:
+    """Each model's answer in words, and in red where it is not the first one's."""
+    for axes, text in zip(panels, texts, strict=True):
+        colour = BLUE if text == texts[0] else RED
+        lines = textwrap.fill(text, 20, max_lines=6) or "(nothing)"
+        axes.text(0.5, 0.5, lines, size=13, color=colour, ha="center", va="center")
+        axes.set_axis_off()

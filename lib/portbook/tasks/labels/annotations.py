@@ -1,0 +1,198 @@
+"""A detector's labels: YOLO or ICDAR text files, VOC's XML files, or one COCO JSON file."""
+
+import contextlib
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import torch
+from torch import Tensor
+
+from ...core.files import read_text
+from ...core.findings import Finding, InputError, first_line, some
+from ...core.images import find_files, input_shape, open_image, place
+from ...core.keys import Recipe
+from . import yolo
+from .classes import CLASS_LIST, index_of, number_of, numbers_of
+from .pairing import Labels, pair_up
+
+MOST_BACKGROUND = 0.25  # The share of images whose missing file can mean "no objects".
+NUMBER = r"\s*(-?\d+(?:\.\d*)?)\s*"
+# Four corners as in 2015, or two as in 2013; then the text.
+ICDAR_ROW = re.compile(
+    rf"{','.join([NUMBER] * 8)}(?:,(.*))?|{'[, ]'.join([NUMBER] * 4)}[, ]\s*(\".*\")"
+)
+
+
+class Box(NamedTuple):
+    corners: Sequence[float]
+    number: int  # Of the class.
+    is_ignored: bool = False  # A crowd, or unreadable text: neither found nor missed.
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    boxes: Sequence[Box] = ()
+    # Of the image in the corners' units; None for its pixels.
+    size: tuple[float, float] | None = None
+
+
+def read_annotations(
+    recipe: Recipe, names: list[str], images: Mapping[str, Path], class_names: Sequence[str]
+) -> Labels:
+    path, findings = Path(recipe.labels or ""), list[Finding]()
+    if not images:
+        message = f"Boxes in {path} need evaluation samples that are image files."
+        raise InputError(message, "Name a folder of images as evaluation.")
+    if path.is_dir():
+        found = read_folder(path, names, class_names)
+    else:
+        found = pair_up(names, read_coco(path, class_names, findings), path)
+    missing = [name for name in names if name not in found]
+    # A few images with no file are background, as YOLO's tools have it. Many are unlabelled.
+    if path.is_dir() and 0 < len(missing) <= MOST_BACKGROUND * len(names):
+        message = f"{len(missing)} images have no label file, and so no objects: {some(missing)}."
+        findings.append(Finding("labels-read", "note", message))
+        found |= dict.fromkeys(missing, Annotation())
+
+    @cache
+    def read(name: str) -> Tensor:
+        return on_input(found[name], open_image(images[name]).size, recipe)
+
+    return Labels([name for name in names if name in found], read, findings)
+
+
+def on_input(annotation: Annotation, size: tuple[int, int], recipe: Recipe) -> Tensor:
+    """Rows of x1, y1, x2, y2, 1, class on the model's input; with 0 for the 1 if it is ignored."""
+    rows = [[*box.corners, not box.is_ignored, box.number] for box in annotation.boxes]
+    boxes, spot = torch.tensor(rows, dtype=torch.float).view(-1, 6), place(size, recipe)
+    across, down = annotation.size or size
+    height, width = input_shape(recipe)[2:]
+    boxes[:, 0:4:2] = (boxes[:, 0:4:2] * (spot.width / across) + spot.left).clamp(0, width)
+    boxes[:, 1:4:2] = (boxes[:, 1:4:2] * (spot.height / down) + spot.top).clamp(0, height)
+    return boxes[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])]
+
+
+def read_folder(
+    folder: Path, names: list[str], class_names: Sequence[str]
+) -> dict[str, Annotation]:
+    texts, xmls = (find_files(folder, (suffix,)) for suffix in (".txt", ".xml"))
+    if len(xmls) > len(texts.keys() - {CLASS_LIST}):
+        return read_voc(pair_up(names, list(xmls.items()), folder), class_names)
+    files = pair_up(names, list(texts.items()), folder)
+    if is_icdar(list(files.values())):
+        return {name: read_icdar(file) for name, file in files.items()}
+    rows = {name: yolo.read_rows(file) for name, file in files.items()}
+    is_outline = yolo.are_outlines(row for own in rows.values() for row in own)
+    return {
+        name: Annotation([Box(yolo.corners_of(row, is_outline), row.number) for row in own], (1, 1))
+        for name, own in rows.items()
+    }
+
+
+def is_icdar(files: list[Path]) -> bool:
+    """By the set's first row. Its corners are in pixels, where YOLO's stay below 2."""
+    lines = (line for file in files for line in read_text(file).split("\n") if line.strip())
+    match = ICDAR_ROW.fullmatch(next(lines, "").strip())
+    return bool(match) and max(icdar_numbers(match)[1:]) > 2
+
+
+def icdar_numbers(match: re.Match[str] | None) -> list[float]:
+    assert match
+    return [float(cell) for cell in (match.groups()[:8] if match[1] else match.groups()[9:13])]
+
+
+def read_icdar(path: Path) -> Annotation:
+    boxes = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        if not (match := ICDAR_ROW.fullmatch(line.strip())):
+            fix = "Write x1,y1,x2,y2,x3,y3,x4,y4,text, with the corners in pixels."
+            raise InputError(f"{path}, line {number}: {line[:60]!r} is not in ICDAR's form.", fix)
+        values = icdar_numbers(match)
+        xs, ys = values[::2], values[1::2]
+        is_unreadable = line.strip().rstrip('"').endswith("###")
+        boxes.append(Box([min(xs), min(ys), max(xs), max(ys)], 0, is_unreadable))
+    return Annotation(boxes)
+
+
+def read_voc(files: Mapping[str, Path], class_names: Sequence[str]) -> dict[str, Annotation]:
+    roots = {}
+    for name, file in files.items():
+        try:
+            roots[name] = ElementTree.fromstring(read_text(file).strip())
+        except ElementTree.ParseError as error:
+            raise InputError(f"{file} is not XML: {error}.", "Correct or remove it.") from None
+    used = {own.findtext("name", "") for root in roots.values() for own in root.findall("object")}
+    if not class_names and len(used) > 1:
+        message = f"The labels name the classes {some(sorted(used))}, and the model has numbers."
+        fix = f"List the names in the model's order, one on each line, in {CLASS_LIST} beside them."
+        raise InputError(message, fix)
+    index = index_of(class_names or list(used))
+    return {name: voc_annotation(root, index, files[name]) for name, root in roots.items()}
+
+
+def voc_annotation(
+    root: ElementTree.Element, index: dict[str, list[int]], file: Path
+) -> Annotation:
+    boxes = []
+    try:
+        for own in root.findall("object"):
+            sides = ("xmin", "ymin", "xmax", "ymax")
+            corners = [float(own.findtext(f"bndbox/{side}", "")) for side in sides]
+            number = number_of(own.findtext("name", ""), index, str(file))
+            boxes.append(Box(corners, number, own.findtext("difficult", "").strip() == "1"))
+        width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
+    except ValueError:
+        fix = "Give each object a bndbox with xmin, ymin, xmax and ymax."
+        raise InputError(f"{file} is not in VOC's form.", fix) from None
+    return Annotation(boxes, (width, height) if width and height else None)
+
+
+def read_coco(
+    path: Path, class_names: Sequence[str], findings: list[Finding]
+) -> list[tuple[str, Annotation]]:
+    from pycocotools.coco import COCO
+
+    coco, entries = COCO(), []
+    try:
+        coco.dataset = json.loads(read_text(path))
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco.createIndex()
+        numbers = coco_classes(coco, class_names, path, findings)
+        for image in coco.dataset["images"]:
+            boxes = []
+            for own in coco.imgToAnns[image["id"]]:
+                x, y, width, height = map(float, own["bbox"])
+                corners = [x, y, x + width, y + height]
+                boxes.append(Box(corners, numbers[own["category_id"]], bool(own.get("iscrowd"))))
+            size = (image["width"], image["height"]) if image.get("width") else None
+            entries.append((str(image["file_name"]), Annotation(boxes, size)))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        message = f"{path} is not COCO's JSON ({first_line(error)})."
+        fix = "Name a file with images, annotations and categories; or a folder of label files."
+        raise InputError(message, fix) from None
+    return entries
+
+
+def coco_classes(
+    coco: Any, class_names: Sequence[str], path: Path, findings: list[Finding]
+) -> dict[int, int]:
+    """By name, where the model's classes have names; and else in the order of the ids."""
+    used = {own: str(coco.cats[own].get("name", own)) for own in coco.catToImgs}
+    index = index_of(class_names)
+    if any(numbers_of(name, index) for name in used.values()):
+        return {own: number_of(name, index, str(path)) for own, name in used.items()}
+    numbers = {own: number for number, own in enumerate(sorted(coco.cats))}
+    shown = some([f"{numbers[own]} is {used[own]}" for own in sorted(used)])
+    message = f"The categories of {path.name} count in the order of their ids: {shown}."
+    fix = f"If the model has another order, list its classes in {CLASS_LIST} beside that file."
+    findings.append(Finding("labels-read", "note", message, fix))
+    return numbers

@@ -1,0 +1,78 @@
+"""A folder of masks.
+
+Whether they are black and white or hold class numbers is decided for the set.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ...core.findings import InputError
+from ...core.images import find_files, fit, open_image
+from ...core.keys import Recipe
+from .pairing import Labels, pair_up
+
+IGNORED = -1  # In a mask of labels.
+AS_PNG = (
+    "Save masks with one class number per pixel, as grey or palette PNGs; or in black and white."
+)
+
+
+def read_masks(recipe: Recipe, names: list[str]) -> Labels:
+    folder = Path(recipe.labels or "")
+    if not folder.is_dir():
+        message = (
+            f"For segmentation, labels must be a folder with one file per image; {folder} is not."
+        )
+        raise InputError(message, "Change labels or task.")
+    paired = pair_up(names, list(find_files(folder).items()), folder)
+    has_two_classes = all(is_black_and_white(path) for path in paired.values())
+    if not has_two_classes and (lossy := next(filter(is_jpeg, paired.values()), None)):
+        message = f"The masks hold class numbers, which a JPEG such as {lossy} cannot keep."
+        raise InputError(message, AS_PNG)
+    return Labels(list(paired), lambda name: read_mask(paired[name], has_two_classes, recipe))
+
+
+def is_jpeg(path: Path) -> bool:
+    return path.suffix.lower() in (".jpg", ".jpeg", ".jpe", ".jfif")
+
+
+def values_in(path: Path) -> np.ndarray:
+    image = open_image(path)
+    if image.mode in ("RGB", "RGBA") and not is_jpeg(path):
+        pixels = np.asarray(image.convert("RGB"))
+        if (pixels != pixels[..., :1]).any():  # Nothing says which class a colour is.
+            raise InputError(f"The mask {path} is in colours, not in class numbers.", AS_PNG)
+    is_indexed = image.mode in ("P", "L", "F") or image.mode.startswith("I")
+    return np.asarray(image if is_indexed else image.convert("L")).astype(np.int32)
+
+
+def is_black_and_white(path: Path) -> bool:
+    """Resizing and JPEG leave greys along the edges, where a class's number fills whole areas."""
+    mask = values_in(path)
+    grey = (mask != 0) & (mask != 255)
+    if not grey.any():
+        return True
+    if is_jpeg(path):
+        rows, columns = (size // 8 for size in mask.shape)
+        blocks = mask[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8)
+        low, high = blocks.min(axis=(1, 3)), blocks.max(axis=(1, 3))
+        levels = np.unique(low[low == high])
+        has_one_black = (levels < 240).sum() <= 1 and not ((levels > 8) & (levels < 240)).any()
+        return bool(mask.max() > 191 and has_one_black)
+    flat = grey[1:, 1:] & (mask[1:, 1:] == mask[:-1, 1:]) & (mask[1:, 1:] == mask[1:, :-1])
+    return bool(mask.max() == 255 and mask[grey].max() >= 64 and flat.sum() < grey.sum() / 10)
+
+
+def read_mask(path: Path, has_two_classes: bool, recipe: Recipe) -> Tensor:
+    """Class numbers per pixel. Among many classes, 255 means 'ignore'."""
+    mask = values_in(path)
+    if has_two_classes:
+        mask = (mask > 127).astype(np.int32)
+    mask[mask == 255] = IGNORED
+    if recipe.input_shape:
+        mask = np.array(fit(Image.fromarray(mask), recipe, IGNORED, Image.Resampling.NEAREST))
+    return torch.from_numpy(mask).long()

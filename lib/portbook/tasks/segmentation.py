@@ -1,0 +1,108 @@
+"""Segmentation: one class for each pixel."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..core.keys import Recipe
+from ..core.tensors import Tensors, as_tensor
+from .labels.masks import IGNORED, read_masks
+from .labels.pairing import Labels
+from .scores import ClassScores
+from .sketch import sketch
+from .task import Item, Match, Outcome
+
+MOST_CLASSES = 1024
+FEWEST_PIXELS = 16  # A smaller speck comes and goes with any rounding.
+
+
+def resized(mask: Tensor, like: Tensor) -> Tensor:
+    if mask.shape == like.shape:
+        return mask
+    return functional.interpolate(mask[None, None].float(), like.shape)[0, 0].long()
+
+
+def counted(either: np.ndarray) -> np.ndarray:
+    """The classes that occur. With only background and one class, that class alone."""
+    occurs = either > 0
+    occurs[0] &= bool(occurs[2:].any())
+    return occurs
+
+
+@dataclass(frozen=True)
+class Segmentation(ClassScores):
+    name = "segmentation"
+    metric = "iou"
+    answer_form = "a (height, width) mask of class numbers or booleans"
+
+    def scores_in(self, output: Tensor) -> Tensor:
+        if output.dim() not in (3, 4):
+            raise self.wrong_output(output, "(batch, classes, height, width)")
+        return output if output.dim() == 4 else output[:, None]
+
+    def own_answers(self, outputs: Tensors) -> list[Tensor]:
+        return list(self.classes(outputs))
+
+    def as_answer(self, returned: Any) -> Tensor:
+        given = as_tensor(returned)
+        mask = given.reshape(given.shape[-2:]).long()
+        if mask.dim() != 2 or not (mask == given).all() or mask.min() < 0:
+            raise ValueError("These are no class numbers.")
+        is_black_and_white = given.dtype == torch.uint8 and bool(
+            ((mask == 0) | (mask == 255)).all()
+        )
+        return mask // 255 if is_black_and_white else mask
+
+    def match(self, first: Tensor, second: Tensor) -> Match:
+        """Per class: its pixels in both masks, in either, and in the first."""
+        known = second != IGNORED
+        first, second = resized(first, second)[known], second[known]
+        both, one, other = (
+            x.bincount(minlength=MOST_CLASSES)[:MOST_CLASSES]
+            for x in (first[first == second], first, second)
+        )
+        return torch.stack([both, one + other - both, one]).numpy()
+
+    def pool(self, matches: Iterable[Match]) -> float:
+        both, either, _ = np.sum(list(matches), axis=0)
+        occurs = counted(either)
+        return float((both[occurs] / either[occurs]).mean()) if occurs.any() else 1.0
+
+    def chance(self, items: Sequence[Item]) -> float | None:
+        """The IoU of masks with the same areas, at unrelated places."""
+        both, either, answered = np.sum([item.rights[0] for item in items], axis=0)
+        occurs = counted(either)
+        if not occurs.any():
+            return None
+        labelled = either + both - answered
+        shared = answered / answered.sum() * labelled
+        return float((shared[occurs] / (answered + labelled - shared)[occurs]).mean())
+
+    def outcomes(self, answers: Sequence[Tensor], label: Tensor | None) -> list[Outcome]:
+        """Each class of the float mask, and whether the port keeps half of its pixels."""
+        both, _, areas = self.match(*answers)
+        numbers = np.flatnonzero(areas >= min(FEWEST_PIXELS, answers[0].numel() / 16))
+        return [Outcome(int(n), True, bool(2 * both[n] >= areas[n])) for n in numbers]
+
+    def summary(self, answer: Tensor) -> list[float]:
+        return sketch(torch.sin(answer.float() * 2))  # Class 100 is no further from 0 than 1 is.
+
+    def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
+        return read_masks(recipe, names)
+
+    def draw(self, panels: Sequence[Any], image: Tensor, outputs: Sequence[Tensors]) -> None:
+        masks = [self.answers(own)[0] for own in outputs]
+        last_class = max(1, *(int(mask.max()) for mask in masks))
+        for index, (axes, mask) in enumerate(zip(panels, masks, strict=True)):
+            axes.imshow(mask.numpy(), vmin=0, vmax=last_class, interpolation="nearest")
+            axes.set(xticks=[], yticks=[])
+            if index:
+                rows, columns = (mask != resized(masks[0], mask)).nonzero(as_tuple=True)
+                axes.plot(columns, rows, "s", color="red", markersize=2, scalex=False, scaley=False)
+                axes.set_xlabel(f"pixels that differ, in red: {len(rows):,}")

@@ -1,0 +1,186 @@
+"""What every task does: read labels, turn outputs into answers, and match, pool and draw those."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.findings import Finding, InputError
+from ..core.keys import Recipe
+from ..core.samples import Samples
+from ..core.tensors import Tensors, shape_text
+from .labels.pairing import Labels
+
+# An array whose first row counts hits, and whose second what could have been hit.
+Match = np.ndarray
+
+
+class Item(NamedTuple):
+    """What a score needs to know about the two models' answers for one item of a batch."""
+
+    sample: str
+    agreement: Match  # Of the two answers with each other.
+    rights: list[Match]  # Float, then ported, with the label. Empty without one.
+    kept: Any = None  # Whatever else the task asks to `keep`.
+
+
+class Outcome(NamedTuple):
+    """One occurrence of a class, and whether each model gets it right."""
+
+    number: int
+    in_float: bool
+    in_port: bool
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    name: ClassVar[str]
+    metric: ClassVar[str]
+    has_answers: ClassVar[bool] = True
+
+    threshold: float | None = None  # The recipe's.
+    decode: Callable[[Tensors], Any] | None = None  # The user's, made to take flat outputs.
+    class_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    # Conventions. `fitted` fixes them once, from the float model, for both models and all samples.
+    is_fitted: bool = False
+    reads: tuple[int, ...] = (0,)  # The outputs that the answers come from.
+
+    def fitted(self, outputs: Iterable[Tensors]) -> Self:
+        """`outputs` are the float model's, for some samples. Only as many are read as it takes."""
+        if self.is_fitted:
+            return self
+        if self.decode:
+            return replace(self, is_fitted=True, reads=self.decoded_outputs(outputs))
+        return replace(self, is_fitted=True, **self.conventions(outputs))
+
+    def conventions(self, outputs: Iterable[Tensors]) -> dict[str, Any]:
+        return {}
+
+    def decoded_outputs(self, outputs: Iterable[Tensors]) -> tuple[int, ...]:
+        """Those on which `decode` depends: its answer changes when they are blanked."""
+        reads: set[int] = set()
+        for own in islice(outputs, 8):
+            expected = repr(self.summary(self.answers(own)[0]))
+            for index in set(range(len(own))) - reads:
+                blanked = (*own[:index], torch.zeros_like(own[index]), *own[index + 1 :])
+                try:
+                    if repr(self.summary(self.answers(blanked)[0])) != expected:
+                        reads.add(index)
+                except InputError:  # It cannot do without.
+                    reads.add(index)
+            if len(reads) == len(own):
+                break
+        return tuple(sorted(reads))
+
+    def answers(self, outputs: Tensors) -> list[Any]:
+        """One for each item of the batch."""
+        if not self.decode:
+            return self.own_answers(outputs)
+        returned = self.decode(outputs)
+        try:
+            return [self.as_answer(returned)]
+        except (TypeError, ValueError, RuntimeError) as error:
+            kind = type(returned).__name__
+            if hasattr(returned, "shape"):
+                kind += f" of shape {shape_text([returned.shape])}"
+            message = f"decode returned a {kind}, which is no answer for {self.name}."
+            raise InputError(message, f"Return {self.answer_form}.") from error
+
+    answer_form: ClassVar[str]  # What `decode` must return, in words.
+
+    @abstractmethod
+    def own_answers(self, outputs: Tensors) -> list[Any]:
+        """The answers, by portbook's own decoding."""
+
+    @abstractmethod
+    def as_answer(self, returned: Any) -> Any:
+        """What `decode` returned, in the form of `own_answers`."""
+
+    def match(self, first: Any, second: Any) -> Match:
+        return np.array([first == second, 1], dtype=int)
+
+    def match_label(self, answer: Any, label: Any) -> Match:
+        return self.match(answer, label)
+
+    def pool(self, matches: Iterable[Match]) -> float:
+        hits, total = np.sum(list(matches), axis=0)[:2]
+        return float(hits / total) if total else 1.0
+
+    def keep(self, answers: Sequence[Any], label: Any) -> Any:
+        """What `against_labels` and `details` need to know about an item, beside its matches."""
+        return None
+
+    def against_labels(
+        self, items: Sequence[Item], side: int, subsets: list[list[int]]
+    ) -> list[float]:
+        """The metric of the float (0) or the ported (1) model, on each subset of the items."""
+        return [self.pool(items[i].rights[side] for i in subset) for subset in subsets]
+
+    def chance(self, items: Sequence[Item]) -> float | None:
+        """The metric that guessing would reach on these labels, where that is known."""
+        return None
+
+    def details(self, items: Sequence[Item]) -> dict[str, Any]:
+        """More figures for the report."""
+        return {}
+
+    def outcomes(self, answers: Sequence[Any], label: Any) -> list[Outcome]:
+        """The classes that this item holds, by its label or else by the float model's answer."""
+        return []
+
+    def classes_in(self, answer: Any) -> set[int]:
+        return {outcome.number for outcome in self.outcomes([answer, answer], None)}
+
+    def class_name(self, number: int) -> str:
+        is_named = 0 <= number < len(self.class_names)
+        return f"{number} ({self.class_names[number]})" if is_named else str(number)
+
+    def summary(self, answer: Any) -> Any:
+        """A number, a string or a sketch, by which a later run can tell that the answer changed."""
+        return answer
+
+    def what_counts(self, outputs: Tensors, reference: Tensors) -> list[Tensor]:
+        """The outputs, weighted so that their squared error follows the metric."""
+        floats = [output for output in outputs if output.is_floating_point()]
+        floats = floats or [x.float() for x in outputs]
+        return [x if x.sum().isfinite() else x.nan_to_num(0, 0, 0) for x in floats]
+
+    @abstractmethod
+    def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
+        """For the samples called `names`, some of which may be these image files."""
+
+    def check(self, outputs: Tensors, samples: Samples) -> list[Finding]:
+        """Outputs or labels that have the right shape and another meaning. The metric would lie."""
+        return []
+
+    @abstractmethod
+    def draw(self, panels: Sequence[Any], image: Tensor, outputs: Sequence[Tensors]) -> None:
+        """Each model's answer for one sample, on matplotlib's axes. The first is the reference."""
+
+    def label_text(self, label: Any) -> str:
+        """For the title of a sample's picture."""
+        return ""
+
+    def decoding(self) -> dict[str, Any] | None:
+        """For the manifest: how a program gets from the outputs to the answer."""
+        return None
+
+    def wrong_output(self, output: Tensor, wanted: str) -> InputError:
+        shape = shape_text([output.shape])
+        message = f"task is {self.name}, but the first output has shape {shape}, not {wanted}."
+        fix = "Name your own post-processing as decode, or choose another task; tensor fits all."
+        return InputError(message, fix)
+
+
+def peek(outputs: Iterable[Tensors]) -> tuple[Tensors, Iterable[Tensors]]:
+    """The first, and all of them again."""
+    remaining = iter(outputs)
+    first = next(remaining)
+    return first, chain([first], remaining)

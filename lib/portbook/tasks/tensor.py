@@ -1,0 +1,58 @@
+"""Any model at all: its outputs are compared as numbers, and there are no answers or labels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from ..core.findings import InputError
+from ..core.keys import Recipe
+from ..core.tensors import Tensors, as_tensor, shape_text
+from .drawing import RED, colours
+from .labels.pairing import Labels
+from .sketch import sketch
+from .task import Task, peek
+
+MOST_DRAWN = 500
+
+
+@dataclass(frozen=True)
+class AnyTensors(Task):
+    name = "tensor"
+    metric = "sqnr"
+    has_answers = False
+    answer_form = "a tensor or an array, or a tuple or dict of them"
+
+    def conventions(self, outputs: Iterable[Tensors]) -> dict[str, Any]:
+        return {"reads": tuple(range(len(peek(outputs)[0])))}
+
+    def own_answers(self, outputs: Tensors) -> list[Tensors]:
+        return [outputs]
+
+    def as_answer(self, returned: Any) -> Tensors:
+        if isinstance(returned, list) and all(isinstance(x, int | float) for x in returned):
+            returned = np.array(returned)
+        return tuple(map(as_tensor, tree_leaves(returned)))
+
+    def summary(self, answer: Tensors) -> list[float]:
+        return [value for x in answer for value in sketch(x)]
+
+    def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
+        raise InputError("The task tensor has no labels.", "Choose another task.")
+
+    def draw(self, panels: Sequence[Any], image: Tensor, outputs: Sequence[Tensors]) -> None:
+        firsts = [self.answers(own)[0][0] for own in outputs]
+        reference = firsts[0].flatten()[:MOST_DRAWN].float()
+        style = ".-" if len(reference) < 50 else "-"
+        for axes, first, colour in zip(panels, firsts, colours(), strict=False):
+            values = first.flatten()[:MOST_DRAWN].float()
+            axes.plot(values.numpy(), style, color=colour, linewidth=0.8)
+            axes.set(xlabel=f"position in {shape_text([first.shape])}", ylabel="first output")
+            if axes is not panels[0] and values.shape == reference.shape:
+                difference = (values - reference).numpy()
+                axes.plot(difference, style, color=RED, linewidth=0.8, label="difference")
+                axes.legend(fontsize=7)
