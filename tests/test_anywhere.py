@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from portbook.core.findings import InputError
-from portbook.core.recipe import read_recipe
+from portbook.core.recipe import make_recipe, read_recipe
+from portbook.workbook.stored import StoredRecipe
 from tests.helpers import ROOT
 
 # Other packages choose what to import by sys.platform, so only portbook loses these modules.
@@ -72,3 +73,10 @@ def test_a_name_too_short_to_tell_its_code_page_gets_a_fix(tmp_path):
 def test_an_error_keeps_its_code_as_text(code):
     error = InputError("Two\nlines.", "A fix.", code)
     assert InputError.from_text(str(error)).finding == error.finding
+
+
+@pytest.mark.parametrize("name", ["Nuë Gäbâ-Neçmîré", "Dago 👨‍🔬 ✅"])
+def test_a_stored_recipe_is_never_taken_for_a_code_page(tmp_path, name):
+    stored = StoredRecipe(tmp_path / "recipe.yaml")
+    stored.write(make_recipe({"model": "timm:resnet18", "label_column": name}))
+    assert stored.keys()["label_column"] == name

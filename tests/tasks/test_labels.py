@@ -219,3 +219,20 @@ def test_one_name_in_many_folders_is_paired_by_its_whole_ending(tmp_path):
     samples = [f"{index}/frame.png" for index in range(10_000)]
     entries = [(f"data/{index}/frame.jpg", index) for index in range(10_000)]
     assert list(pair_up(samples, entries, tmp_path).values()) == list(range(10_000))
+
+
+def test_coco_with_numbers_as_text_or_no_numbers(load, tmp_path):
+    def labels(bbox):
+        coco = {
+            "images": [{"id": 7, "file_name": "a.png", "width": "128", "height": "128"}],
+            "categories": [{"id": 1, "name": "涧斯侯串"}],
+            "annotations": [{"id": 1, "image_id": 7, "category_id": 1, "bbox": bbox}],
+        }
+        (tmp_path / "labels/c.json").write_text(json.dumps(coco, ensure_ascii=False), "utf-8")
+        samples, _ = load("a.png", task="detection", labels="labels/c.json")
+        return samples.labels("a.png").tolist()
+
+    (tmp_path / "labels/classes.txt").write_text("涧斯侯串", "utf-8-sig")
+    assert labels(["32"] * 4) == [BOX]
+    with pytest.raises(InputError, match="nan is no number of pixels"):
+        labels([float("nan"), 32, 32, 32])

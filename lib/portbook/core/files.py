@@ -35,12 +35,16 @@ def refuse_large(path: Path, limit_mb: int = 64) -> None:
         )
 
 
-def read_text(path: Path, limit_mb: int = 64) -> str:
+def read_bytes(path: Path, limit_mb: int = 64) -> bytes:
     try:
         refuse_large(path, limit_mb)
-        return decode(path.read_bytes(), path)
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+
+
+def read_text(path: Path, limit_mb: int = 64) -> str:
+    return decode(read_bytes(path, limit_mb), path)
 
 
 @contextmanager

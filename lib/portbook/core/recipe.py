@@ -82,7 +82,7 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
                 "Paths in a recipe count from the recipe's folder; on the command line, from yours."
             )
             if not path.isascii():  # A few letters can fit several code pages.
-                fix += " If that name is garbled, save the recipe as UTF-8."
+                fix += " If that name is garbled, save the recipe as UTF-8 with BOM."
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
 
@@ -133,9 +133,10 @@ def keys_in(text: str, source: str) -> dict[str, Any]:
     return {key_name(key): value for key, value in data.items()}
 
 
-def read_keys(path: Path) -> dict[str, Any]:
-    """The keys of a recipe file, with absolute paths."""
-    keys, folder = keys_in(read_text(path, limit_mb=1), str(path)), path.absolute().parent
+def read_keys(path: Path, text: str | None = None) -> dict[str, Any]:
+    """The keys of a recipe file, or of its `text`, with absolute paths."""
+    keys = keys_in(text or read_text(path, limit_mb=1), str(path))
+    folder = path.absolute().parent
     keys.setdefault("import_paths", [str(folder)])
     return absolute_paths(keys, folder)
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ..core.files import read_text
+from ..core.files import read_bytes
 from ..core.findings import Finding, Findings, InputError
 
 FORMAT = 1
@@ -103,7 +103,7 @@ class Report:
 
 def read_report(path: Path) -> Report:
     try:
-        data = json.loads(read_text(path))
+        data = json.loads(read_bytes(path))
         if data["format"] > FORMAT:
             message = f"{path} has format {data['format']}, from a newer portbook."
             raise InputError(message, "Upgrade portbook.")

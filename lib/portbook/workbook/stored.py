@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.files import read_text, write_text
+from ..core.files import write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import make_recipe, read_keys, recipe_text
@@ -39,7 +39,7 @@ class StoredRecipe:
 
     def follow_origin(self) -> None:
         """The later notebooks read this copy, and must not pass over an edit of the user's file."""
-        if not (found := ORIGIN.search(read_text(self.path))):
+        if not (found := ORIGIN.search(self.text())):
             return
         self.origin, file = found[0], Path(found[1])
         if file.is_file() and origin_line(file) != self.origin:
@@ -74,5 +74,9 @@ class StoredRecipe:
         self.written, self.earlier = contents(self.path), None
         return stored
 
+    def text(self) -> str:
+        """portbook wrote this file, so its encoding is known."""
+        return (contents(self.path) or b"").decode("utf-8-sig", errors="replace")
+
     def keys(self) -> dict[str, Any]:
-        return read_keys(self.path)
+        return read_keys(self.path, self.text())

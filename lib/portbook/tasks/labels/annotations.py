@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from xml.etree import ElementTree
 import torch
 from torch import Tensor
 
-from ...core.files import read_text
+from ...core.files import read_bytes, read_text
 from ...core.findings import Finding, InputError, first_line, some
 from ...core.images import find_files, input_shape, open_image, place
 from ...core.keys import Recipe
@@ -118,9 +119,15 @@ def read_icdar(path: Path) -> Annotation:
             raise InputError(f"{path}, line {number}: {line[:60]!r} is not in ICDAR's form.", fix)
         values = icdar_numbers(match)
         xs, ys = values[::2], values[1::2]
-        is_unreadable = line.strip().rstrip('"').endswith("###")
+        is_unreadable = line.rstrip('", \t').endswith("###")
         boxes.append(Box([min(xs), min(ys), max(xs), max(ys)], 0, is_unreadable))
     return Annotation(boxes)
+
+
+def finite(value: str | float) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(f"{value} is no number of pixels")
+    return number
 
 
 def read_voc(files: Mapping[str, Path], class_names: Sequence[str]) -> dict[str, Annotation]:
@@ -146,10 +153,10 @@ def voc_annotation(
     try:
         for own in root.findall("object"):
             sides = ("xmin", "ymin", "xmax", "ymax")
-            corners = [float(own.findtext(f"bndbox/{side}", "")) for side in sides]
+            corners = [finite(own.findtext(f"bndbox/{side}", "")) for side in sides]
             number = number_of(own.findtext("name", ""), index, str(file))
             boxes.append(Box(corners, number, own.findtext("difficult", "").strip() == "1"))
-        width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
+        width, height = (finite(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
     except ValueError:
         fix = "Give each object a bndbox with xmin, ymin, xmax and ymax."
         raise InputError(f"{file} is not in VOC's form.", fix) from None
@@ -163,17 +170,18 @@ def read_coco(
 
     coco, entries = COCO(), []
     try:
-        coco.dataset = json.loads(read_text(path))
+        coco.dataset = json.loads(read_bytes(path))
         with contextlib.redirect_stdout(io.StringIO()):
             coco.createIndex()
         numbers = coco_classes(coco, class_names, path, findings)
         for image in coco.dataset["images"]:
             boxes = []
             for own in coco.imgToAnns[image["id"]]:
-                x, y, width, height = map(float, own["bbox"])
+                x, y, width, height = map(finite, own["bbox"])
                 corners = [x, y, x + width, y + height]
                 boxes.append(Box(corners, numbers[own["category_id"]], bool(own.get("iscrowd"))))
-            size = (image["width"], image["height"]) if image.get("width") else None
+            width, height = (finite(image.get(side) or 0) for side in ("width", "height"))
+            size = (width, height) if width and height else None
             entries.append((str(image["file_name"]), Annotation(boxes, size)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         message = f"{path} is not COCO's JSON ({first_line(error)})."
