@@ -68,12 +68,16 @@ def build(name):
     return timm.create_model(name, **({"img_size": 64} if "patch" in name else {}))
 
 
-def check_architecture(name, folder, python):
+@pytest.mark.parametrize("name", ["unet", *TORCHVISION, *TIMM])
+def test_the_bundle_matches_the_users_model(name, tmp_path, legacy_python):
+    folder = tmp_path / "offline"
     torch.manual_seed(0)
     samples = smooth_samples(1, 3, 64, 64, count=4)
     model = with_statistics(build(name), smooth_samples(1, 3, 64, 64, count=16, seed=1))
     done = ported(model, samples, folder, optimize=False)
-    assert set(codes(done.findings)) <= {"unproven-operator"}
+    # GoogLeNet's auxiliary heads run only in training.
+    expected = {"unreached-layer"} if name == "googlenet" else set()
+    assert set(codes(done.findings)) == expected
     first, second = torch.load(folder / "samples.pth")
     # It reacts to its input.
     assert relative_error(first["chip_outputs"], second["chip_outputs"]) > 10 * SAME
@@ -81,11 +85,5 @@ def check_architecture(name, folder, python):
     for sample in (first, second):
         sample["chip_outputs"] = list(run_model(model, sample["inputs"]))
     torch.save([first, second], folder / "samples.pth", _use_new_zipfile_serialization=False)
-    ran = compile_py(python, folder)
+    ran = compile_py(legacy_python, folder)
     assert ran.returncode == 0 and "torch 1.3.1" in ran.stdout, ran.stdout
-    return done
-
-
-@pytest.mark.parametrize("name", ["unet", *TORCHVISION, *TIMM])
-def test_the_bundle_matches_the_users_model(name, tmp_path, legacy_python):
-    assert codes(check_architecture(name, tmp_path / "offline", legacy_python).findings) == []
