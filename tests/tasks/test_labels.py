@@ -236,3 +236,13 @@ def test_coco_with_numbers_as_text_or_no_numbers(load, tmp_path):
     assert labels(["32"] * 4) == [BOX]
     with pytest.raises(InputError, match="nan is no number of pixels"):
         labels([float("nan"), 32, 32, 32])
+
+
+def test_icdar_as_a_spreadsheet_saves_it(load, tmp_path):
+    file = tmp_path / "labels/gt_a.txt"
+    file.write_text("14,40,60,40,60,58,14,58,###,\n")
+    truth = load("a.png", size=(100, 60), task="detection")[0].labels("a.png")
+    assert truth.tolist() == [[14, 40, 60, 58, 0, 0]]
+    file.write_text("14;40;60;40;60;58;14;58;Hello\n")
+    with pytest.raises(InputError, match="For ICDAR, write"):
+        load(task="detection")

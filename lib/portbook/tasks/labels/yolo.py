@@ -35,7 +35,8 @@ def read_rows(path: Path) -> list[Row]:
         try:
             number, *values = map(float, cells)
         except ValueError:
-            raise InputError(f"{where} is not a YOLO label.", FORM) from None
+            fix = f"{FORM} For ICDAR, write x1,y1,...,x4,y4,text, with commas and no header."
+            raise InputError(f"{where} is not a YOLO label.", fix) from None
         if len(values) < 4 or number < 0 or not number.is_integer():
             raise InputError(f"{where} is not a YOLO label.", FORM)
         rows.append(Row(where, int(number), values))
