@@ -100,7 +100,9 @@ def job_for(recipe: Recipe) -> Job:
 def stored_keys(out: str | Path, recipe: str | Path | None = None) -> dict[str, Any]:
     """The keys of the file `recipe`, or else of the run folder, whether or not they still work."""
     try:
-        return read_keys(Path(recipe).expanduser() if recipe else run_folder(out) / "recipe.yaml")
+        if recipe:
+            return read_keys(Path(recipe).expanduser())
+        return StoredRecipe(run_folder(out) / "recipe.yaml").keys()
     except InputError:
         return {}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.files import write_text
+from ..core.files import read_bytes, write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import make_recipe, read_keys, recipe_text
@@ -76,7 +76,7 @@ class StoredRecipe:
 
     def text(self) -> str:
         """portbook wrote this file, so its encoding is known."""
-        return (contents(self.path) or b"").decode("utf-8-sig", errors="replace")
+        return read_bytes(self.path, limit_mb=1).decode("utf-8-sig", errors="replace")
 
     def keys(self) -> dict[str, Any]:
         return read_keys(self.path, self.text())
