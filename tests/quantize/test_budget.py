@@ -1,6 +1,7 @@
 """What accuracy adds to an MLU's model stays within its budget, and the bill says what it is."""
 
 import json
+from itertools import cycle
 
 import pytest
 import torch
@@ -11,9 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from portbook import quantize
 from portbook.core.samples import Samples
 from portbook.core.targets import TARGETS
-from portbook.core.tensors import flatten, relative_error, run_model
+from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
+from portbook.graph.plan import simulate
 from portbook.quantize.budget import Offer, buy
+from portbook.quantize.headroom import Room, best_room, clipping_by_room, reaches
+from portbook.quantize.observe import ranges_of
+from portbook.quantize.referee import Referee
 from portbook.quantize.streams import carry, streams
 from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
 
@@ -81,16 +86,16 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
 
 
 def test_more_is_spent_only_while_the_tolerance_seems_missed():
-    def bill(**keys):
-        return job_for(lopsided(), SAMPLES, int16_share=0.5, **keys).quantization.bill
+    def spent(**keys):
+        """Before int16, which makes some adapters needless."""
+        result = job_for(lopsided(), SAMPLES, int16_share=0.5, **keys).quantization
+        return max(rung.extra_traffic for rung in result.rungs if rung.kept), result.bill.int16_work
 
-    easy, hard, capped = (
-        bill(min_sqnr_db=5),
-        bill(min_sqnr_db=60),
-        bill(min_sqnr_db=60, extra_traffic="2%"),
-    )
-    assert 0 < easy.extra_traffic <= 0.05 < hard.extra_traffic and capped.extra_traffic <= 0.02
-    assert easy.int16_work == 0 < capped.int16_work
+    easy, easy_int16 = spent(min_sqnr_db=5)
+    hard, _ = spent(min_sqnr_db=60)
+    capped, capped_int16 = spent(min_sqnr_db=60, extra_traffic="2%")
+    assert 0 < easy <= 0.05 < hard and capped <= 0.02
+    assert easy_int16 == 0 < capped_int16
 
 
 def test_the_best_value_is_bought_first_and_upgrades_pay_the_difference():
@@ -143,6 +148,50 @@ def test_a_norm_or_a_scalar_step_is_an_adapter_for_free():
     shifted = [name for name, grid in done.result.narrow.grids.items() if grid.shift is not None]
     assert shifted == ["q", "k", "out"] and done.result.bill.extra_traffic == 0
     assert quantize.evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db > 38
+
+
+def test_layers_that_share_an_adapter_are_saved_as_planned(monkeypatch):
+    """As q, k and v do. Each may want another room, but one adapter has one offset."""
+
+    def forward(m, x):
+        x = m.norm(m.embed(x.flatten(2).mT))
+        return m.q(x), m.k(x)
+
+    wishes = cycle([Room(0, 1), Room(0.3, 1.5), Room(0.6, 1.1)])
+    monkeypatch.setattr("portbook.quantize.smoothing.best_room", lambda *_: next(wishes))
+    torch.manual_seed(0)
+    parts = {name: nn.Linear(16, 16) for name in ("q", "k")}
+    model = Net(forward, embed=nn.Linear(3, 16), norm=nn.LayerNorm(16), **parts)
+    model.norm.weight, model.norm.bias = uneven(16), uneven(16)
+    done = ported(model, SAMPLES, extra_traffic=0, int16_share=0)
+    plan, batch = done.result.narrow, next(SAMPLES.batches())
+    assert plan.grids["k"].shift is not None
+    for planned, saved in zip(simulate(done.graph, plan, batch), done.port(batch), strict=True):
+        assert sqnr(planned, saved) > 65
+
+
+def test_errors_in_one_direction_earn_more_room_than_those_that_cancel():
+    values = torch.ones(8, 1, 100)
+    values[0] = 1.45  # One item is louder than the others, everywhere.
+    ranges, minds = ranges_of(values), torch.tensor([1e6])
+
+    def margin(gradient):
+        limits = reaches(ranges.runner_up)
+        clipping = clipping_by_room(values, gradient.expand_as(values), ranges.runner_up, limits)
+        return best_room(ranges, minds, clipping, items=24).margin
+
+    assert margin(torch.ones(100)) == 1.5
+    assert margin(torch.tensor([1.0, -1.0]).repeat(50)) == 1
+
+
+def test_free_rungs_that_were_dropped_come_back_with_the_adapters(monkeypatch):
+    judge = Referee.sqnr
+    verdicts = iter([10, 5, 5])  # Min-max, and then bad luck with stretching and with rounding.
+    monkeypatch.setattr(Referee, "sqnr", lambda *args: next(verdicts, None) or judge(*args))
+    result = ported(lopsided(), SAMPLES, extra_traffic=0.1, int16_share=0).result
+    assert [rung.kept for rung in result.rungs[:4]] == [True, False, False, True]
+    assert result.rungs[3].name.endswith("adapters and rounding")
+    assert len(result.narrow.weights["3"].scale.unique()) > 1
 
 
 def test_a_model_that_ends_in_an_argmax_gets_adapters_too():

@@ -70,7 +70,9 @@ def offers_for(model: NoiseModel, choices: Choices, wide: set[str]) -> list[Offe
             adapter = Adapter(best.gain.to(model.device), centred)
             offers.append(Offer("before", inlet.layers, prices[centred], now - best.noise, adapter))
     for name in graph.layers:
-        if name not in choices.stretched | wide and (price := price_after(graph, name)):
+        price = price_after(graph, name)
+        # A free one is left only if its rung was dropped. Beside the others, it gets a second try.
+        if name not in choices.stretched | wide and price is not None:
             gain = likely_gain(name, offers, price, choices.carried.get(graph.point_of[name]))
             saving = model.saved_by_stretching(name, gain, choices.row_gains.get(name))
             offers.append(Offer("after", (name,), price, saving))

@@ -61,6 +61,12 @@ class Ladder:
         if rung.kept:
             self.choices, self.plan, self.best = choices, plan, rung
 
+    def attempt_gains(self, name: str, choices: Choices, traffic: float | None = None) -> None:
+        """Gains count on error-aware rounding. It may have lost to the error that they now cure."""
+        if self.model.has_enough and not self.choices.feedback:
+            name += " and rounding"
+        self.attempt(name, replace(choices, feedback=self.model.has_enough), traffic)
+
     def stretch(self) -> None:
         """Wherever a BatchNorm can undo it. An affine target has this from the start."""
         free = frozenset(name for name in self.graph.layers if price_after(self.graph, name) == 0)
@@ -77,7 +83,7 @@ class Ladder:
     def equalize(self) -> None:
         choices = stream_gains(self.model, self.streams, self.choices)
         if choices.carried:
-            self.attempt("equalization", choices)
+            self.attempt_gains("equalization", choices)
 
     def adapt(self, pins: Mapping[str, int], has_firstconv: bool) -> None:
         """Buy the best adapters within the budget. The free rungs decide what is left to gain."""
@@ -95,7 +101,8 @@ class Ladder:
                 if choices.carried:
                     choices = stream_gains(self.model, self.streams, choices)
                 name = f"{len(bought)} adapters" if bought[1:] else "1 adapter"
-                self.attempt(name, choices, sum(offer.price for offer in bought) / own_traffic)
+                traffic = sum(offer.price for offer in bought) / own_traffic
+                self.attempt_gains(name, choices, traffic)
                 tried = saving
             if given is not None or len(bought) == len({offer[:2] for offer in offers}):
                 break

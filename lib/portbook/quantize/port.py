@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..core.targets import TARGETS
 from ..graph import Graph
 from ..graph.plan import (
+    Grid,
     Plan,
     Port,
     Scales,
@@ -61,12 +62,22 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
     served = inlets(graph)
     scales |= {name: rebuild(graph, plan, name, result.optimized) for name in graph.layers}
     for inlet in served:
-        grid = plan.grids[graph.point_of[inlet.layers[0]]]
-        if grid.gain is not None and grid.scale is not None:
-            offset = None if grid.shift is None else -grid.shift.flatten() / grid.scale
-            adapt_input(graph, inlet, grid.gain.flatten(), offset)
+        grids = [plan.grids[graph.point_of[name]] for name in inlet.layers]
+        if (gain := grids[0].gain) is not None:
+            adapt_input(graph, inlet, gain.flatten(), shared_offset(grids))
     final = replace(vendor_plan(graph, scales), half=result.half, pixels=result.narrow.pixels)
     return Port(graph, final, scales, original)
+
+
+def shared_offset(grids: list[Grid]) -> Tensor | None:
+    """What an inlet's adapter adds to each channel. Every layer's bias has counted on it."""
+    offsets = [
+        -grid.shift.flatten() / grid.scale
+        for grid in grids
+        if grid.shift is not None and grid.scale is not None
+    ]
+    assert all(torch.equal(offset, offsets[0]) for offset in offsets), "one adapter, two offsets"
+    return offsets[0] if offsets else None
 
 
 def follow_gain(

@@ -12,6 +12,7 @@ from torch.nn import functional
 from ..core.tensors import Tensors
 from ..graph import Graph
 from ..tasks import Task, as_task
+from .headroom import clipping_by_room, reaches
 from .observe import Ranges, RangesAt, as_planes
 from .rank import backward_probes, on_gradient
 from .rounding import in_blocks
@@ -26,16 +27,11 @@ class Sensitivity:
 
     items: int  # How many it is summed over.
     points: dict[str, Tensor] = field(default_factory=dict)
-    # By point, for one of its largest values: a weighted sum, and the sum of the weights.
-    peaks: dict[str, Tensor] = field(default_factory=dict)
+    clipping: dict[str, Tensor] = field(default_factory=dict)  # By point: the noise for each room.
     outputs: dict[str, Tensor] = field(default_factory=dict)  # By layer.
     # By layer, the mean products of the inputs that the output depends on: (blocks, inputs,
     # inputs).
     correlations: dict[str, Tensor] = field(default_factory=dict)
-
-    def to_a_peak(self, point: str) -> float:
-        weighted, weights = self.peaks[point].tolist()
-        return weighted / weights if weights else 0.0
 
 
 def patches(layer: Any, x: Tensor, chosen: Tensor) -> Tensor:
@@ -77,13 +73,6 @@ def to_rounding(values: Tensor, gradient: Tensor, ranges: Ranges) -> Tensor:
     return moves.square().sum(0) * 12  # A random error has the power 1/12.
 
 
-def to_peaks(values: Tensor, gradient: Tensor, ranges: Ranges) -> Tensor:
-    """The squared gradient at each item's peaks, summed with most weight on the highest."""
-    peaks, where = values.abs().max(2, keepdim=True)
-    weights = (peaks / ranges.largest[:, None].clamp(min=1e-20)) ** 4
-    return torch.stack([(gradient.gather(2, where).square() * weights).sum(), weights.sum()])
-
-
 def study(
     graph: Graph, ranges: RangesAt, batches: Callable[[], Iterable[Tensors]], items: int, task: Task
 ) -> Sensitivity:
@@ -103,6 +92,7 @@ def probe(
     graph: Graph, ranges: RangesAt, batches: Iterable[Tensors], items: int, task: Task
 ) -> Sensitivity:
     found, generator = Sensitivity(items), torch.Generator().manual_seed(0)
+    limits = {name: reaches(own.runner_up) for name, own in ranges.items()}
 
     def add(sums: dict[str, Tensor], name: str, more: Tensor) -> None:
         more = more.nan_to_num(0, 0, 0)
@@ -112,7 +102,8 @@ def probe(
         def note(gradient: Tensor) -> None:
             planes = as_planes(gradient, layer, rows)
             add(found.points, name, to_rounding(values, planes, ranges[name]))
-            add(found.peaks, name, to_peaks(values, planes, ranges[name]))
+            clipping = clipping_by_room(values, planes, ranges[name].runner_up, limits[name])
+            add(found.clipping, name, clipping)
 
         layer, rows = graph.modules[graph.points[name]], len(batch[0]) if graph.separable else 1
         values = as_planes(x.detach(), layer, rows)

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..core.targets import Target
 from ..graph import Graph
 from ..graph.plan import per_column
+from .adapters import inlets
 from .headroom import Room, best_room
 from .observe import RangesAt
 from .rounding import leftover_power
@@ -99,13 +100,22 @@ class NoiseModel:
 
     @cached_property
     def rooms(self) -> dict[str, Room]:
+        """By point. The points of one inlet share an adapter, so they must share its grid."""
         found = self.sensitivity
         if not self.has_enough:
-            return dict.fromkeys(found.points, Room(blend=1))
-        return {
-            point: best_room(self.ranges[point], minds, found.to_a_peak(point), found.items)
-            for point, minds in found.points.items()
-        }
+            return dict.fromkeys(self.ranges, Room(blend=1))
+        rooms = {point: self.room_for([point]) for point in found.points}
+        for inlet in inlets(self.graph):
+            points = [self.graph.point_of[name] for name in inlet.layers]
+            if studied := [point for point in points if point in found.points]:
+                rooms |= dict.fromkeys(points, self.room_for(studied))
+        return rooms
+
+    def room_for(self, points: list[str]) -> Room:
+        found = self.sensitivity
+        minds = torch.stack([found.points[point] for point in points]).sum(0)
+        clipping = torch.stack([found.clipping[point] for point in points]).sum(0)
+        return best_room(self.ranges[points[0]], minds, clipping, found.items)
 
     @property
     def device(self) -> torch.device:
