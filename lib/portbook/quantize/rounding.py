@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-DAMPING = 0.02  # Trust the correlations only so far: they come from few samples.
+DAMPING = 0.1  # Trust the correlations only so far: they come from few samples.
 BLOCK = 1152  # Inputs are correlated in blocks of at most this many, which bounds time and memory.
 CHUNK = 64
 
