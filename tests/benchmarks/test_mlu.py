@@ -66,6 +66,13 @@ def test_accuracy_for_nothing(subject, name):
     assert score.agreement > VENDORS.get(name, 0.9)
 
 
+def test_what_the_budget_costs_resnet18(subject):
+    case = subject("resnet18")
+    _, result, port = step_3(case, extra_traffic=1, int16_share=0)
+    score = scored(case, f"\nresnet18, {result.bill.extra_traffic:.0%} more traffic", port)
+    assert score.agreement >= TARGETS["resnet18"]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_vendors_min_max(subject, name):
     case = subject(name)

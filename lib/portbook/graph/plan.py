@@ -202,6 +202,11 @@ class Scales(NamedTuple):
     of_weight: Tensor
 
 
+def min_max_scales(inputs: Tensor, weight: Tensor) -> Scales:
+    """As the vendor's quantizer would choose them, for int8."""
+    return Scales(8, scale_for(inputs.abs().max(), 127), scale_for(weight.abs().max(), 127))
+
+
 def vendor_plan(graph: Graph, scales: Mapping[str, Scales]) -> Plan:
     """What the chip does with these scales: it rounds each layer's input and weight to nearest."""
     plan = Plan()

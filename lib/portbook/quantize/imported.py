@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.findings import Finding, Findings, ModelFault, some
 from ..core.score import Score
 from ..graph import Graph
-from ..graph.plan import Plan, Scales, scale_for, vendor_plan
+from ..graph.plan import Plan, Scales, min_max_scales, vendor_plan
 from .observe import RangesAt
 
 BITS = {1: 8, 2: 16, 3: 8, 4: 16}  # By quantized_mode; 3 and 4 have a weight scale per channel.
@@ -38,10 +38,8 @@ def imported_plan(
     scales, findings, misfits = {}, Findings(), []
     for name in graph.layers:
         if name in made:
-            of_input = scale_for(ranges[graph.point_of[name]].largest.max(), 127)
-            scales[name] = Scales(
-                8, of_input, scale_for(graph.modules[name].weight.abs().max(), 127)
-            )
+            inputs = ranges[graph.point_of[name]].largest
+            scales[name] = min_max_scales(inputs, graph.modules[name].weight)
             continue
         keys = saved[name]
         scale, bits = keys["scale"].float(), BITS[int(keys["quantized_mode"])]

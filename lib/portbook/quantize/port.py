@@ -18,6 +18,7 @@ from ..graph.plan import (
     Port,
     Scales,
     Weights,
+    min_max_scales,
     per_channel,
     per_column,
     per_row,
@@ -55,10 +56,7 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
     scales = {}
     for name, point in graph.point_of.items():
         if name not in plan.weights:  # It runs in float, but the vendor's loader expects scales.
-            of_input = scale_for(ranges[point].largest.max(), 127)
-            scales[name] = Scales(
-                8, of_input, scale_for(graph.modules[name].weight.abs().max(), 127)
-            )
+            scales[name] = min_max_scales(ranges[point].largest, graph.modules[name].weight)
     served = inlets(graph)
     scales |= {name: rebuild(graph, plan, name, result.optimized) for name in graph.layers}
     for inlet in served:
