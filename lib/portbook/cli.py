@@ -26,6 +26,7 @@ from .core.typed_yaml import key_name
 LOG_LIMIT_MB = 256
 ALWAYS_SHOWN = (
     "baseline",
+    "own-quantization",
     "reused",
     "no-checkpoint",
     "unused-key",

@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from html import unescape
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from portbook.core.findings import InputError
 from portbook.core.gpu import has_gpu
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
+from portbook.core.verdict import Verdict
 from portbook.graph import capture
 from portbook.graph.plan import Plan, simulate
 from portbook.quantize.adapters import inlets
@@ -252,6 +254,8 @@ def test_portbooks_own_result_is_shown_beside_the_vendors(demo, tmp_path):
     note, missed = job.judgement
     assert repr(job.own_score) in note.message and job.own_score.ported > job.score.ported + 15
     assert all("as checkpoint" in own.fix and "int16" not in own.fix for own in (note, missed))
+    shown = Verdict("Step 3", job.findings(3), [])  # The last cell of notebook 3.
+    assert note.message in repr(shown) and note.fix in unescape(shown._repr_html_())
 
 
 @pytest.mark.cuda

@@ -16,7 +16,12 @@ class Verdict:
 
     @property
     def reasons(self) -> Findings:
-        return Findings(finding for finding in self.findings if finding.severity != "note")
+        """The errors and warnings, and portbook's own result where the vendor's was judged."""
+        return Findings(
+            finding
+            for finding in self.findings
+            if finding.severity != "note" or finding.code == "own-quantization"
+        )
 
     def __repr__(self) -> str:
         lines = [f"{self.heading}: {self.findings.summary}", *self.lines]
