@@ -66,11 +66,22 @@ def test_accuracy_for_nothing(subject, name):
     assert score.agreement > VENDORS.get(name, 0.9)
 
 
-def test_what_the_budget_costs_resnet18(subject):
+def test_resnet18_with_every_adapter_that_helps(subject):
     case = subject("resnet18")
     _, result, port = step_3(case, extra_traffic=1, int16_share=0)
     score = scored(case, f"\nresnet18, {result.bill.extra_traffic:.0%} more traffic", port)
-    assert score.agreement >= TARGETS["resnet18"]
+    assert score.agreement > 0.972  # A trial's, with no added operators.
+
+
+@pytest.mark.parametrize("name", ["resnet18", "yolov5n"])
+def test_the_default_recipe(subject, name):
+    case = subject(name)
+    _, result, port = step_3(case)
+    print()
+    print_ladder(result)
+    score = scored(case, f"{name}, by default", port)
+    assert score.loss <= 0.01
+    assert name != "resnet18" or result.bill.extra_traffic <= 0.05
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -98,6 +98,17 @@ def test_more_is_spent_only_while_the_tolerance_seems_missed():
     assert easy_int16 == 0 < capped_int16
 
 
+def test_int16_comes_before_more_traffic():
+    def most_traffic(**keys):
+        result = job_for(lopsided(), SAMPLES, **keys).quantization
+        return max(rung.extra_traffic for rung in result.rungs), result.bill.int16_work
+
+    traffic, int16_work = most_traffic(min_sqnr_db=30, int16_share=1)
+    assert traffic <= 0.05 and int16_work > 0
+    traffic, int16_work = most_traffic(min_sqnr_db=30, int16_share=0)
+    assert traffic > 0.05 and int16_work == 0
+
+
 def test_the_best_value_is_bought_first_and_upgrades_pay_the_difference():
     gain, centring = Offer("before", ("a",), 2, 4.0), Offer("before", ("a",), 4, 5.0)
     other, free = Offer("before", ("b",), 2, 3.0), Offer("before", ("c",), 0, 0.1)

@@ -12,19 +12,20 @@ from ..graph.cost import costs_by_layer, sizes_of, total
 from ..graph.plan import Plan
 from .adapters import price_after
 from .budget import buy, offers_for, stream_gains, with_offers
-from .choices import Choices, make_grids, make_weights, min_max_plan, widen
+from .choices import Choices, make_grids, make_weights, min_max_plan
 from .clipping import best_clips
 from .referee import Referee
 from .result import Rung
 from .smoothing import NoiseModel
 from .streams import streams
+from .widths import is_within_reach
 
 WORTH_DB = 0.1
 # For a free rung on the weights alone. A larger error elsewhere can hide its gain, until that is
 # cured.
 HARMLESS_DB = -0.3
 # Of extra traffic, unless the recipe sets one: the first, and more while the tolerance seems
-# missed.
+# missed even with int16, which adds no traffic.
 BUDGETS = (0.05, 0.15, math.inf)
 
 
@@ -85,8 +86,11 @@ class Ladder:
         if choices.carried:
             self.attempt_gains("equalization", choices)
 
-    def adapt(self, pins: Mapping[str, int], has_firstconv: bool) -> None:
-        """Buy the best adapters within the budget. The free rungs decide what is left to gain."""
+    def adapt(self, pins: Mapping[str, int], has_firstconv: bool, few: list[Tensors]) -> None:
+        """Buy the best adapters within the budget. The free rungs decide what is left to gain.
+
+        A `few` samples rank the layers, to see whether int16 could spare a larger budget.
+        """
         free, given = self.choices, self.referee.recipe.extra_traffic
         own_traffic = total(costs_by_layer(self.graph, sizes_of(self.graph))).values
         wide = {name for name, bits in pins.items() if bits == 16}
@@ -106,7 +110,7 @@ class Ladder:
                 tried = saving
             if given is not None or len(bought) == len({offer[:2] for offer in offers}):
                 break
-            if self.referee.meets(widen(self.graph, self.ranges, self.plan, pins, True)):
+            if is_within_reach(self.referee, self.ranges, few, pins, self.plan):
                 break
 
     def clip(self, fitting: list[Tensors]) -> None:

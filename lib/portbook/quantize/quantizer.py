@@ -138,7 +138,7 @@ def choose(work: Work, vendor_scales: Mapping[str, Any] | None) -> Quantization:
     result = Quantization(recipe.target, {}, Plan(), {}, optimize, half=recipe.is_half)
     few = list(work.batches(as_many_as_fit(work.samples, RANKING_VALUES, fewest=4)))
     if optimize:
-        seen, plan, referee = optimized_plan(work, result)
+        seen, plan, referee = optimized_plan(work, result, few)
     else:
         seen, plan = plain_plan(work, result, vendor_scales)
         referee = work.referee(few)
@@ -208,7 +208,9 @@ def plain_plan(
     return seen, plan
 
 
-def optimized_plan(work: Work, result: Quantization) -> tuple[Seen, Plan, Referee]:
+def optimized_plan(
+    work: Work, result: Quantization, few: list[Tensors]
+) -> tuple[Seen, Plan, Referee]:
     """Fit the ladder on most samples, and judge its rungs on the rest.
 
     Adds its times and rungs to `result`.
@@ -231,7 +233,7 @@ def optimized_plan(work: Work, result: Quantization) -> tuple[Seen, Plan, Refere
             ladder.round_with_feedback()
             ladder.equalize()
         if not target.affine:  # It has a zero point and a scale per channel for free.
-            ladder.adapt(work.pins, has_firstconv=bool(work.pixels))
+            ladder.adapt(work.pins, has_firstconv=bool(work.pixels), few=few)
         if enough:
             ladder.clip(list(work.batches(as_many_as_fit(fitting, RANKING_VALUES, fewest=8))))
         # The choices are made, so the held-out samples may now widen the ranges too. Not where
