@@ -74,7 +74,7 @@ def shared_offset(grids: list[Grid]) -> Tensor | None:
         for grid in grids
         if grid.shift is not None and grid.scale is not None
     ]
-    assert all(torch.equal(offset, offsets[0]) for offset in offsets), "one adapter, two offsets"
+    assert all(torch.equal(offset, offsets[0]) for offset in offsets[1:]), "two offsets"
     return offsets[0] if offsets else None
 
 
