@@ -104,12 +104,13 @@ class NoiseModel:
         found = self.sensitivity
         if not self.has_enough:
             return dict.fromkeys(self.ranges, Room(blend=1))
-        rooms = {point: self.room_for([point]) for point in found.points}
+        rooms: dict[str, Room] = {}
         for inlet in inlets(self.graph):
             points = [self.graph.point_of[name] for name in inlet.layers]
             if studied := [point for point in points if point in found.points]:
                 rooms |= dict.fromkeys(points, self.room_for(studied))
-        return rooms
+        alone = [point for point in found.points if point not in rooms]
+        return rooms | {point: self.room_for([point]) for point in alone}
 
     def room_for(self, points: list[str]) -> Room:
         found = self.sensitivity
