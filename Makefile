@@ -40,7 +40,7 @@ lint: env
 	$(BIN)/lint-imports --no-cache
 
 test: env
-	$(PYTEST) $(PARALLEL) -m "not full" --nbval --nbval-current-env --nbval-cell-timeout 900 notebooks tests --ignore tests/benchmarks --ignore tests/released/33bc8fe --ignore notebooks/runs --ignore notebooks/cases/runs
+	$(PYTEST) $(PARALLEL) -m "not full" --nbval --nbval-current-env --nbval-cell-timeout 900 notebooks tests --ignore tests/benchmarks --ignore-glob 'tests/released/*/*' --ignore notebooks/runs --ignore notebooks/cases/runs
 
 test-full: env .venv-legacy/.ready
 	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/benchmarks

@@ -5,7 +5,10 @@ import pkgutil
 
 import papermill
 import pytest
+import typer
 
+import portbook
+from portbook.cli import app
 from portbook.core.recipe import Recipe
 from tests.helpers import ROOT
 
@@ -25,10 +28,15 @@ def test_names_and_arguments_stay(line):
         # Released copies of notebook 1 read a variable for each of these fields, so one more would
         # stop them. A new key belongs in a subclass.
         assert set(arguments) == set(Recipe.model_fields)
+    elif name == "keys":
+        assert set(arguments) <= set(portbook.Recipe.model_fields)
+    elif name == "command":
+        command = typer.main.get_command(app).commands[arguments[0]]
+        assert set(arguments[1:]) <= {option for own in command.params for option in own.opts}
     elif name.endswith(".ipynb"):
         assert set(arguments) <= set(papermill.inspect_notebook(ROOT / "notebooks" / name))
     else:
-        found = pkgutil.resolve_name(f"portbook.{name}")
+        found = pkgutil.resolve_name(f"portbook.{name}".replace(".:", ":"))
         now = (
             [written(parameter) for parameter in inspect.signature(found).parameters.values()]
             if arguments
