@@ -8,7 +8,7 @@ dependencies:
   - pip
   - pytorch>=2.10,<2.15
   - torchvision
-  - charset-normalizer
+  - beautifulsoup4>=4.13
   - filelock>=3.25
   - ipykernel
   - ipywidgets>=8

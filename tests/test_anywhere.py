@@ -1,4 +1,4 @@
-"""Without POSIX's modules, through links, and with text in other encodings."""
+"""Without POSIX's modules and through links."""
 
 import os
 import subprocess
@@ -7,8 +7,6 @@ import sys
 import pytest
 
 from portbook.core.findings import InputError
-from portbook.core.recipe import make_recipe, read_recipe
-from portbook.workbook.stored import StoredRecipe
 from tests.helpers import ROOT
 
 # Other packages choose what to import by sys.platform, so only portbook loses these modules.
@@ -45,38 +43,7 @@ def test_imported_through_a_link_it_blames_the_users_line(tmp_path):
     assert f"[host-read] {case}:" in done.stdout and "linked" not in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("folder", "encoding"),
-    [
-        ("Prüfbilder", "cp1252"),
-        ("données été", "cp1252"),
-        ("人脸检测的校准图片", "gbk"),
-        ("校准图片", "utf-16"),
-        ("Prüfbilder", "utf-16-le"),
-        ("Prüfbilder", "utf-8-sig"),
-    ],
-)
-def test_a_recipe_names_a_folder_in_any_encoding(tmp_path, folder, encoding):
-    (tmp_path / folder).mkdir()
-    text = f"model: timm:resnet18\r\ncalibration: {folder}/\r\ninput_shape: [1, 3, 8, 8]\r\n"
-    (tmp_path / "r.yaml").write_bytes(text.encode(encoding))
-    assert read_recipe(tmp_path / "r.yaml").calibration == str(tmp_path / folder)
-
-
-def test_a_name_too_short_to_tell_its_code_page_gets_a_fix(tmp_path):
-    (tmp_path / "r.yaml").write_bytes("model: timm:resnet18\ncalibration: 图".encode("gbk"))
-    with pytest.raises(InputError, match="save the recipe as UTF-8"):
-        read_recipe(tmp_path / "r.yaml")
-
-
 @pytest.mark.parametrize("code", ["bad-input", "cut-off-file"])
 def test_an_error_keeps_its_code_as_text(code):
     error = InputError("Two\nlines.", "A fix.", code)
     assert InputError.from_text(str(error)).finding == error.finding
-
-
-@pytest.mark.parametrize("name", ["Nuë Gäbâ-Neçmîré", "Dago 👨‍🔬 ✅"])
-def test_a_stored_recipe_is_never_taken_for_a_code_page(tmp_path, name):
-    stored = StoredRecipe(tmp_path / "recipe.yaml")
-    stored.write(make_recipe({"model": "timm:resnet18", "label_column": name}))
-    assert stored.keys()["label_column"] == name

@@ -17,15 +17,16 @@ import typer
 
 from .core.explain import answer, language_of
 from .core.explain import explain as explain_log
-from .core.files import decode, read_text
 from .core.findings import Findings, InputError, describe
 from .core.keys import Recipe
-from .core.recipe import DEMO, make_recipe, read_keys
+from .core.recipe import DEMO, make_recipe, read_recipe, recipe_notes, refuse_unknown
+from .core.text import decode, noting_code_pages, read_text
 from .core.typed_yaml import key_name
 
 LOG_LIMIT_MB = 256
 ALWAYS_SHOWN = (
     "baseline",
+    "code-page",
     "own-quantization",
     "reused",
     "no-checkpoint",
@@ -68,7 +69,8 @@ def take_parameters(words: list[str]) -> CommandLine:
 
 def open_recipe(path: Path | None, changes: dict[str, str | None]) -> Recipe:
     if path:
-        return make_recipe(read_keys(path) | changes)
+        refuse_unknown(changes)
+        return read_recipe(path, **changes)
     if "model" in changes:
         return make_recipe({"import_paths": ["."]} | changes)
     return make_recipe(DEMO | changes)
@@ -112,7 +114,7 @@ def run(
     name = recipe.stem if recipe else Path(keys.model.replace(".py:", "-").replace(":", "-")).name
     out = out or Path("runs", "demo" if name == "demo-shapes" else name)
     try:
-        report = run_workbook(keys, out, baseline, timeout)
+        report = run_workbook(keys, out, baseline, timeout, recipe_notes(recipe))
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
@@ -148,6 +150,7 @@ def check(
                 report = Report({4: check_archive(file)})
             else:
                 report = check_recipe(open_recipe(file, context.obj))
+                report.findings[1] += recipe_notes(file)
     except InputError as error:
         if as_json:
             print(json.dumps(Report({1: Findings([error.finding])}).as_json(), indent=2))
@@ -200,7 +203,10 @@ def explain(
     ] = None,
 ) -> None:
     """Name the first cause in an error log, or list what to check for a complaint."""
-    text = read_log(log)
+    with noting_code_pages() as notes:
+        text = read_log(log)
+    for note in notes:
+        print(describe(note), file=sys.stderr)
     if not language and locale_is_chinese():
         language = "zh"
     print(answer(text, language or language_of(text)))

@@ -13,7 +13,7 @@ from . import check, quantize, save
 from .core.files import replacing
 from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
-from .core.recipe import make_recipe, read_recipe
+from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.samples import Samples
 from .core.stamps import model_stamp, weights_stamp
 from .core.tensors import nested_like, nested_outputs
@@ -41,7 +41,9 @@ class Job(Results):
     def from_recipe(cls, recipe: Recipe | Mapping[str, Any] | str | Path, **keys: Any) -> "Job":
         """The job for a recipe, its keys or its file. `keys` change it."""
         if isinstance(recipe, str | os.PathLike):
-            return cls(read_recipe(recipe, **keys))
+            job = cls(read_recipe(recipe, **keys))
+            job.source = Path(recipe).absolute()
+            return job
         if isinstance(recipe, Recipe):
             recipe = recipe.model_dump(exclude_unset=True)
         return cls(make_recipe({**recipe, **keys}))
@@ -52,6 +54,7 @@ class Job(Results):
             message = f"{min(fixed)} was given in memory, and cannot be replaced."
             raise InputError(message, "Call portbook.port again.")
         job = Job(Job.from_recipe(self.recipe, **keys).recipe, self.given)
+        job.source = self.source
         for name, step in STEP_OF.items():
             is_same = job.recipe.digest(max(step, 1)) == self.recipe.digest(max(step, 1))
             if is_same and self.has(name):
@@ -84,6 +87,7 @@ class Job(Results):
     def checks(self, step: int) -> Iterator[Iterable[Finding]]:
         """What each step does, in order."""
         if step == 1:
+            yield recipe_notes(self.source)
             yield self.loaded.findings
             yield self.samples.findings
             self.outputs  # noqa: B018  It raises what it finds.
@@ -228,9 +232,9 @@ class Job(Results):
 
     def become(self, other: "Job") -> None:
         """In place, so that a notebook's `job` follows."""
-        remember = self.remember
+        kept = {"remember": self.remember, "source": self.source}
         vars(self).clear()
-        vars(self).update(vars(other), remember=remember)
+        vars(self).update(vars(other), **kept)
 
     def take(self, model: nn.Module, calibration: Samples, evaluation: Samples) -> None:
         """Go on with these, in place of what the recipe names."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cached_property, wraps
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -74,6 +75,7 @@ class Results:
         """`given` holds what is in memory in place of a key: model, calibration or evaluation."""
         self.recipe = recipe
         self.given = dict(given or {})
+        self.source: Path | None = None  # The recipe's file, if it has one.
         self.as_loaded: str | None = None  # The first `subject`, before any change in memory.
         self.outcome: Outcome | None = None  # Of step 5, once the files are saved.
         # Takes a slow result's name and the function that computes it. A run folder caches them.

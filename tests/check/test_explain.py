@@ -11,7 +11,7 @@ from portbook.check import explain
 from portbook.core.errors import Rank, entries, topics
 from portbook.core.errors.log import REACH, compiled, needed_words
 from portbook.core.explain import answer
-from portbook.core.files import decode
+from portbook.core.text import decode
 from tests.helpers import ROOT
 
 NOISE = (

@@ -53,7 +53,6 @@ def write_table(path, rows, delimiter, line_end, encoding="utf-16"):
 STYLES = st.tuples(st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]))
 
 
-@pytest.mark.xfail(reason="charset_normalizer takes so little text for a code page")
 def test_a_short_table_in_utf_8(folder):
     write_table(folder / "labels.csv", [("file", "label"), ("xaa层0.jpg", 0)], ",", "\n", "utf-8")
     assert read_table(folder / "labels.csv") == [("xaa层0.jpg", 0)]

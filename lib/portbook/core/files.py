@@ -1,4 +1,4 @@
-"""Read text as people save it, and write files so that an interruption leaves the old ones."""
+"""Read files within a limit, and write them so that an interruption leaves the old ones."""
 
 import hashlib
 import json
@@ -9,22 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from .findings import InputError
 
-# Without such a list, a few Chinese file names in GBK are taken for Big5.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252", "utf_16_le", "shift_jis", "cp1251"]
 # What Python, Jupyter and file managers leave in any folder that they open.
 LITTER = {"__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini"}
-
-
-def decode(data: bytes, source: object = "The input") -> str:
-    """Text with plain line ends. `source` names it in an error."""
-    text = from_bytes(data, cp_isolation=ENCODINGS).best()
-    if text is None:
-        raise InputError(f"{source} is not text in a known encoding.", "Save it as UTF-8.")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def refuse_large(path: Path, limit_mb: int = 64) -> None:
@@ -39,10 +27,6 @@ def read_bytes(path: Path, limit_mb: int = 64) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-
-
-def read_text(path: Path, limit_mb: int = 64) -> str:
-    return decode(read_bytes(path, limit_mb), path)
 
 
 @contextmanager

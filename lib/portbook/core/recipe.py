@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 import yaml
 from pydantic import ValidationError
 
-from .files import read_text
-from .findings import InputError
+from .findings import Findings, InputError
 from .keys import Recipe as AllKeys
 from .keys import names
+from .text import noting_code_pages, read_text
 from .typed_yaml import key_name, map_strings, parse_yaml, tidy_yaml
 
 PATH_KEYS = (
@@ -120,8 +120,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
             fix = (
                 "Paths in a recipe count from the recipe's folder; on the command line, from yours."
             )
-            if not path.isascii():  # A few letters can fit several code pages.
-                fix += " If that name is garbled, save the recipe as UTF-8 with BOM."
+            if not path.isascii():  # A few letters in a code page can be valid UTF-8 too.
+                fix += " If that name is garbled, save the recipe as UTF-8."
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
 
@@ -189,10 +189,10 @@ def keys_in(text: str, source: str) -> dict[str, Any]:
     return {key_name(key): value for key, value in data.items()}
 
 
-def read_keys(path: Path, text: str | None = None) -> dict[str, Any]:
-    """The keys of a recipe file, or of its `text`, with absolute paths."""
+def read_keys(path: Path) -> dict[str, Any]:
+    """The keys of a recipe file, with absolute paths."""
     refuse_model_file(str(path), "a recipe")
-    keys = keys_in(text or read_text(path, limit_mb=1), str(path))
+    keys = keys_in(read_text(path, limit_mb=1), str(path))
     folder = path.absolute().parent
     keys.setdefault("import_paths", [str(folder)])
     if "model_args" in keys:
@@ -210,7 +210,16 @@ def read_recipe(path: str | Path, **changes: Any) -> Recipe:
     Returns:
         The recipe, as from `make_recipe`.
     """
-    return make_recipe(read_keys(Path(path)) | changes)
+    with noting_code_pages():  # For its errors. A job's step 1 has the note.
+        return make_recipe(read_keys(Path(path)) | changes)
+
+
+def recipe_notes(path: Path | None) -> Findings:
+    """A note if the recipe's file is in a code page."""
+    with noting_code_pages() as notes:
+        if path and path.is_file():
+            read_text(path)
+    return notes
 
 
 def recipe_text(recipe: AllKeys, folder: Path | None = None) -> str:

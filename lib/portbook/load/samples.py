@@ -17,8 +17,9 @@ from ..core.images import check_depth, find_files, input_shape, open_image, prep
 from ..core.keys import Recipe
 from ..core.samples import Samples, Shapes
 from ..core.tensors import Tensors, shapes_of
+from ..core.text import noting_code_pages
 from ..models import demo
-from ..tasks import task_of
+from ..tasks import Task, task_of
 from .arguments import (
     arguments_filled,
     arguments_of,
@@ -73,19 +74,12 @@ def load_samples(
     if len(evaluation.input_names) != len(calibration.input_names):
         message = "calibration and evaluation give the model different inputs."
         raise InputError(message, "Make them alike.")
-    if recipe.labels:
-        images = find_files(Path(source)) if source and Path(source).is_dir() else {}
+    with noting_code_pages() as code_pages:
         task = replace(task_of(recipe), class_names=class_names(recipe, model))
-        labels = task.read_labels(recipe, evaluation.names, images)
-        findings += labels.findings
-        if missing := sorted(set(evaluation.names) - set(labels.names)):
-            message = (
-                f"{len(missing)} evaluation samples have no label and are left out: "
-                f"{some(missing)}."
-            )
-            fix = "Add their labels. For a detector, an empty file means no objects."
-            findings.append(Finding("unlabelled-samples", "warning", message, fix))
-        evaluation = replace(evaluation, names=labels.names, labels=labels.read)
+        if recipe.labels:
+            evaluation, found = with_labels(evaluation, source, task, recipe)
+            findings += found
+    findings += code_pages
     if calibration.is_noise:
         message = "The recipe has no calibration samples, so portbook uses random ones."
         fix = "That serves checks; quantizing needs real samples."
@@ -93,6 +87,22 @@ def load_samples(
     pass_by_name(model, calibration.input_names)
     findings += left_training(model, calibration.input_names)
     return SampleSets(calibration, evaluation, findings)
+
+
+def with_labels(
+    samples: Samples, source: str | None, task: Task, recipe: Recipe
+) -> tuple[Samples, Findings]:
+    """Only those samples that have a label. `source` is the path that they come from."""
+    images = find_files(Path(source)) if source and Path(source).is_dir() else {}
+    labels = task.read_labels(recipe, samples.names, images)
+    findings = Findings(labels.findings)
+    if missing := sorted(set(samples.names) - set(labels.names)):
+        message = (
+            f"{len(missing)} evaluation samples have no label and are left out: {some(missing)}."
+        )
+        fix = "Add their labels. For a detector, an empty file means no objects."
+        findings.append(Finding("unlabelled-samples", "warning", message, fix))
+    return replace(samples, names=labels.names, labels=labels.read), findings
 
 
 def hold_out(samples: Samples) -> SampleSets:

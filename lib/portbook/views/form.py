@@ -9,11 +9,12 @@ from typing import Any
 import ipywidgets as ui
 import yaml
 
-from ..core.files import read_text, write_text
+from ..core.files import write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text
 from ..core.targets import TARGETS
+from ..core.text import read_text
 from ..tasks import TASKS
 from .widgets import WIDE, Panel, error_html
 

@@ -7,13 +7,13 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.files import replacing, write_text
-from ..core.findings import Findings, InputError
+from ..core.findings import Finding, Findings, InputError
 from ..core.keys import Recipe
 from ..core.recipe import recipe_text
 from ..core.source import PACKAGE
@@ -148,7 +148,11 @@ def stopped(message: str, fix: str) -> InputError:
 
 
 def run_workbook(
-    recipe: Recipe, out: str | Path, baseline: str | Path | None = None, timeout: int = 3600
+    recipe: Recipe,
+    out: str | Path,
+    baseline: str | Path | None = None,
+    timeout: int = 3600,
+    notes: Sequence[Finding] = (),
 ) -> Report:
     """Port a model by running the five notebooks, as `portbook run` does.
 
@@ -157,6 +161,7 @@ def run_workbook(
         out: The run folder. Its results are replaced all at once, or not at all.
         baseline: An earlier run's report.json, to compare with.
         timeout: In seconds, for each cell.
+        notes: About the recipe's file, for step 1 of the report.
 
     Returns:
         The report. Its `all` has the findings and the verdict.
@@ -173,9 +178,11 @@ def run_workbook(
                     if not run_notebook(step, stage, out, timeout, kernel):
                         break
         report = read_report(stage / "report.json")
+        report.findings[1] += notes
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
             report.findings[BASELINE_STEP] = against_baseline(report, earlier, recipe.tolerance)
+        if earlier or notes:
             write_report(stage, recipe, report)
         refuse_other_files(out)  # A run takes minutes.
     return report

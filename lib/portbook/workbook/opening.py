@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.findings import InputError
 from ..core.keys import Recipe
-from ..core.recipe import DEMO, make_recipe, read_keys, refuse_unknown
+from ..core.recipe import DEMO, make_recipe, read_keys, read_recipe, refuse_unknown
 from ..job import Job
 from ..quantize.firstconv import pixels_for
 from .folder import finish_move, locked, refuse_foreign
@@ -62,6 +62,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     is_first = not stored.path.exists()
     chosen = choose_recipe(stored, changes)
     run = Run(folder, chosen, step, job_for(chosen), stored, str(out))
+    run.own_job.source = source
     run.fell_back = is_first and not source and "model" not in changes
     run.is_headless = bool(os.environ.get(ONE_JOB))
     if is_first or source or changes:
@@ -72,7 +73,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
 
 def choose_recipe(stored: StoredRecipe, changes: Mapping[str, object]) -> Recipe:
     if stored.source:
-        return make_recipe({**read_keys(stored.source), **changes})
+        return read_recipe(stored.source, **changes)
     if "model" in changes:
         return make_recipe(changes)
     if not stored.path.exists():

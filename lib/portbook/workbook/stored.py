@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.files import read_bytes, write_text
+from ..core.files import write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import make_recipe, read_keys, recipe_text
 from ..core.stamps import Stamp
+from ..core.text import read_text
 from .folder import HEADER, refuse_foreign
 from .kernel import FROM_THE_TOP
 
@@ -43,7 +44,7 @@ class StoredRecipe:
 
     def follow_origin(self) -> None:
         """The later notebooks read this copy, and must not pass over an edit of the user's file."""
-        if not (found := ORIGIN.search(self.text())):
+        if not (found := ORIGIN.search(read_text(self.path, limit_mb=1))):
             return
         self.origin = found[0]
         file = Path(found[1])
@@ -81,9 +82,5 @@ class StoredRecipe:
         self.earlier = None
         return stored
 
-    def text(self) -> str:
-        """portbook wrote this file, so its encoding is known."""
-        return read_bytes(self.path, limit_mb=1).decode("utf-8-sig", errors="replace")
-
     def keys(self) -> dict[str, Any]:
-        return read_keys(self.path, self.text())
+        return read_keys(self.path)

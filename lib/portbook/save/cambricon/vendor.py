@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ...core.files import read_text
 from ...core.findings import Finding, Findings, InputError
 from ...core.programs import run_vendor_python
+from ...core.text import read_text
 from ..folder import list_compiled, read_manifest
 from .shipped import twins
 

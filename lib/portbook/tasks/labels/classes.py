@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.files import read_text, refuse_large
+from ...core.files import refuse_large
 from ...core.findings import InputError, nearest
 from ...core.images import find_files, is_litter
+from ...core.text import read_text
 from .tables import files_and_labels, is_image, is_number, read_sheet
 
 CLASS_LIST = "classes.txt"

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from ...core.files import read_text
 from ...core.findings import InputError
 from ...core.images import SUFFIXES
+from ...core.text import read_text
 
 NUMBER = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d\d?)?")
 FILE_TITLE = re.compile(r"file|image|img|path|photo|文件|图", re.I)

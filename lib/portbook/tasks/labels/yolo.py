@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.files import read_text
 from ...core.findings import InputError
+from ...core.text import read_text
 
 FORM = (
     "Write `class x y width height`, with the centre and the size as shares of the image, 0 to 1."
