@@ -5,8 +5,9 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
 PARALLEL ?= -n 2 --dist loadscope
+NBVAL := --nbval --nbval-current-env --nbval-cell-timeout 900
 
-.PHONY: env run lab lint test test-full bench notebooks
+.PHONY: env run lab lint test test-full test-newest bench notebooks
 
 env: $(VENV)/.ready
 
@@ -40,10 +41,19 @@ lint: env
 	$(BIN)/lint-imports --no-cache
 
 test: env
-	$(PYTEST) $(PARALLEL) -m "not full" --nbval --nbval-current-env --nbval-cell-timeout 900 notebooks tests --ignore tests/benchmarks --ignore-glob 'tests/released/*/*' --ignore notebooks/runs --ignore notebooks/cases/runs
+	$(PYTEST) $(PARALLEL) -m "not full" $(NBVAL) notebooks tests --ignore tests/benchmarks --ignore-glob 'tests/released/*/*' --ignore notebooks/runs --ignore notebooks/cases/runs
 
 test-full: env .venv-legacy/.ready
-	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/benchmarks
+	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/test_every_target.py --ignore tests/benchmarks
+
+# PyPI's newest torch, in an environment of its own. Each call upgrades it.
+NEWEST := .venv-newest
+test-newest: env .venv-legacy/.ready
+	test -x $(NEWEST)/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python $(NEWEST)
+	$(BIN)/uv pip install --quiet --upgrade --compile-bytecode --python $(NEWEST)/bin/python --editable ".[dev]"
+	$(NEWEST)/bin/python -c "import torch; print('torch', torch.__version__)"
+	$(NEWEST)/bin/python -m pytest $(PARALLEL) $(NBVAL) -m "newest or not full" notebooks/04_trace.ipynb notebooks/cases/albef.ipynb \
+		tests/test_every_target.py tests/core/test_torch_private.py tests/check/test_cases.py tests/trace tests/save
 
 bench: env
 	$(PYTEST) -s -q tests/benchmarks

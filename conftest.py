@@ -66,6 +66,25 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_torchscript(monkeypatch):
+    """A torch of the future, with neither the public names of TorchScript nor the private ones."""
+    import torch
+
+    from tests.doubles.no_torchscript.sitecustomize import gone
+
+    for owner, name in gone(torch):
+        monkeypatch.delattr(owner, name, raising=False)
+
+
+@pytest.fixture(params=["with TorchScript", "export alone"])
+def either_torch(request):
+    """Whether there is TorchScript."""
+    if request.param == "export alone":
+        request.getfixturevalue("no_torchscript")
+    return request.param == "with TorchScript"
+
+
+@pytest.fixture
 def no_reload(monkeypatch):
     """For tests that save many times: a new process takes seconds, and has tests of its own."""
     from portbook import Findings, save

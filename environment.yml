@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  - pytorch>=2.10,<2.15
+  - pytorch>=2.10
   - torchvision
   - beautifulsoup4>=4.13
   - filelock>=3.25
@@ -17,7 +17,6 @@ dependencies:
   - numpy
   - onnx
   - onnxruntime
-  - onnxscript
   - papermill>=2.6
   - pillow>=10.1
   - pycocotools
@@ -28,7 +27,8 @@ dependencies:
   - timm
   - tqdm
   - typer
-  # To explore, test and lint. pip adds import-linter, which conda-forge lacks.
+  # pip adds what conda-forge lacks or has too old: chardet, onnxscript, import-linter and uv.
+  # To explore, test and lint.
   - hatchling
   - hypothesis
   - jupyterlab

@@ -3,6 +3,7 @@
 import runpy
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,14 @@ from portbook.core.findings import Findings
 from portbook.core.keys import IN_MEMORY
 from portbook.core.recipe import make_recipe
 from portbook.core.samples import Samples
+from portbook.core.torch_private import call_script
 
+# TorchScript, wherever this torch keeps it.
+jit = SimpleNamespace(
+    trace=partial(call_script, "trace"),
+    load=partial(call_script, "load"),
+    script=torch.jit._script.script,
+)
 ROOT = Path(__file__).parents[1]
 IMAGENET = {
     "input_shape": [1, 3, 224, 224],
@@ -97,7 +105,7 @@ def ported(model, samples, folder=None, recipe=None, **keys):
 def bundled_model(folder):
     """The bundle's model with its float weights, loaded as a user would."""
     model = runpy.run_path(str(folder / "model.py"))["build"]()
-    state = torch.load(folder / "weights.pth")
+    state = torch.load(folder / "weights.pth", weights_only=False)
     vendors = (".scale", ".quantized_mode", ".input_mean", ".input_std")
     model.load_state_dict({k: v for k, v in state.items() if not k.endswith(vendors)})
     return model

@@ -90,4 +90,4 @@ def simulated_bundle(folder):
     """The bundle in the chip's arithmetic, by its own compile.py."""
     script = runpy.run_path(str(folder / "compile.py"))["simulated_model"]
     script.__globals__["build"] = runpy.run_path(str(folder / "model.py"))["build"]
-    return script(torch.load(folder / "weights.pth"))
+    return script(torch.load(folder / "weights.pth", weights_only=False))

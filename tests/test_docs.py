@@ -15,7 +15,7 @@ import torch
 from portbook.core.errors import entries
 from portbook.core.keys import Recipe
 from portbook.models import demo
-from tests.helpers import ROOT, portbook
+from tests.helpers import ROOT, jit, portbook
 
 NOTEBOOKS = sorted(
     file
@@ -128,7 +128,7 @@ def test_the_readmes_recipe_and_commands(tmp_path):
     (tmp_path / "photos").mkdir()
     for seed in range(16):
         demo.picture(seed).save(tmp_path / f"photos/{seed}.png")
-    torch.jit.trace(demo.shapes(), torch.rand(1, 3, 32, 32)).save(str(tmp_path / "traced.pt"))
+    jit.trace(demo.shapes(), torch.rand(1, 3, 32, 32)).save(str(tmp_path / "traced.pt"))
     (tmp_path / "error.log").write_text("RuntimeError: To do for CPU")
     lines = "".join(blocks("README.md", "sh") + blocks("docs/files.md", "sh")).splitlines()
     commands = [

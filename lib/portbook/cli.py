@@ -27,6 +27,8 @@ LOG_LIMIT_MB = 256
 ALWAYS_SHOWN = (
     "baseline",
     "code-page",
+    "untested-torch",
+    "file-left-out",
     "own-quantization",
     "reused",
     "no-checkpoint",
@@ -37,7 +39,7 @@ ALWAYS_SHOWN = (
 )
 LOG_SUFFIXES = (".log", ".txt", ".out", ".err")
 LOCALE_VARIABLES = ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG")  # The first that is set counts.
-ARCHIVE_SUFFIXES = (".pt", ".pth", ".ts", ".torchscript")
+ARCHIVE_SUFFIXES = (".pt", ".pt2", ".pth", ".ts", ".torchscript")
 app = typer.Typer(
     help="Port a PyTorch model to a Cambricon MLU, to CUDA from C++, or to int8 on a CPU.",
     no_args_is_help=True,
@@ -130,7 +132,7 @@ def run(
 @app.command()
 def check(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A recipe, or a TorchScript archive.")],
+    file: Annotated[Path, typer.Argument(help="A recipe, a TorchScript file or a .pt2 file.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the shape of report.json.")
     ] = False,
@@ -163,12 +165,16 @@ def check(
 
 @app.command()
 def repair(
-    archive: Path, out: Annotated[Path, typer.Option("--out", "-o", help="The copy to write.")]
+    archive: Path,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The copy to write.")],
+    device: Annotated[
+        str, typer.Option(help="The device that a .pt2 copy names. TorchScript follows its input.")
+    ] = "cuda",
 ) -> None:
-    """Free a TorchScript file from the device that it was traced on."""
+    """Free a TorchScript or .pt2 file from the device that it was traced on."""
     from .trace import repair_archive
 
-    finish(repair_archive(archive, out), summary=f"Wrote {out}\n")
+    finish(repair_archive(archive, out, device), summary=f"Wrote {out}\n")
 
 
 def read_log(argument: str) -> str:

@@ -263,7 +263,8 @@ class Results:
 
     @once(2)
     def trace(self) -> Trace:
-        return trace.trace_model(self.front, *self.groups)
+        for_libtorch = self.recipe.chip.runtime != "cambricon"
+        return trace.trace_model(self.front, *self.groups, for_libtorch=for_libtorch)
 
     # Step 5: save.
 

@@ -50,5 +50,8 @@ def test_the_notebooks_and_the_one_call_give_the_same_port(data, tmp_path, name)
     assert report.all.verdict == by_run["verdict"] == by_call["verdict"] == "pass"
     for key in ("metrics", "decoding", "preprocessing", "layer_bits"):
         assert by_run[key] == by_call[key]
-    weights = [torch.load(tmp_path / folder / "weights.pth") for folder in ("run/offline", "call")]
+    weights = [
+        torch.load(tmp_path / folder / "weights.pth", weights_only=False)
+        for folder in ("run/offline", "call")
+    ]
     assert all(torch.equal(value, weights[1][key]) for key, value in weights[0].items())

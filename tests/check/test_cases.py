@@ -32,6 +32,7 @@ def findings_for(file, samples="samples", target="cuda"):
 @pytest.mark.parametrize(
     "file", sorted((ROOT / "tests/cases").glob("*.py")), ids=lambda file: file.stem
 )
+@pytest.mark.usefixtures("either_torch")
 def test_the_first_finding_is_the_fault_on_its_line(file):
     findings = findings_for(file)
     if file.stem.startswith("clean"):
@@ -42,6 +43,7 @@ def test_the_first_finding_is_the_fault_on_its_line(file):
     assert "# FAULT" in Path(first.file).read_text().splitlines()[first.line - 1] and first.fix
 
 
+@pytest.mark.usefixtures("either_torch")
 def test_with_one_shape_a_loop_is_only_a_note_and_an_unexposed_branch_a_warning():
     loop = findings_for(ROOT / "tests/cases/trace_python_loop.py", "example")
     assert loop.verdict == "pass" and "frozen-loop" in codes(loop, "note")
@@ -59,6 +61,7 @@ STOCK = {
 
 
 @pytest.mark.parametrize("name", STOCK)
+@pytest.mark.usefixtures("either_torch")
 def test_stock_models_draw_no_error(tmp_path, name):
     inputs = "torch.rand(1, 3, 64, 64),"
     if name == "bert":

@@ -86,11 +86,8 @@ def assigns_data(m, x):
 def summed(x):
     total = x[:, 0]
     for step in range(1, x.size(1)):
-        total = total.tanh() + x[:, step]
+        total = total + x[:, step]
     return total
-
-
-SCRIPTED = torch.jit.script(summed)
 
 
 def builds(m, x):
@@ -242,8 +239,8 @@ LINES = [
     ("batch-statistics", "track_running_stats=True", with_statistics),
     (
         "frozen-loop",
-        "torch.jit.script",
-        either(lambda m, x: summed(x), lambda m, x: SCRIPTED(x), LENGTHS),
+        "tensor operations, such as cumsum",
+        either(lambda m, x: summed(x), lambda m, x: x.cumsum(1)[:, -1], LENGTHS),
     ),
     (
         "frozen-shape",
@@ -535,7 +532,8 @@ NOTHING_TO_APPLY = {
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
     " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs",
     "It takes other software or hardware": "no-sdk gpu-failed format-version missing-operator"
-    " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed",
+    " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed"
+    " installation",
     "It is to run a step again, or to accept a change": "stopped out-of-date not-saved"
     " reload-failed metric-dropped answers-changed new-finding",
     "Its fix is that of tolerance-missed": "lost-detections float-layer-on-mlu",

@@ -13,7 +13,7 @@ from torch import nn
 from portbook.core.findings import InputError, ModelFault
 from portbook.core.recipe import make_recipe
 from portbook.load import load_model, load_weights
-from tests.helpers import codes
+from tests.helpers import codes, jit
 
 
 def small(seed=0, classes=4, bias=False):
@@ -103,7 +103,7 @@ def saved_bytes(value, **options):
             lambda: saved_bytes(prefixed(""), _use_new_zipfile_serialization=False)[:-30],
             "cut-off-file",
         ),
-        (lambda: torch.jit.trace(nn.ReLU(), torch.ones(1)).save_to_buffer(), "torchscript-file"),
+        (lambda: jit.trace(nn.ReLU(), torch.ones(1)).save_to_buffer(), "torchscript-file"),
         (lambda: pickle.dumps({"a": 1}), "bad-checkpoint"),
     ],
 )

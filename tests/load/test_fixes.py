@@ -11,7 +11,7 @@ import portbook
 from portbook.core.findings import InputError, ModelFault
 from portbook.core.recipe import make_recipe, read_recipe
 from portbook.load import load_model, load_weights
-from tests.helpers import ROOT, Net
+from tests.helpers import ROOT, Net, jit
 from tests.load.detectors import Anchored, Distributed
 from tests.load.test_calling import ROWS, suggested
 
@@ -116,12 +116,12 @@ def test_another_width_is_no_class_count(tmp_path):
 
 def test_files_with_no_source_say_what_they_can_do(tmp_path):
     (tmp_path / "m.py").write_text(
-        "import torch\ndef build(): return torch.jit.trace(torch.nn.ReLU(), torch.ones(1))"
+        "import torch\ndef build(): return torch.jit._trace.trace(torch.nn.ReLU(), torch.ones(1))"
     )
     with pytest.raises(InputError, match=r"(?s)returned a TorchScript.*portbook repair"):
         load_model(make_recipe({"model": f"{tmp_path}/m.py:build"}))
     with pytest.raises(InputError, match="model's 1 is a TorchScript module"):
-        portbook.port(nn.Sequential(nn.ReLU(), torch.jit.trace(nn.ReLU(), ROWS)), ROWS)
+        portbook.port(nn.Sequential(nn.ReLU(), jit.trace(nn.ReLU(), ROWS)), ROWS)
     (onnx := tmp_path / "m.ONNX").write_bytes(b"\x08\x09\x12\x07pytorch")
     with pytest.raises(InputError, match="not a recipe. It is an ONNX file"):
         read_recipe(onnx)

@@ -237,7 +237,7 @@ def test_a_vendor_checkpoint_is_simulated_and_its_bad_layer_blamed(tmp_path):
     assert torch.equal(
         quantize.make_port(done.graph, imported())(SAMPLES[0])[0], done.port(SAMPLES[0])[0]
     )
-    state = torch.load(tmp_path / "offline/weights.pth")
+    state = torch.load(tmp_path / "offline/weights.pth", weights_only=False)
     state["2.scale"][0] /= 255
     torch.save(state, tmp_path / "offline/weights.pth")
     result = imported()

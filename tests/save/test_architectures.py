@@ -84,7 +84,7 @@ def test_the_bundle_matches_the_users_model(name, tmp_path, legacy_python):
     model = with_statistics(build(name), smooth_samples(1, 3, 64, 64, count=16, seed=1))
     done = ported(model, samples, folder, optimize=False)
     assert set(codes(done.findings)) == WARNINGS.get(name, set())
-    first, second = torch.load(folder / "samples.pth")
+    first, second = torch.load(folder / "samples.pth", weights_only=False)
     # It reacts to its input.
     assert relative_error(first["chip_outputs"], second["chip_outputs"]) > 10 * SAME
     # The old interpreter is held against the user's own model here, not against portbook's graph.

@@ -68,7 +68,7 @@ def test_the_manifest(saved):
     assert manifest["checksums"] == {
         name: checksum(saved / name) for name in files_in(saved) if name != "manifest.json"
     }
-    assert torch.load(saved / "weights.pth")["4.quantized_mode"].tolist() == [2]
+    assert torch.load(saved / "weights.pth", weights_only=False)["4.quantized_mode"].tolist() == [2]
 
 
 def test_offline_mode_follows_the_vendors_steps(folder, double, python):
@@ -138,7 +138,7 @@ def test_half_precision_with_a_table_and_a_mask(tmp_path, double, legacy_python)
     parts = {"a": nn.Conv2d(3, 4, 1), "b": nn.Conv2d(4, 2, 1)}
     model = Net(forward, table=nn.Parameter(torch.randn(4, 6, 8)), **parts)
     folder = ported(model, SAMPLES, tmp_path / "offline", half_input=True, optimize=False).folder
-    assert torch.load(folder / "weights.pth")["table"].dtype == torch.half
+    assert torch.load(folder / "weights.pth", weights_only=False)["table"].dtype == torch.half
     (found,), _ = save.compile_offline(folder, str(legacy_python))
     assert found.code == "twins-differ" and "have become inputs: table" in found.message
     source = (folder / "model.py").read_text()
@@ -186,7 +186,7 @@ def test_the_sdk_is_probed_through_its_own_interpreter(double, monkeypatch, pyth
     ],
 )
 def test_spoiled_weights_fail_the_fresh_process(folder, spoil, words):
-    spoil(state := torch.load(folder / "weights.pth"))
+    spoil(state := torch.load(folder / "weights.pth", weights_only=False))
     torch.save(state, folder / "weights.pth")
     assert words in save.verify_offline(folder).errors[0].message
 
@@ -228,12 +228,14 @@ def head_pose(state):
 
 
 def test_weights_have_the_form_of_a_real_vendor_checkpoint(data, tmp_path):
-    real = torch.load(data / "cambricon/headpose_quantize.pth", map_location="cpu")
+    real = torch.load(
+        data / "cambricon/headpose_quantize.pth", map_location="cpu", weights_only=False
+    )
     load.load_weights(model := head_pose(real), data / "cambricon/headpose.pth")
     done = ported(
         model, samples := smooth_samples(1, 3, 48, 48), tmp_path / "offline", optimize=False
     )
-    ours = torch.load(done.folder / "weights.pth")
+    ours = torch.load(done.folder / "weights.pth", weights_only=False)
     assert not zipfile.is_zipfile(done.folder / "weights.pth")
     assert {k: (v.dtype, v.shape) for k, v in ours.items()} == {
         k: (v.dtype, v.shape) for k, v in real.items()

@@ -31,14 +31,19 @@ def two_convs(first=None):
 
 def test_the_bundle_takes_pixels(tmp_path):
     done = ported(two_convs(), SAMPLES, tmp_path / "offline", extra_traffic=9, **KEYS)
-    state, manifest = torch.load(done.folder / "weights.pth"), (done.folder / "manifest.json")
+    state, manifest = (
+        torch.load(done.folder / "weights.pth", weights_only=False),
+        (done.folder / "manifest.json"),
+    )
     assert torch.allclose(state["0.input_mean"], 255 * MEAN)
     assert torch.allclose(state["0.input_std"], 255 * STD)
     manifest = json.loads(manifest.read_bytes())
     (spec,) = manifest["chip_inputs"]
     assert (spec["dtype"], spec["board_shape"]) == ("uint8", [1, 6, 8, 4])
     assert manifest["cost"]["model"]["bytes_in"] == 3 * manifest["cost"]["bundle"]["bytes_in"]
-    assert torch.load(done.folder / "samples.pth")[0]["pixels"][0].equal(PIXELS[0].byte())
+    assert torch.load(done.folder / "samples.pth", weights_only=False)[0]["pixels"][0].equal(
+        PIXELS[0].byte()
+    )
     assert "self[0](input_0)" in (done.folder / "model.py").read_text()
     # Less than half a pixel value never reaches the chip.
     (x,) = SAMPLES[0]

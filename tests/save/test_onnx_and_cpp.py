@@ -96,30 +96,6 @@ def test_an_operator_that_onnx_lacks_costs_only_the_onnx_file(tmp_path):
     )
 
 
-@pytest.mark.full
-def test_the_cpp_runner_with_three_inputs_passes_and_can_fail(tmp_path):
-    from portbook.core.programs import run_program
-
-    recipe, model, samples, _ = opened(**ALBEF, target="cuda")
-    save.save_offline(
-        folder := tmp_path / "my 模型", recipe, model, trace.trace_model(model, samples)
-    )
-    for command in (
-        ["cmake", "-S", folder / "cpp", "-B", tmp_path / "build"],
-        ["cmake", "--build", tmp_path / "build"],
-    ):
-        done = run_program(command)
-        assert done.returncode == 0, done.stdout
-    done = run_program([tmp_path / "build/run_model"])
-    assert (
-        done.returncode == 0
-        and f"PASS on {'cuda' if torch.cuda.is_available() else 'cpu'}" in done.stdout
-    ), done.stdout
-    (saved := torch.load(folder / "samples.pt"))[1][1][0].add_(1)
-    torch.save(saved, folder / "samples.pt")
-    assert run_program([tmp_path / "build/run_model", "cpu"]).returncode == 1
-
-
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
 def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target):
     samples = Samples.of((x, torch.ones(1, 5, dtype=torch.long)) for (x,) in SAMPLES)

@@ -42,7 +42,9 @@ def test_a_target_is_one_entry(tmp_path, monkeypatch, name):
     assert manifest["metrics"]["quantized"] > (25 if target.integer else 55)
     assert RUNTIMES[target.runtime].next_command(job.findings())
     if name == "half_mlu":
-        assert not any(key.endswith("scale") for key in torch.load(folder / "weights.pth"))
+        assert not any(
+            key.endswith("scale") for key in torch.load(folder / "weights.pth", weights_only=False)
+        )
         double = {"PYTHONPATH": str(ROOT / "tests/doubles"), "DOUBLE_LOG": str(tmp_path / "log")}
         done = compile_py(sys.executable, folder, "offline", os.environ | double)
         assert done.returncode == 0 and "quantize" not in (tmp_path / "log").read_text(), (

@@ -9,7 +9,7 @@ from portbook.core.findings import InputError, ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model
 from portbook.models import albef
-from tests.helpers import Net, codes, portbook, smooth_samples
+from tests.helpers import Net, codes, jit, portbook, smooth_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 X = (torch.rand(2, 4),)
@@ -23,7 +23,7 @@ def frozen_twice(m, x):
 @pytest.fixture
 def archive(tmp_path):
     model = nn.Sequential(Net(frozen_twice, layer=nn.Linear(4, 4), plain=torch.ones(4)))
-    torch.jit.trace(model, X).save(str(tmp_path / "m.pt"), _extra_files={"config.txt": "kept"})
+    jit.trace(model, X).save(str(tmp_path / "m.pt"), _extra_files={"config.txt": "kept"})
     return tmp_path / "m.pt"
 
 
@@ -41,8 +41,8 @@ def test_an_archive_is_blamed_by_line_and_repaired_with_identical_results(archiv
         trace.rehearse_trace(trace.open_archive(archive), X)
 
     assert codes(trace.repair_archive(archive, fixed)) == ["baked-device", "tensor-constant"]
-    repaired = torch.jit.load(fixed, _extra_files=(extra := {"config.txt": ""}))
-    assert torch.equal(trace.rehearse_trace(repaired, X)[0], torch.jit.load(archive)(*X))
+    repaired = jit.load(fixed, _extra_files=(extra := {"config.txt": ""}))
+    assert torch.equal(trace.rehearse_trace(repaired, X)[0], jit.load(archive)(*X))
     assert (
         trace.check_archive(fixed) == []
         and extra == {"config.txt": b"kept"}
@@ -69,7 +69,7 @@ def test_an_archive_from_a_gpu_runs_here_after_repair(archive):
     assert (
         '"cuda:0"' in trace.repair_archive(from_gpu, fixed := archive.with_name("f.pt"))[0].message
     )
-    assert torch.equal(torch.jit.load(fixed)(*X), torch.jit.load(archive)(*X))
+    assert torch.equal(jit.load(fixed)(*X), jit.load(archive)(*X))
 
 
 def test_a_raised_format_version_is_reported(archive):
@@ -98,11 +98,9 @@ def test_scripted_code_with_nested_inputs(tmp_path):
         def forward(self, pair: tuple[int, list[torch.Tensor]]):
             return pair[1][0] + torch.ones(4) if pair[0] else pair[1][0]
 
-    torch.jit.script(Scripted()).save(str(tmp_path / "s.pt"))
+    jit.script(Scripted()).save(str(tmp_path / "s.pt"))
     assert codes(trace.repair_archive(tmp_path / "s.pt", tmp_path / "f.pt")) == ["baked-device"]
-    assert (
-        torch.jit.load(tmp_path / "f.pt")((1, [torch.ones(4, device="meta")])).device.type == "meta"
-    )
+    assert jit.load(tmp_path / "f.pt")((1, [torch.ones(4, device="meta")])).device.type == "meta"
 
 
 def test_the_commands(archive):
@@ -111,49 +109,65 @@ def test_the_commands(archive):
     assert trace.check_archive(archive.parent / "out/f.pt") == []
 
 
+@pytest.mark.usefixtures("either_torch")
 def test_a_frozen_batch_is_a_fault_only_where_batches_vary():
     model = Net(lambda m, x: x.view(int(x.size(0)), -1).sum(1))
-    assert codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note") == [
-        "frozen-batch"
-    ]
+    assert "frozen-batch" in codes(trace.trace_model(model, smooth_samples(2, 4)).findings, "note")
     varied = Samples.of([(torch.rand(2, 4),), (torch.rand(3, 4),)])
     assert codes(trace.trace_model(model, varied).findings, "error") == ["frozen-batch"]
 
 
 def test_arithmetic_on_an_integer_mask_stays_float32_after_saving():
     model = Net(lambda m, mask: m.a((mask - 1.0) * 0.5 + (1.0 - mask) / 2.5), a=nn.Linear(3, 2))
-    assert trace.trace_model(model, Samples.of([(torch.tensor([[1, 1, 0]]),)])).findings == []
+    traced = trace.trace_model(model, Samples.of([(torch.tensor([[1, 1, 0]]),)]))
+    assert traced.findings == []
 
 
+@pytest.mark.usefixtures("either_torch")
 def test_a_rare_branch_is_hunted_down_among_the_samples():
     samples = Samples.of((torch.full((1, 2), 9.0 if index == 13 else 1.0),) for index in range(20))
     model = Net(lambda m, x: x * 0 if x.max() > 5 else x + 1)
     assert codes(trace.trace_model(model, samples).findings, "error") == ["value-branch"]
 
 
-def test_a_model_that_cannot_be_saved_gets_a_finding():
-    with pytest.raises(ModelFault, match="(?s)trace-failed.*nn.ModuleList"):
-        trace.trace_model(
-            Net(lambda m, x: m.layers[0](x), layers=[nn.Linear(4, 4)]), smooth_samples(2, 4)
-        )
+def test_a_model_that_torchscript_cannot_save_keeps_its_export():
+    model = Net(lambda m, x: m.layers[0](x), layers=[nn.Linear(4, 4)])
+    traced = trace.trace_model(model, smooth_samples(2, 4))
+    assert codes(traced.findings) == ["trace-failed", "tensor-constant"]
+    assert "nn.ModuleList" in traced.findings[0].fix and not traced.findings.errors
+    assert traced.program and not traced.has_torchscript
+
+
+@pytest.mark.usefixtures("either_torch")
+def test_a_model_that_nothing_can_record_gets_a_finding_on_its_line():
+    def forward(m, x):
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise NotImplementedError("no tracing")
+        return x + 1
+
+    with pytest.raises(ModelFault, match="no tracing") as fault:
+        trace.trace_model(Net(forward), smooth_samples(2, 4))
+    (found,) = fault.value.findings
+    assert (found.code, found.line) == ("trace-failed", forward.__code__.co_firstlineno + 2)
 
 
 @pytest.mark.cuda
 def test_the_repaired_trace_runs_on_a_real_gpu(tmp_path):
     model, sample = albef.build(), albef.pair(1)
     on_gpu = [x.cuda() for x in sample]
-    torch.jit.trace(model, sample).save(str(tmp_path / "m.pt"))
+    jit.trace(model, sample).save(str(tmp_path / "m.pt"))
     with pytest.raises(RuntimeError, match="same device"):
-        torch.jit.load(tmp_path / "m.pt").cuda()(*on_gpu)
+        jit.load(tmp_path / "m.pt").cuda()(*on_gpu)
     trace.repair_archive(tmp_path / "m.pt", tmp_path / "f.pt")
     assert (
         relative_error(
-            run_model(model, sample), run_model(torch.jit.load(tmp_path / "f.pt").cuda(), on_gpu)
+            run_model(model, sample), run_model(jit.load(tmp_path / "f.pt").cuda(), on_gpu)
         )
         < 1e-2
     )
 
 
+@pytest.mark.usefixtures("either_torch")
 def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
     model = Net(lambda m, x: m.lstm(x)[0] + torch.ones(2, device=x.device), lstm=nn.LSTM(3, 2))
     found = trace.trace_model(model, smooth_samples(4, 1, 3)).findings

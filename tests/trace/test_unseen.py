@@ -10,7 +10,7 @@ from torch import nn
 
 from portbook import save, trace
 from portbook.core.samples import Samples
-from tests.helpers import ROOT, Net, codes, recipe_with, smooth_samples
+from tests.helpers import ROOT, Net, codes, jit, recipe_with, smooth_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 SAMPLES = smooth_samples(2, 4, count=3)
@@ -30,7 +30,7 @@ def reasons(findings):
 
 
 def archive_of(model, inputs, folder):
-    torch.jit.trace(model, inputs, check_trace=False).save(str(folder / "m.pt"))
+    jit.trace(model, inputs, check_trace=False).save(str(folder / "m.pt"))
     return folder / "m.pt"
 
 
@@ -61,22 +61,18 @@ def goes_on_to_python(m, x):
     return x * x.data.max().item()  # frozen-value
 
 
-def copies(m, x):
-    y = copy.deepcopy(m.a(x))  # trace-differs
-    return y.relu() + x
-
-
 def asks_the_tracer(m, x):
     y = m.a(x)
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
         y = y * 2  # trace-differs
     return y + 1
 
 
 @pytest.mark.parametrize(
     "forward",
-    [reads, assigns, writes_in_place, sets_items, goes_on_to_python, copies, asks_the_tracer],
+    [reads, assigns, writes_in_place, sets_items, goes_on_to_python, asks_the_tracer],
 )
+@pytest.mark.usefixtures("either_torch")
 def test_one_error_on_the_marked_line(forward):
     model = nn.Sequential(nn.Tanh(), Net(forward, a=nn.Linear(4, 4)))
     (finding,) = reasons(trace.trace_model(model, SAMPLES).findings)
@@ -84,6 +80,20 @@ def test_one_error_on_the_marked_line(forward):
     assert finding.code != "trace-differs" or finding.module == "1"
 
 
+def copies(m, x):
+    y = copy.deepcopy(m.a(x))  # Here.
+    return y.relu() + x
+
+
+def test_a_trace_that_misses_a_copy_is_never_kept():
+    """Export follows the copy only since torch 2.16."""
+    traced = trace.trace_model(Net(copies, a=nn.Linear(4, 4)), SAMPLES)
+    (finding,) = reasons(traced.findings)
+    assert finding.code == "trace-differs" and source_of(finding).endswith("# Here.")
+    assert finding.severity == ("error" if traced.has_torchscript else "warning")
+
+
+@pytest.mark.usefixtures("either_torch")
 def test_data_that_gives_only_a_shape_is_no_fault():
     model = Net(lambda m, x: x.view(-1, x.data.size(1)))
     assert reasons(trace.trace_model(model, SAMPLES).findings) == []
@@ -129,23 +139,34 @@ class Swish(torch.autograd.Function):
         pass
 
 
-def test_an_autograd_function_is_inlined():
+def test_an_autograd_function_is_inlined(either_torch):
+    traced = trace.trace_model(*case("trace_autograd_function"))
+    assert reasons(traced.findings) == [] and max(traced.errors) < 1e-6
+    assert traced.program and traced.has_torchscript == either_torch
+
+
+def test_so_is_one_whose_apply_the_model_holds():
     swish = Swish.apply
-    for model, samples in (case("trace_autograd_function"), (Net(lambda m, x: swish(x)), SAMPLES)):
-        traced = trace.trace_model(model, samples)
-        assert traced.findings == [] and max(traced.errors) < 1e-6
+    traced = trace.trace_model(Net(lambda m, x: swish(x)), SAMPLES)
+    assert not traced.findings.errors and traced.program
+    assert traced.has_torchscript or torch.__version__ >= "2.15"  # Its `apply` is C++ there.
     assert swish(torch.ones(1, requires_grad=True)).grad_fn.name() == "SwishBackward"
 
 
-def test_a_torchvision_operator_is_named_in_models_archives_and_saved_files(tmp_path):
+def test_a_torchvision_operator_is_named_in_models_archives_and_saved_files(tmp_path, either_torch):
     model, samples = case("cpp_torchvision_operator")
-    traced, archive = trace.trace_model(model, samples), archive_of(model, samples[0], tmp_path)
-    for findings in (traced.findings, trace.check_archive(archive)):
+    traced = trace.trace_model(model, samples)
+    torch.export.save(traced.program, tmp_path / "m.pt2")
+    files = [tmp_path / "m.pt2"]
+    if either_torch:
+        files.append(archive_of(model, samples[0], tmp_path))
+    for findings in (traced.findings, *map(trace.check_archive, files)):
         (finding,) = reasons(findings)
         assert "torchvision::nms" in finding.message and "# FAULT" in source_of(finding)
 
 
 @pytest.mark.full
+@pytest.mark.newest
 def test_the_reload_has_no_torchvision_and_the_cpp_project_links_it(tmp_path):
     model, samples = case("cpp_torchvision_operator")
     folder = tmp_path / "o"
@@ -172,6 +193,7 @@ def loops(m, x):
 
 
 @pytest.mark.parametrize("forward", [unpacks, unpacks_over_lines, loops])
+@pytest.mark.usefixtures("either_torch")
 def test_unpacking_is_no_frozen_loop(forward):
     notes = codes(trace.trace_model(Net(forward), SAMPLES).findings, "note")
     assert ("frozen-loop" in notes) == (forward is loops)

@@ -12,6 +12,7 @@ from ..core.gpu import has_gpu
 from ..core.keys import Recipe
 from ..core.programs import run_vendor_python
 from ..core.table import Table
+from ..core.torch_private import NEWEST_TESTED, TESTED
 
 # Runs in the SDK's interpreter, which may be Python 3.5.
 PROBE = """
@@ -105,7 +106,7 @@ def probe_host(recipe: Recipe) -> Host:
         What was found. Its `table(recipe)` says which steps can run here.
     """
     gpu = torch.cuda.get_device_name() if has_gpu() else None
-    host = Host(torch.__version__, gpu, sdk={}, findings=Findings())
+    host = Host(torch.__version__, gpu, sdk={}, findings=untested_torch(torch.__version__))
     if not recipe.vendor_python or recipe.chip.runtime != "cambricon":
         return host
     host.sdk = probe_sdk(recipe.vendor_python)
@@ -115,6 +116,16 @@ def probe_host(recipe: Recipe) -> Host:
         message = "The SDK is here, and no card. It can save an offline model, but cannot run one."
         host.findings.append(Finding("no-card", "note", message))
     return host
+
+
+def untested_torch(version: str) -> Findings:
+    if tuple(map(int, version.split(".")[:2])) <= NEWEST_TESTED:
+        return Findings()
+    message = (
+        f"torch {version} is newer than those that portbook is tested with, {TESTED}. If a step"
+        " fails for no reason in your model, try one of those."
+    )
+    return Findings([Finding("untested-torch", "note", message)])
 
 
 def probe_sdk(vendor_python: str) -> Sdk:

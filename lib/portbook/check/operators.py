@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ..core.findings import Finding, Findings, some
 from ..core.samples import Samples
@@ -12,6 +11,7 @@ from ..core.source import Place
 from ..core.table import Table
 from ..core.targets import Target
 from ..core.tensors import fresh_copy, run_model
+from ..core.torch_private import Conv, tree_leaves
 from ..graph import Graph
 from ..graph.standing import STORED, Standing, uses_by_standing
 
@@ -101,7 +101,7 @@ def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Find
     for sample in samples.spread(2):
         with used:
             run_model(model, sample)
-    kinds = (nn.modules.conv._ConvNd, nn.Linear)
+    kinds = (Conv, nn.Linear)
     layers = {name: module for name, module in model.named_modules() if isinstance(module, kinds)}
     idle = [
         name

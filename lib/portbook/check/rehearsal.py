@@ -8,10 +8,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
-from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.departure import Step, Steps, first_departure
@@ -32,6 +29,7 @@ from ..core.tensors import (
     run_copy,
     run_model,
 )
+from ..core.torch_private import HOLDERS, OpOverload, TorchDispatchMode, tree_leaves
 
 # The methods that can take a tensor's values off the device.
 READS = "cpu to numpy __array__ tolist item __int__ __float__ __index__".split()
@@ -75,7 +73,7 @@ def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
     found: dict[Tensor, Finding] = {}
     for name, module in model.named_modules():
         for attribute, value in vars(module).items():
-            if attribute in ("_parameters", "_buffers", "_modules"):
+            if attribute in HOLDERS:
                 continue
             if layers := layers_in(value):
                 together = nn.ModuleList(layers)

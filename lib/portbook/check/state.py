@@ -25,6 +25,7 @@ from ..core.tensors import (
     shape_text,
     shapes_of,
 )
+from ..core.torch_private import HOLDERS, BatchNorm, own_buffers, write_count
 
 NOISE = 1e-5  # Two runs of one computation differ by less than this.
 
@@ -34,7 +35,7 @@ class Held:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self.version = tensor._version  # PyTorch counts the writes.
+        self.version = write_count(tensor)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Held):
@@ -58,8 +59,8 @@ class Call(NamedTuple):
 def state_of(module: nn.Module) -> dict[str, Snapshot]:
     """The module's own attributes and buffers, as they are now."""
     state: dict[str, Snapshot] = {}
-    for name, value in (vars(module) | module._buffers).items():
-        if name in ("_parameters", "_buffers"):
+    for name, value in (vars(module) | own_buffers(module)).items():
+        if name in HOLDERS:
             continue
         if isinstance(value, int | float):
             state[name] = value
@@ -128,7 +129,7 @@ def batch_statistics(model: nn.Module) -> Findings:
     norms = [
         name
         for name, module in model.named_modules()
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.running_mean is None
+        if isinstance(module, BatchNorm) and module.running_mean is None
     ]
     if not norms:
         return Findings()

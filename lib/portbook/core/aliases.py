@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-HOLDERS = ("_modules", "_parameters", "_buffers")
+from .torch_private import HOLDERS, rename_unsaved_buffers
 
 
 def alias(name: Any) -> Any:
@@ -56,5 +56,5 @@ def use_aliases(model: nn.Module) -> nn.Module:
     for module, holder in odd_holders(model):
         entries = vars(module)[holder]
         vars(module)[holder] = Aliased({alias(name): held for name, held in entries.items()})
-        module._non_persistent_buffers_set = set(map(alias, module._non_persistent_buffers_set))
+        rename_unsaved_buffers(module, alias)
     return model

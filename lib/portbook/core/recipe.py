@@ -59,7 +59,7 @@ FROM_SOURCE = (
     " FILE.py:callable` and `checkpoint:`."
 )
 TORCHSCRIPT_FIX = (
-    "`portbook check FILE` finds the devices frozen into a TorchScript file, and `portbook repair`"
+    "`portbook check FILE` finds the devices frozen into such a file, and `portbook repair`"
     f" frees them; it cannot be quantized. {FROM_SOURCE}"
 )
 # Files that people have in place of a model's source: what each is, and what can be done with it.
@@ -69,6 +69,7 @@ MODEL_FILES = {
     ".pb .tflite .om .rknn .caffemodel": ("a model for another runtime", FROM_SOURCE),
     ".cambricon": ("a compiled offline model, which only the board can run", FROM_SOURCE),
     ".ts .torchscript .jit": ("a TorchScript file, with no Python source", TORCHSCRIPT_FIX),
+    ".pt2": ("a file from torch.export, with no Python source", TORCHSCRIPT_FIX),
     ".pt .pth .ckpt .safetensors": (
         "a checkpoint or a TorchScript file",
         f"{FROM_SOURCE} For YOLOv5, `model: yolov5` will do. TorchScript takes `portbook check`.",

@@ -17,7 +17,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .files import checksum
@@ -28,6 +27,7 @@ from .seeds import seeded
 from .source import PACKAGE, calling_frame
 from .standin import Redirect
 from .tensors import TO_PYTHON, Tensors, call_model, flatten, fresh_copy, named_tensors
+from .torch_private import tree_leaves
 
 ADDRESS = re.compile(r"0x[0-9a-fA-F]+")  # In an object's repr, and another in every process.
 SHAPED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "nms")

@@ -9,12 +9,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from .source import Place, running_line
+from .torch_private import (
+    OpOverload,
+    TorchDispatchMode,
+    can_share_data,
+    index_put_impl,
+    make_wrapper,
+    no_torch_function,
+    own_buffers,
+    own_parameters,
+    pack_sequence,
+    parse_to,
+    tree_leaves,
+    tree_map,
+)
 
 DEVICE = torch.device("lazy", 0)  # Known to PyTorch, and unlike cuda it asks for no driver.
 CPU = torch.device("cpu")
@@ -24,20 +35,20 @@ MIXED = (
 )
 aten = torch.ops.aten
 # CUDA too accepts CPU tensors here: the source of a copy, indices, and sequence lengths.
-MAY_MIX = (aten.copy_, aten._pack_padded_sequence, aten._has_compatible_shallow_copy_type)
-INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+MAY_MIX = (aten.copy_, pack_sequence, can_share_data)
+INDEXING = (aten.index, aten.index_put, aten.index_put_, index_put_impl)
 
 
 class OnDevice(Tensor):
     """A tensor that says it is on DEVICE. Its numbers are in `values_`, on the CPU."""
 
     values_: Tensor
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = no_torch_function
 
     @staticmethod
     def __new__(cls, values: Tensor) -> "OnDevice":
         layout = (values.shape, values.stride(), values.storage_offset())
-        tensor = Tensor._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)  # type: ignore
+        tensor = make_wrapper(cls, *layout, dtype=values.dtype, device=DEVICE)
         tensor.values_ = values.detach()
         return tensor
 
@@ -70,7 +81,7 @@ def compute(func: OpOverload, args: tuple, kwargs: dict) -> object:
         return args[0]
     if not on_device:
         return result
-    if func.overloadpacket is aten._pack_padded_sequence:
+    if func.overloadpacket is pack_sequence:
         data, batch_sizes = result
         return OnDevice(data), batch_sizes  # A GPU too leaves the sizes on the CPU.
     return tree_map(lambda x: OnDevice(x) if isinstance(x, Tensor) else x, result)
@@ -93,7 +104,7 @@ class Operators(TorchDispatchMode):
             for tensor in tensors:
                 if not isinstance(tensor, OnDevice) and tensor.dim() > 0:
                     self.on_mix(tensor)
-        if func.overloadpacket is aten._pack_padded_sequence and isinstance(args[1], OnDevice):
+        if func.overloadpacket is pack_sequence and isinstance(args[1], OnDevice):
             raise RuntimeError("'lengths' argument should be a 1D CPU int64 tensor")
         return compute(func, args, kwargs or {})
 
@@ -114,7 +125,7 @@ class Redirect(TorchFunctionMode):
         self, func: Callable, types: tuple, args: tuple = (), kwargs: dict | None = None
     ) -> object:
         kwargs = dict(kwargs or {})
-        moves = func in (Tensor.to, torch._C._nn._parse_to)
+        moves = func in (Tensor.to, parse_to)
         if func is Tensor.cuda:
             self.lines.append(running_line())
             return Tensor.to(args[0], self.device)
@@ -147,7 +158,7 @@ def stand_in(on_mix: Callable[[Tensor], None]) -> Iterator[Redirect]:
 def move_weights(model: nn.Module) -> None:
     """What `.to(device)` does in libtorch: parameters and buffers move, and nothing else."""
     for module in model.modules():
-        for held in (module._parameters, module._buffers):
+        for held in (own_parameters(module), own_buffers(module)):
             for name, tensor in list(held.items()):
                 if tensor is not None:
-                    held[name] = OnDevice(tensor)  # type: ignore[assignment]
+                    held[name] = OnDevice(tensor)

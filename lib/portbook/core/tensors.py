@@ -4,18 +4,18 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from .aliases import odd_holders, use_aliases
 from .calling import BINDINGS, Reached
 from .copies import deep_copy
+from .torch_private import FunctionBase, is_tracing, tree_map_only
 
 Tensors = tuple[Tensor, ...]
 SAME = 1e-3  # Two float results count as the same within this share of the largest value.
@@ -126,20 +126,25 @@ def nested_like(template: object, tensors: Sequence[Tensor]) -> Any:
     return refill(template)
 
 
-def inlined_functions() -> AbstractContextManager[Any]:
+@contextmanager
+def inlined_functions() -> Iterator[None]:
     """A trace cannot save a Python autograd.Function, and needs only what its forward computes."""
 
     def forward_only(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if function.setup_context is not base.setup_context:  # Its forward then takes no context.
+        if (
+            function.setup_context is not FunctionBase.setup_context
+        ):  # Its forward then takes no context.
             return function.forward(*args, **kwargs)
         context: Any = torch.autograd.function.FunctionCtx()
         context.needs_input_grad = (False,) * len(args)
         return function.forward(context, *args, **kwargs)
 
-    # Function.apply calls this class's, also where a model holds it as `swish = Swish.apply`.
-    base = torch.autograd.function._SingleLevelFunction
-    inlined = mock.patch.object(base, "apply", classmethod(forward_only), create=True)
-    return inlined if torch.jit.is_tracing() else nullcontext()
+    with ExitStack() as undo:
+        # Before torch 2.16, the base serves a model that holds `swish = Swish.apply` too.
+        for owner in (torch.autograd.Function, FunctionBase) if is_tracing() else ():
+            inlined: Any = classmethod(forward_only)
+            undo.enter_context(mock.patch.object(owner, "apply", inlined, create=True))
+        yield
 
 
 class Flat(nn.Module):

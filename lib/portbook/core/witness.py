@@ -13,6 +13,7 @@ from .keys import Recipe
 from .pixels import Change, Scaling, changes, no_change, span_of
 from .samples import Samples
 from .tensors import Tensors, fresh_copy, run_model
+from .torch_private import BatchNorm
 
 PREPROCESSING = "Check that the samples are preprocessed as in training."
 # Misfits. With the right preprocessing, real photos stay below the first, even the bluest or the
@@ -61,7 +62,7 @@ class FirstNorm:
         self.names = {
             module: name
             for name, module in self.model.named_modules()
-            if isinstance(module, nn.modules.batchnorm._BatchNorm)
+            if isinstance(module, BatchNorm)
         }
         for norm in self.names:
             norm.register_forward_pre_hook(self.stop_here)

@@ -1,20 +1,15 @@
 """Capture a model as a graph for a target, and verify the graph against the model."""
 
 import contextlib
-import io
-import logging
 import traceback
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.overrides import TorchFunctionMode
 
 from ..core.findings import Finding, InputError, ModelFault, first_line, some
 from ..core.samples import (
@@ -27,7 +22,7 @@ from ..core.samples import (
     treats_rows_alone,
     varying_axes,
 )
-from ..core.source import failing_line, running_line
+from ..core.source import failing_line
 from ..core.targets import Target
 from ..core.tensors import (
     SAME,
@@ -42,64 +37,17 @@ from ..core.tensors import (
     shapes_of,
     thinned,
 )
+from ..core.torch_private import refuse_broken
 from .cut import cut as cut_tail
 from .cut_advice import with_cut_advice
 from .eager import eager_graph
+from .exporting import export, quietly
 from .front import Split, split_at
 from .graph import Graph
 from .naming import name_modules
 from .points import mark_points
 from .rewrite import rewrite
 from .spelling import can_spell
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """PyTorch's exporters log, warn and print whole graphs.
-
-    What matters of it becomes a finding.
-    """
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            warnings.catch_warnings(),
-            contextlib.redirect_stderr(io.StringIO()),
-            contextlib.redirect_stdout(io.StringIO()),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-class Lines(TorchFunctionMode):
-    """Export remembers only lines inside a `forward`. This notes the exact one, in helpers too."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Export cannot see through .data. Step 4 names the line, where it harms a trace.
-        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
-            func = torch.Tensor.detach
-        elif func == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
-            raise RuntimeError("this line assigns to .data. Write x = y in place of x.data = y")
-        with torch.fx.traceback.annotate({"line": tuple(running_line()[:2])}):
-            return func(*args, **(kwargs or {}))
-
-
-@contextlib.contextmanager
-def unwound() -> Iterator[None]:
-    """Export lists the modules that are running, and does not expect a cut to end them early."""
-    tracer = getattr(get_proxy_mode(), "tracer", None)
-    running = getattr(tracer, "module_stack", {})
-    depth = len(running)
-    yield
-    while len(running) > depth:
-        running.popitem()
-
-
-class FlatWithLines(Flat):
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        with torch.fx.traceback.preserve_node_meta(), Lines(), unwound():
-            return super().forward(*inputs)
 
 
 @dataclass(repr=False)
@@ -270,12 +218,9 @@ def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
 
 def capture_once(model: nn.Module, target: Target, names: list[str], attempt: Attempt) -> Graph:
     exported, examples, free_axes, checks = attempt
-    free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free_axes)
     try:
         with torch.no_grad(), quietly():
-            flat = FlatWithLines(fresh_copy(model))
-            copies = tuple(x.clone() for x in exported)
-            program = torch.export.export(flat, copies, dynamic_shapes=(free,), strict=False)
+            program = export(Flat(fresh_copy(model)), exported, free_axes)
             recorder, rewrites = rewrite(program, target, names, examples)
             outputs = output_names(nested_outputs(model, examples[0]))
             modules = name_modules(recorder.graph)
@@ -296,7 +241,12 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
             error = max(
                 relative_error(thinned(run_copy(model, own)), thinned(graph(own))) for own in checks
             )
-    except Exception as failure:
+    except Exception as failure:  # Export and the model's own code fail with any type.
+        with quietly():
+            refuse_broken(
+                "torch.export",
+                lambda layer, x: rewrite(export(Flat(layer), x, [[0]]), target, ["x"], [x, x]),
+            )
         raise ModelFault(why_not(failure)) from failure
     if error > SAME:
         message = f"The captured graph differs from the model by {error:.2g} of its largest output."

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ..core.samples import Samples, Shapes
 from ..core.source import Place, running_line
 from ..core.tensors import Tensors, call_model, flatten, fresh_copy
+from ..core.torch_private import drop_forward_hooks
 from .graph import Graph, Hook, NodeHook, make_layer
 from .half import HalfOnCpu, Overflows, cast, half_copy
 
@@ -124,8 +125,7 @@ def eager_graph(model: nn.Module, samples: Samples) -> Graph:
     layers = {name: module for name, module in model.named_modules() if isinstance(module, PLAIN)}
     modules = {name: fresh_copy(layer) for name, layer in layers.items() if type(layer) in PLAIN}
     for module in modules.values():
-        module._forward_pre_hooks.clear()  # They have run by the time that `step` is called.
-        module._forward_hooks.clear()
+        drop_forward_hooks(module)  # They have run by the time that `step` is called.
     graph = EagerGraph(
         fx.Graph(),
         modules,

@@ -11,6 +11,7 @@ from torch import Tensor, fx, nn
 from ..core.findings import Findings, InputError, nearest
 from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text, shapes_of, to_device
+from ..core.torch_private import own_parameters
 from .recorder import free_name
 
 Hook = Callable[[str, Tensor], Tensor]
@@ -197,7 +198,7 @@ def make_layer(
     for name, tensor in tensors.items():
         if tensor is not None:
             tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
-            if name in module._parameters:
+            if name in own_parameters(module):
                 tensor = nn.Parameter(tensor, requires_grad=False)
         setattr(module, name, tensor)
     return module.eval()

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from ..core.source import Place, running_line
 from ..core.tensors import flatten, fresh_copy
+from ..core.torch_private import TorchDispatchMode, tree_map_only, writes_in_place
 
 HALF_MAX = 65504
 # A GPU sums these in float32, and a CPU is slow at them in half precision.
@@ -76,7 +75,7 @@ class HalfOnCpu(TorchDispatchMode):
             result = func(*args, **kwargs)
         except RuntimeError:  # The CPU has no such kernel, or the model mixes the two types.
             return self.rounded(func, args, kwargs)
-        is_watched = self.overflows is not None and not (func.is_view or func._schema.is_mutable)
+        is_watched = self.overflows is not None and not (func.is_view or writes_in_place(func))
         if is_watched and any(x.dtype == torch.half and x.isinf().any() for x in flatten(result)):
             self.in_float(func, args, kwargs)
         return result
@@ -91,4 +90,4 @@ class HalfOnCpu(TorchDispatchMode):
 
     def rounded(self, func: Any, args: Any, kwargs: Any) -> Any:
         result = cast(self.in_float(func, args, kwargs), torch.float, torch.half)
-        return args[0].copy_(result) if func._schema.is_mutable else result
+        return args[0].copy_(result) if writes_in_place(func) else result

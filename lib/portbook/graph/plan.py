@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..core.tensors import Tensors
+from ..core.torch_private import conv2d_with
 from .eager import EagerGraph
 from .graph import Graph, Hook, NodeHook
 from .half import Overflows, rounded_on_chip
@@ -133,7 +134,7 @@ def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None
     if isinstance(layer, nn.Linear):
         return functional.linear(x, weight, bias)
     if isinstance(layer, nn.Conv2d):
-        return layer._conv_forward(x, weight, bias)
+        return conv2d_with(layer, x, weight, bias)
     return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)  # type: ignore[dict-item]
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ..core.source import Place
 from ..core.tensors import HUGE, flatten, relative_error
+from ..core.torch_private import OpOverload, OpOverloadPacket, tree_leaves, tree_map
 
 # (recorder, *the operator's arguments) -> its result, or None to leave it alone.
 Rule = Callable[..., Any]
@@ -138,7 +138,7 @@ class Recorder:
     def by_rule(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function is operator.getitem and isinstance(args[0], tuple | list):
             return args[0][args[1]]
-        if "torch._ops" not in type(function).__module__ or is_constant(args, kwargs):
+        if not isinstance(function, OpOverload | OpOverloadPacket) or is_constant(args, kwargs):
             return None
         rule = self.rules.get(function.__name__.split(".")[0])
         return rule(self, *args, **kwargs) if rule else None

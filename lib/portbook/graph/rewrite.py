@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_leaves
 
 from ..core.aliases import restored
 from ..core.findings import Finding
 from ..core.source import Place, recorded_line
 from ..core.targets import Target
 from ..core.tensors import Tensors
+from ..core.torch_private import OpOverload, tree_leaves, unsafe_view
 from .graph import operator_name
 from .layer_rules import LAYER_RULES
 from .math_rules import MATH_RULES
@@ -25,7 +25,7 @@ from .transposed_rules import TRANSPOSED_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
 # Copies are dropped, so memory may no longer allow one.
-VIEWS = (aten.view.default, aten._unsafe_view.default)
+VIEWS = (aten.view.default, unsafe_view)
 FOLDED = ("arange", "linspace", "meshgrid")  # These become constants.
 MOST_EXPANSIONS = 3  # One may yield operators that need another.
 
@@ -57,7 +57,7 @@ def origin(node: fx.Node) -> dict[str, Any]:
 def is_foreign(node: fx.Node, target: Target) -> bool:
     """Whether neither the target nor a rule knows this operator."""
     name = operator_name(node)
-    if not isinstance(node.target, torch._ops.OpOverload) or name.startswith(CHECKS):
+    if not isinstance(node.target, OpOverload) or name.startswith(CHECKS):
         return False
     if name in rules_for(target) or name in FOLDED:
         return False

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..core.calling import Entries
 from ..core.findings import Finding, InputError, some
 from ..core.keys import Recipe
+from ..core.torch_private import own_modules
 from ..core.typed_yaml import MAX_NESTING, MAX_VALUES, map_strings
 from .pickles import Inert, as_tensor, read_checkpoint
 from .weights import is_module
@@ -152,7 +153,7 @@ def as_list(names: object) -> list[str]:
 def other_activations(model: nn.Module, pickled: Inert, path: str = "") -> Iterator[Finding]:
     """The weights fit whichever activation follows them."""
     for name, theirs in vars(pickled)["_modules"].items():
-        ours = model._modules.get(name)
+        ours = own_modules(model).get(name)
         their_kind, our_kind = type(theirs).__name__, type(ours).__name__
         if their_kind != our_kind and their_kind in ACTIVATIONS and our_kind in ACTIVATIONS:
             message = f"The checkpoint's model has {their_kind} here, and yours has {our_kind}."

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from ..core.copies import deep_copy
@@ -14,6 +13,7 @@ from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.source import Place, return_line
 from ..core.standin import Redirect
+from ..core.torch_private import BatchNorm, Dropout, is_script, uncompiled
 from ..models import demo, yolov5, yolov5_edits
 from .arguments import set_constants
 from .checkpoint import fill, load_weights
@@ -80,13 +80,13 @@ def as_called(model: nn.Module, recipe: Recipe) -> nn.Module:
 
 
 def refuse_script(model: object, what: str) -> None:
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+    if is_script(model):
         message = f"{what} a TorchScript module, not an nn.Module with its Python code."
         raise InputError(message, TORCHSCRIPT_FIX)
     if not isinstance(model, nn.Module):
         return
     for name, part in model.named_modules():
-        if isinstance(part, torch.jit.ScriptModule):
+        if is_script(part):
             message = f"The model's {name} is a TorchScript module, whose layers cannot be ported."
             raise InputError(message, f"Build that part without torch.jit. {TORCHSCRIPT_FIX}")
 
@@ -102,7 +102,7 @@ def copy_of(model: nn.Module) -> Loaded:
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """The network inside torch.compile, DataParallel, or a holder with no forward of its own."""
-    model = getattr(model, "_orig_mod", model)
+    model = uncompiled(model)
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return model.module
     has_forward = "forward" in vars(model) or type(model).forward is not nn.Module.forward
@@ -150,7 +150,7 @@ def built(build: Callable[..., object], recipe: Recipe) -> object:
 
 def training_mode(model: nn.Module, place: Place) -> list[Finding]:
     """Asked before the first run, which in training mode overwrites BatchNorm's statistics."""
-    kinds = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
+    kinds = (BatchNorm, Dropout)
     for name, module in model.named_modules():
         if module.training and isinstance(module, kinds):
             message = (
@@ -230,7 +230,8 @@ def load_yolov5(recipe: Recipe) -> Loaded:
         )
     best, *others = keys
     try:
-        pickled = holder[best]._modules.get("module", holder[best])  # Inside DataParallel, if any.
+        parts = vars(holder[best])["_modules"]
+        pickled = parts.get("module", holder[best])  # Inside DataParallel, if any.
         edits = yolov5_edits.check_edits(pickled, best).or_stop()
         model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
     except (AttributeError, KeyError, TypeError) as error:

@@ -20,6 +20,7 @@ from safetensors.torch import load
 
 from ..core.findings import InputError, first_line
 from ..core.recipe import refuse_model_file
+from ..core.torch_private import rebuild_tensor
 
 
 class Inert:
@@ -60,8 +61,8 @@ def tensor_alone(tensor: torch.Tensor, *_: object) -> torch.Tensor:
 
 
 REAL: dict[str, Any] = {
-    "torch._utils._rebuild_tensor": torch._utils._rebuild_tensor,
-    "torch._utils._rebuild_tensor_v2": lambda *args: torch._utils._rebuild_tensor(*args[:4]),
+    "torch._utils._rebuild_tensor": rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": lambda *args: rebuild_tensor(*args[:4]),
     "torch._utils._rebuild_parameter": tensor_alone,
     "torch._utils._rebuild_parameter_with_state": tensor_alone,
     "torch._utils._rebuild_device_tensor_from_cpu_tensor": tensor_alone,
@@ -129,7 +130,7 @@ def read_checkpoint(path: Path) -> Any:
         raise unusable("bad-checkpoint", "is a folder", "Name the weights file in it.")
     with path.open("rb") as file:
         head = file.read(512)
-    if path.suffix.lower() == ".onnx":
+    if path.suffix.lower() in (".onnx", ".pt2"):
         refuse_model_file(str(path), "a checkpoint")
     again = "Download or copy it again, and compare its size with the original's."
     if head.startswith(b"version https://git-lfs"):

@@ -173,7 +173,7 @@ def rebuild(saved: object) -> nn.Module:
 
 def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> Rebuilt:
     """The model for an inert copy of a pickled one, and the weights that belong in it."""
-    blocks = rebuild(saved._modules["model"])
+    blocks = rebuild(vars(saved)["_modules"]["model"])
     head: Any
     head_name, head = list(blocks.named_children())[-1]
     weights = dict(weights)

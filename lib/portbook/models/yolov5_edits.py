@@ -31,11 +31,11 @@ STOCK_SETTINGS = """
 def check_edits(pickled: Any, key: str) -> Findings:
     """`key` is the checkpoint's entry that holds this inert copy of a model."""
     own_code = own_code_fix(pickled, key)
-    blocks = pickled._modules["model"]
+    blocks = vars(pickled)["_modules"]["model"]
     edits = [
         *other_parts(pickled, "", ["model"], own_code),
         *edits_in(blocks, "model", own_code),
-        *other_wiring(blocks._modules, own_code),
+        *other_wiring(vars(blocks)["_modules"], own_code),
     ]
     if errors := Findings(edits).errors:
         return first_of_each(errors)
@@ -99,7 +99,7 @@ def edits_in(saved: Any, name: str, fix: str) -> Iterator[Finding]:
         )
         yield Finding("unknown-block", "error", message, fix, module=name)
         return
-    for key, part in saved._modules.items():
+    for key, part in vars(saved)["_modules"].items():
         if part is not None and (kind not in PARTS or key in PARTS[kind].split()):
             yield from edits_in(part, f"{name}.{key}", fix)
 
@@ -107,7 +107,7 @@ def edits_in(saved: Any, name: str, fix: str) -> Iterator[Finding]:
 def other_parts(saved: Any, name: str, stock: list[str], fix: str) -> Iterator[Finding]:
     """Also a layer with no weights, such as a channel shuffle, is there to be called."""
     kind = kind_of(saved)
-    held = saved._modules | saved._parameters | saved._buffers
+    held = vars(saved)["_modules"] | vars(saved)["_parameters"] | vars(saved)["_buffers"]
     idle = ("NoneType", "Identity", "Dropout", "Dropout2d")
     added = [
         key for key in held if key not in (*stock, *PROFILED) and kind_of(held[key]) not in idle

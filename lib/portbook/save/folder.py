@@ -13,6 +13,8 @@ COMPILED = (
     "model.cambricon",
     "model.cambricon_twins",
     "model.cambricon.rejected",
+    "model.cpu.pt2",
+    "model.cuda.pt2",
     "compile.log",
     "failure.txt",
 )

@@ -12,7 +12,9 @@ from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
 from ..core.programs import run_program
 from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
-from ..core.traced import Trace
+from ..core.torch_private import script_name
+from ..core.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
+from ..graph.exporting import quietly
 from ..graph.plan import Port
 from ..tasks import Task, task_of
 from .cambricon.runtime import Cambricon
@@ -23,31 +25,7 @@ from .manifest import make_manifest, write_manifest
 from .onnx.runtime import OnnxRuntime
 from .runtime import ENOUGH_BYTES, Parts, Runtime
 
-# Needs torch alone, so a file that leans on the user's code or on portbook fails here.
-RELOAD = """
-import os, runpy, sys, torch
-folder, *libraries = sys.argv[1:]
-torch.set_grad_enabled(False)
-for library in filter(None, libraries):
-    torch.ops.load_library(library)
-model = torch.jit.load(folder + "/model.torchscript.pt")
-def is_same(want, got):
-    if want.shape != got.shape or not want.numel():
-        return want.shape == got.shape
-    pieces = list(zip(want.flatten().split(2**20), got.flatten().split(2**20)))
-    largest = max(float(piece.float().nan_to_num(0, 0, 0).abs().max()) for piece, _ in pieces)
-    return all(torch.allclose(b, a, rtol=0, atol=1e-3 * largest) for a, b in pieces)
-def check(inputs, expected):
-    actual = model(*inputs)
-    return all(map(is_same, expected, actual if isinstance(actual, tuple) else [actual]))
-if not all(check(*pair) for pair in torch.load(folder + "/samples.pt")):
-    sys.exit("model.torchscript.pt gives other outputs than the model")
-if os.path.exists(folder + "/compile.py"):
-    sys.argv = ["compile.py", "--mode", "cpu"]
-    runpy.run_path(folder + "/compile.py", run_name="__main__")
-"""
-
-
+RELOAD = Path(__file__).with_name("reload.py")
 RUNTIMES: dict[str, Runtime] = {
     "cambricon": Cambricon(),
     "libtorch": Libtorch(),
@@ -88,7 +66,11 @@ def save_offline(
     parts = Parts(recipe, model, trace, port if target.captured else None, task)
     with replacing(folder) as new:
         new.mkdir()
-        (new / "model.torchscript.pt").write_bytes(trace.module.save_to_buffer())
+        if trace.has_torchscript:
+            (new / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
+        if trace.program and target.runtime != "cambricon":
+            with quietly(), (new / PROGRAM_FILE).open("wb") as file:
+                torch.export.save(trace.program, file)
         write_samples(new / "samples.pt", model, trace.samples)
         runtime = RUNTIMES[target.runtime]
         written = runtime.write(new, parts)
@@ -124,25 +106,31 @@ def verify_offline(folder: str | Path) -> Findings:
     Returns:
         One finding: an error if the files fail there, or have changed since they were saved.
     """
-    command = [sys.executable, "-B", "-P", "-W", "ignore", "-c", RELOAD, folder]
+    if changed := changed_files(Path(folder)):  # First, since loading a file can run its code.
+        message = f"These files have changed since they were saved: {some(changed)}."
+        return Findings([Finding("reload-failed", "error", message, "Save them again.")])
+    loader = script_name("load")
+    command = [sys.executable, "-B", "-P", "-W", "ignore", str(RELOAD), str(folder), loader]
     done = run_program(command)
-    if lacking := re.search(r"Unknown builtin op: (torchvision::\w+)", done.stdout):
+    if lacking := re.search(r"(?:builtin op: |torch\.ops\.)torchvision(?:::|\.)(\w+)", done.stdout):
         done = run_program([*command, torchvision_library()])  # As a C++ program would link it.
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
-    if changed := changed_files(Path(folder)):
-        message = f"These files have changed since they were saved: {some(changed)}."
-        return Findings([Finding("reload-failed", "error", message, "Save them again.")])
+    names = [SCRIPT_FILE, PROGRAM_FILE] if loader else [PROGRAM_FILE]
+    loaded = [name for name in names if Path(folder, name).exists()]
+    if Path(folder, "compile.py").exists():
+        loaded.append("the bundle")
+    files = " and ".join(loaded)
+    if not files:
+        message = f"torch {torch.__version__} cannot load {SCRIPT_FILE}, so it was not tried."
+        return Findings([Finding("installation", "warning", message, "Save the port again.")])
     if lacking:
         message = (
-            f"A fresh process with torch alone cannot load model.torchscript.pt, for want of"
-            f" {lacking[1]}. With torchvision's C++ library, it gets the saved outputs."
+            f"A fresh process with torch alone cannot load {files}, for want of"
+            f" torchvision::{lacking[1]}. With torchvision's library, it gets the saved outputs."
         )
         fix = "Link libtorchvision as cpp/CMakeLists.txt does; in Python, import torchvision."
         return Findings([Finding("library-operator", "warning", message, fix)])
-    files = "model.torchscript.pt"
-    if Path(folder, "compile.py").exists():
-        files += " and the bundle"
     message = f"A fresh process loaded {files}, and got the saved outputs."
     return Findings([Finding("reloaded", "note", message)])

@@ -60,7 +60,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def write(self, folder: Path, parts: Parts) -> Written:
-        """Add this runtime's files to a folder that already holds the float trace."""
+        """Add this runtime's files to a folder that already holds the float model's."""
 
     def write_from_manifest(self, folder: Path, manifest: dict[str, Any], parts: Parts) -> None:
         """Add the files that are made from the manifest. It then lists them too."""

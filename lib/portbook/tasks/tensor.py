@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.tensors import Tensors, as_tensor, shape_text
+from ..core.torch_private import tree_leaves
 from .drawing import RED, colours
 from .labels.pairing import Labels
 from .sketch import sketch

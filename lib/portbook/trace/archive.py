@@ -1,4 +1,4 @@
-"""Check and repair a TorchScript file without its source."""
+"""Check and repair a saved trace without its source: TorchScript here, and .pt2 in pt2.py."""
 
 import importlib
 import re
@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.jit import ScriptModule
 
 from ..core.files import replacing
 from ..core.findings import Finding, Findings, InputError, Severity, first_line
+from ..core.torch_private import call_script, refuse_broken, script_methods, without_deprecation
 from .constants import doubtful_constants
-from .frozen import Frozen, describe_frozen, find_frozen, follow_input
+from .frozen import Frozen, describe_frozen
 from .operators import foreign_operators, line_of_call
-from .recording import without_deprecation
+from .pt2 import check_pt2, opened, repair_pt2
+from .script import SCRIPT
+from .script_graph import follow_input, frozen_in
 
 UNVERIFIED = Finding(
     "not-verified",
@@ -24,11 +26,20 @@ UNVERIFIED = Finding(
     " where the original was. A branch, a loop, a size or a value that tracing froze stays frozen.",
     "`portbook check` on a recipe compares the trace with the model.",
 )
+PT2_MARKS = ("/archive_format", "serialized_exported_program.json")  # Now, and before torch 2.8.
 
 
 class Contents(NamedTuple):
     format_version: bytes
     extra_files: dict[str, bytes]  # What the user saved beside the model.
+
+
+def is_pt2(path: Path) -> bool:
+    """By content, since people call either kind model.pt. A damaged file has only its name."""
+    if not zipfile.is_zipfile(path):
+        return path.suffix.lower() == ".pt2" and path.is_file()
+    with opened(path) as archive:
+        return any(name.endswith(PT2_MARKS) for name in archive.namelist())
 
 
 def contents_of(path: Path) -> Contents:
@@ -56,7 +67,7 @@ def contents_of(path: Path) -> Contents:
         raise InputError(f"{path} is not a TorchScript archive, or is cut off.", fix) from None
 
 
-def open_archive(path: Path) -> ScriptModule:
+def open_archive(path: Path) -> Any:
     """Load a TorchScript file, or raise an InputError that says why it cannot be loaded.
 
     Args:
@@ -67,11 +78,12 @@ def open_archive(path: Path) -> ScriptModule:
     """
     contents_of(path)  # For a clear error, if it is another kind of file.
     try:
-        with without_deprecation(), path.open("rb") as file:
-            return torch.jit.load(file, map_location="cpu")
-    except (RuntimeError, ValueError, torch.jit.Error) as error:
+        with path.open("rb") as file:
+            return call_script("load", file, map_location="cpu")
+    except Exception as error:  # libtorch's errors arrive with several types.
         missing = re.search(r"Unknown (?:builtin op|type name):? '?([\w:.]+\w)", str(error))
         if not missing:
+            refuse_broken(SCRIPT.name, lambda layer, inputs: SCRIPT.record(layer, inputs, [[]]))
             message = f"Cannot load {path} ({first_line(error)})."
             raise InputError(message, "Trace the model again.") from None
         if missing[1].startswith("torchvision::") and "torchvision" not in sys.modules:
@@ -96,20 +108,14 @@ def missing_operator(path: Path, operator: str) -> InputError:
     return InputError(f"{message}.", fix, "missing-operator")
 
 
-def methods_of(module: ScriptModule) -> list[Any]:
-    """forward, and whatever else was traced or scripted."""
-    names = [name for name in module._c._method_names() if not name.startswith("__")]
-    return [module._c._get_method(name) for name in names]
-
-
-def inspect(module: ScriptModule, severity: Severity, cure: str) -> Findings:
+def inspect(module: Any, severity: Severity, cure: str) -> Findings:
     """What a repair can free gets this `severity`, and the sentence `cure`."""
     # Keep the graphs in a list, since their nodes die with them.
-    graphs = [method.inlined_graph for method in methods_of(module)]
+    graphs = [method.inlined_graph for method in script_methods(module)]
     frozen: list[Frozen] = []
     lasting: list[Finding] = []
     for graph in graphs:
-        frozen += find_frozen(graph)
+        frozen += frozen_in(graph)
         lasting += doubtful_constants(graph) + foreign_operators(graph)
     beyond_repair = {(own.file, own.line) for own in lasting if own.severity == "error"}
     freed = describe_frozen(frozen, severity, cure)
@@ -117,33 +123,38 @@ def inspect(module: ScriptModule, severity: Severity, cure: str) -> Findings:
 
 
 def check_archive(path: str | Path) -> Findings:
-    """Check a TorchScript file without its source.
+    """Check a saved trace without its source.
 
     Args:
-        path: A file that `torch.jit.save` wrote.
+        path: A file that `torch.jit.save` or `torch.export.save` wrote.
 
     Returns:
         What is frozen into the file or missing from libtorch, with its line in the source.
     """
+    if is_pt2(Path(path)):
+        return check_pt2(Path(path))
     return inspect(open_archive(Path(path)), "error", "`portbook repair` frees it.")
 
 
-def repair_archive(path: str | Path, out: str | Path) -> Findings:
-    """Write a copy of a TorchScript file that follows its input's device.
+def repair_archive(path: str | Path, out: str | Path, device: str = "cuda") -> Findings:
+    """Write a copy of a saved trace that runs on another device.
 
     Args:
         path: The file to repair. It is not changed.
         out: The copy.
+        device: The one that a .pt2 copy names. A TorchScript copy follows its input's device.
 
     Returns:
         Each change, since a .cpu() may be deliberate, and what no repair can cure.
     """
     path, out = Path(path), Path(out)
-    module = open_archive(path)
-    if out.is_dir() or (out.exists() and out.samefile(path)):
+    if out.is_dir() or (out.exists() and path.exists() and out.samefile(path)):
         raise InputError(f"{out} is a folder or the file to repair.", "Name a new file with -o.")
+    if is_pt2(path):
+        return repair_pt2(path, out, device)
+    module = open_archive(path)
     findings = inspect(module, "warning", "In the copy, it follows the input's device.")
-    for method in methods_of(module):
+    for method in script_methods(module):
         follow_input(method.graph)
     with replacing(out) as new, without_deprecation():
         new.write_bytes(module.save_to_buffer(_extra_files=contents_of(path).extra_files))

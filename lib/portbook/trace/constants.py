@@ -6,15 +6,18 @@ Moving such a constant to another device cures nothing: the file answers for the
 import linecache
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch._C import Graph, Value
 
 from ..core.findings import Finding, Findings, Severity
 from ..core.source import Place
 from ..core.tensors import shape_text
-from .frozen import place_of, walk
+from .script_graph import place_of, walk
+
+if TYPE_CHECKING:
+    from ..core.torch_private import Graph, Value
 
 LEAVES_THE_TRACE = re.compile(r"\.data\b|\.numpy\(|from_numpy\(")
 OWN_DATA = re.compile(r"self(\.\w+)+?\.data\b")  # A weight's values do not depend on the input.
@@ -31,7 +34,7 @@ def looks_computed(x: Tensor) -> bool:
     return len(not_round.unique()) > len(values) / 4
 
 
-def first_use(value: Value) -> Place:
+def first_use(value: "Value") -> Place:
     """The first line that uses this value. A repair's own `to` has no line, so look past it."""
     for use in value.uses():
         place = place_of(use.user)
@@ -51,7 +54,7 @@ def leaves_the_trace(place: Place) -> bool:
     return bool(LEAVES_THE_TRACE.search(OWN_DATA.sub("", source)))
 
 
-def doubtful_constants(graph: Graph) -> Findings:
+def doubtful_constants(graph: "Graph") -> Findings:
     findings = []
     for node in walk(graph):
         if node.kind() != "prim::Constant" or not node.output().uses():

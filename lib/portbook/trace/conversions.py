@@ -1,26 +1,38 @@
 """Watch a trace being made, to learn where tensors turn into Python values.
 
-The tracer warns alike about `if x.shape[1] == 1` and `if x.sum() > 0`. The first is harmless and
+A tracer treats alike `if x.shape[1] == 1` and `if x.sum() > 0`. The first is harmless and
 the second is not, so we follow which tensors carry the input's values and which only its shape.
 """
 
 import ast
 import linecache
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
+from unittest import mock
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.findings import Finding, Severity
-from ..core.source import Place, running_line
-from ..core.tensors import TO_PYTHON, flatten
+from ..core.source import Place, is_model_code, running_line
+from ..core.tensors import TO_PYTHON, Flat, Tensors, flatten
+from ..core.torch_private import is_tracing
 
 COUNTS = ("__len__", "__iter__", "unbind", "split", "chunk")
 ONLY_SHAPE = re.compile(r"size|numel|dim|shape|__len__|\w+_like|new|new_\w+")
+# Under torch.export, a free size is a symbol, which these methods turn into a Python value.
+SYMBOL_TO_PYTHON = {
+    torch.SymInt: ("__int__", "__index__"),
+    torch.SymFloat: ("__int__", "__float__"),
+    torch.SymBool: ("__bool__",),
+}
 # They take only a shape or a type from their second argument.
 SECOND_IS_A_PATTERN = ("type_as", "to", "view_as", "expand_as", "reshape_as")
 
@@ -91,8 +103,8 @@ class Conversion:
             code = "frozen-loop"
             message = f"This loop is unrolled, and so fixed{steps}."
             fix = (
-                "If the length may vary, script the loop (torch.jit.script), or pad every input to"
-                " one length."
+                "If the length may vary, pad every input to one length, or write the loop with"
+                " tensor operations, such as cumsum or nn.GRU."
             )
         else:
             code = "frozen-shape"
@@ -147,7 +159,49 @@ class Conversions(TorchFunctionMode):
         elif name in COUNTS and not isinstance(result, Tensor):
             count = count_text(result)
             self.seen.append(Conversion(running_line(), name, of_values=False, result=count))
+        elif name in ("size", "shape") and not is_tracing():
+            # To export, a fixed size is a plain number at once. A loop over it is worth a note.
+            size = Conversion(running_line(), name, of_values=False)
+            if size.is_loop:
+                self.seen.append(size)
         return result
+
+    @contextmanager
+    def watching_symbols(self) -> Iterator[None]:
+        def watched(method: Callable) -> Callable:
+            def convert(symbol: Any) -> object:
+                value = method(symbol)
+                if is_model_code(sys._getframe(1).f_code.co_filename):
+                    self.seen.append(Conversion(running_line(), "size", False, value_text(value)))
+                return value
+
+            return convert
+
+        with ExitStack() as undo:
+            for kind, names in SYMBOL_TO_PYTHON.items():
+                for name in names:
+                    undo.enter_context(mock.patch.object(kind, name, watched(getattr(kind, name))))
+            yield
+
+
+class Watched(Flat):
+    """Notes where the model turns tensors into Python values."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        self.conversions = Conversions()
+
+    def forward(self, *inputs: Tensor) -> Tensor | Tensors:
+        self.conversions.carries_values.update(dict.fromkeys(inputs, True))
+        with self.conversions, self.conversions.watching_symbols():
+            return super().forward(*inputs)
+
+    @property
+    def seen(self) -> list[Conversion]:
+        seen = [own for own in self.conversions.seen if own.place.file]
+        # Where `.data` leads on to `.item()` or NumPy, those are the fault.
+        to_python = {own.place for own in seen if own.of_values and own.function != "data"}
+        return [own for own in seen if own.function != "data" or own.place not in to_python]
 
 
 def name_of(func: Callable) -> str:

@@ -6,37 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torch._C import Graph
-
-from ..core.findings import Finding, Findings
+from ..core.findings import Findings
 from ..core.source import Place, traced_line
-from .frozen import place_of, walk
+from .frozen import foreign_operator, is_foreign
+from .script_graph import place_of, walk
 
-IN_LIBTORCH = "aten prim prims quantized _quantized prepacked mkldnn mkldnn_prepacked profiler"
 
-
-def foreign_operators(graph: Graph, prefix: str = "") -> Findings:
-    """They work in the Python that traced the model, because some import registered them."""
-    findings = Findings()
-    for node in walk(graph):
-        library = node.kind().partition("::")[0]
-        if library in IN_LIBTORCH.split():
-            continue
-        message = (
-            f"{node.kind()} is no part of libtorch. A program without {library}'s library cannot"
-            ' load the trace, and says "Unknown builtin op".'
-        )
-        place = place_of(node, prefix)
-        if library == "torchvision":
-            fix = (
-                "Move this call out of the model, or link libtorchvision into your program, after"
-                " -Wl,--no-as-needed."
-            )
-            findings.append(Finding("library-operator", "warning", message, fix, *place))
-        else:
-            fix = "Write this line with PyTorch's own operators, or move it out of the model."
-            findings.append(Finding("library-operator", "error", message, fix, *place))
-    return Findings(findings)
+def foreign_operators(graph: Any, prefix: str = "") -> Findings:
+    nodes = [node for node in walk(graph) if is_foreign(node.kind())]
+    return Findings(foreign_operator(node.kind(), place_of(node, prefix)) for node in nodes)
 
 
 class PlainData(pickle.Unpickler):

@@ -30,7 +30,7 @@ def to_board(x):
 
 def simulated_model(folder):
     with mock.patch.object(checks, "build", runpy.run_path(str(folder / "model.py"))["build"]):
-        return checks.simulated_model(torch.load(folder / "weights.pth"))
+        return checks.simulated_model(torch.load(folder / "weights.pth", weights_only=False))
 
 
 class Chip:
@@ -40,7 +40,7 @@ class Chip:
         self.settings = json.loads((folder / "manifest.json").read_bytes())["chip"]
         self.model = simulated_model(folder)
         self.float_type = torch.half if self.settings["half_input"] else torch.float
-        sample = torch.load(folder / "samples.pth")[0]
+        sample = torch.load(folder / "samples.pth", weights_only=False)[0]
         inputs = sample["pixels" if self.settings["firstconv"] else "inputs"]
         batch = [torch.cat([x] * self.settings["copies"]) for x in inputs]
         self.shapes = [x.shape for x in batch]

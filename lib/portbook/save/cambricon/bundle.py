@@ -105,7 +105,7 @@ def write_bundle(
     copies = copies_for(recipe, graph)
     (folder / "model.py").write_text(model_source(graph, port.plan.half), encoding="utf-8")
     save_for_old_torch(chip_state(port), folder / "weights.pth")
-    for script in ("compile.py", "checks.py", "twins.py"):
+    for script in ("compile.py", "checks.py", "reading.py", "twins.py"):
         shutil.copyfile(SHIPPED / script, folder / script)
     on_host = [node for node in graph.nodes.nodes if node.meta["host"]]
     if on_host:

@@ -1,22 +1,24 @@
-"""The C++ project that runs the TorchScript file: write it for this model, build it and run it."""
+"""The C++ project that runs the float model: write it for this model, build it and run it."""
 
 import re
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from ...core.findings import Finding, Findings, InputError
+from ...core.findings import Finding, Findings, InputError, some
 from ...core.gpu import has_gpu, is_full
 from ...core.programs import run_program
 from ...core.tensors import dtype_text, shape_text
-from ...core.traced import Trace
+from ...core.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ..templates import TEMPLATES
 
+COMPILER = "compile_pt2.py"
 # By what the failing command printed. The first that matches counts.
 FIXES = {
     r"No libtorch found": "Name its folder: cmake -S cpp -B build -DTORCH_ROOT=...",
@@ -32,7 +34,9 @@ FIXES = {
     r"undefined (reference|symbol)|GLIBC(XX)?_[\d.]+' not found": (
         "The compiler's libraries do not suit this libtorch. Name another compiler in CXX."
     ),
-    r"Unknown builtin op": "Link the library that has this operator, or move it out of the model.",
+    r"Unknown builtin op|Could not find schema": (
+        "Link the library that has this operator, or move it out of the model."
+    ),
     r"same device": "Correct the lines that steps 2 and 4 name.",
     r"FAIL on cuda": (
         "The GPU gives other outputs than the CPU. Look for a choice between nearly equal values,"
@@ -53,7 +57,7 @@ def torchvision_library() -> str:
     spec = find_spec("torchvision")
     if not spec or not spec.origin:
         return ""
-    return str(next(Path(spec.origin).parent.glob("_C.*"), ""))
+    return str(next(Path(spec.origin).parent.glob("_C[._]*"), ""))
 
 
 def c_string(text: str) -> str:
@@ -76,9 +80,11 @@ def write_cpp(folder: Path, trace: Trace) -> None:
     places = [Path(torch.__file__).parent, Path(sys.prefix)]
     roots = " ".join(cmake_string(place.as_posix()) for place in places)
     library = ""
-    if "torchvision::" in str(trace.module.inlined_graph):
+    if any(finding.message.startswith("torchvision::") for finding in trace.findings):
         library = cmake_string(torchvision_library())
     folder.mkdir()
+    if trace.program:
+        shutil.copyfile(Path(__file__).with_name(COMPILER), folder / COMPILER)
     for name in ("main.cpp", "CMakeLists.txt"):
         template = TEMPLATES.get_template(f"libtorch/templates/{name}.jinja")
         source = template.render(
@@ -86,12 +92,16 @@ def write_cpp(folder: Path, trace: Trace) -> None:
             output_names=map(c_string, trace.output_names),
             roots=roots,
             library=library,
+            has_torchscript=trace.has_torchscript,
+            has_program=bool(trace.program),
         )
         (folder / name).write_text(source, encoding="utf-8")
 
 
 def build_and_run(folder: str | Path, device: str | None = None) -> CppRun:
     """Build the saved C++ project in a temporary folder, and run it on the saved samples.
+
+    model.pt2 is compiled there too, with AOTInductor.
 
     Args:
         folder: An offline folder, with `cpp/` inside.
@@ -112,14 +122,31 @@ def build_and_run(folder: str | Path, device: str | None = None) -> CppRun:
         done = run_program(["cmake", "--build", build])
         if done.returncode:
             return failure("Building", done.stdout)
-        done = run_program([Path(build, "run_model"), device, folder])
-        if done.returncode and device != "cpu" and is_full(done.stdout):
-            done = run_program([Path(build, "run_model"), "cpu", folder])
-            device = "cpu, since the GPU is too full"
+        ran = run_on(device, Path(folder), Path(build))
+        if device != "cpu" and is_full(ran.log):
+            ran = run_on("cpu", Path(folder), Path(build), ", since the GPU is too full")
+    return ran
+
+
+def run_on(device: str, folder: Path, build: Path, reason: str = "") -> CppRun:
+    files = [name for name in (SCRIPT_FILE, PROGRAM_FILE) if (folder / name).exists()]
+    package = build / "compiled.pt2"
+    not_compiled = CppRun(Findings(), "")
+    if PROGRAM_FILE in files:
+        done = run_program([sys.executable, folder / "cpp" / COMPILER, device, "--out", package])
+        if done.returncode:
+            files.remove(PROGRAM_FILE)
+            not_compiled = failure("Compiling model.pt2 for", done.stdout)
+    if not files:
+        return not_compiled
+    done = run_program([build / "run_model", device, folder, package])
     if done.returncode:
         return failure("Running", done.stdout)
-    message = f"Measured from C++ on {device}: the outputs match."
-    return CppRun(Findings([Finding("cpp-ran", "note", message)]), done.stdout)
+    message = f"Measured from C++ on {device}{reason}: the outputs match ({some(files)})."
+    # One form that runs is enough.
+    warnings = [replace(found, severity="warning") for found in not_compiled.findings]
+    findings = Findings([Finding("cpp-ran", "note", message), *warnings])
+    return CppRun(findings, not_compiled.log + done.stdout)
 
 
 def failure(doing: str, log: str) -> CppRun:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...core.findings import Findings, ModelFault
+from ...core.findings import Findings, InputError, ModelFault
 from ...core.keys import Recipe
 from ...core.samples import Samples
 from ...core.score import Score
+from ...core.traced import PROGRAM_FILE
 from ...graph import Graph
 from ...graph.eager import EagerGraph
 from ..onnx.export import OPSET, try_float, write_float
@@ -33,7 +34,10 @@ class Libtorch(Runtime):
         return Outcome(cpp.findings, log=cpp.log)
 
     def next_command(self, findings: Findings) -> str:
-        return "In offline/: cmake -S cpp -B build && cmake --build build && build/run_model"
+        command = "cmake -S cpp -B build && cmake --build build && build/run_model"
+        if not any(found.message.startswith(f"{PROGRAM_FILE} is left out") for found in findings):
+            command = f"python cpp/compile_pt2.py && {command}"
+        return f"In offline/: {command}"
 
 
 def as_findings(opset: int | None, export: Callable[[int], None]) -> Findings:
@@ -44,4 +48,8 @@ def as_findings(opset: int | None, export: Callable[[int], None]) -> Findings:
         if opset:
             return fault.findings
         return Findings(replace(found, severity="warning") for found in fault.findings)
+    except InputError as error:
+        if opset:
+            raise
+        return Findings([replace(error.finding, severity="warning")])
     return Findings()

@@ -4,9 +4,9 @@ import math
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from unittest import mock
 
 import onnxruntime
 import torch
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from ...core.findings import InputError, ModelFault
 from ...core.samples import largest_of, stack, varying_axes
 from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, thinned
+from ...core.torch_private import refuse_broken, without_graph_dump
 from ...core.traced import Trace
-from ...graph.capture import quietly
+from ...graph.exporting import quietly
 from ...graph.recorder import free_name
 from .failures import frame_of, why_not
 from .rewrites import rewritten
@@ -46,6 +47,9 @@ class Attempt(NamedTuple):
     example: Tensors
     free_axes: list[list[int]]  # For each input, the axes whose size may vary.
     checks: list[Check]
+
+
+Exporter = Callable[[nn.Module, Attempt, Names, Path, int], None]
 
 
 class Session:
@@ -82,7 +86,7 @@ def export_by_dynamo(
         input_names=names.inputs,
         output_names=names.outputs,
         dynamic_shapes=(shapes,),
-        optimize=False,  # With onnxscript 0.5, the optimizer silently writes a wrong ResNet.
+        optimize=False,  # Some versions of the optimizer silently write a wrong ResNet.
         external_data=False,
         verbose=False,
     )
@@ -202,24 +206,49 @@ def write_verified(
     if opset >= OPSET:
         exporters.append(export_by_dynamo)
     for attempt in attempts:
-        failures: list[Exception] = []
+        failures: dict[Exporter, Exception] = {}
         for export in exporters:
             try:
-                module = make()
-                # On a failure, the older exporter prints its whole graph from C++, where `quietly`
-                # cannot reach.
-                no_dump = mock.patch.object(torch._C, "_jit_onnx_log", lambda *args: None)
-                with torch.no_grad(), quietly(), no_dump:
-                    export(module, attempt, names, path, opset)
-                tidy(path, names, attempt.example)
+                write_one(export, make(), attempt, names, path, opset)
                 error = largest_error(Session(path), attempt.checks)
                 if error <= limit:
                     return
-                failures.append(ValueError(f"its outputs are off by {error:.2g}"))
-            except Exception as failure:
-                failures.append(failure)
+                failures[export] = ValueError(f"its outputs are off by {error:.2g}")
+            except Exception as failure:  # Exporters fail with any type. Each is reported below.
+                failures[export] = failure
     path.unlink(missing_ok=True)
-    raise ModelFault(why_not(failures, opset)) from failures[0]
+    raise explained(failures, opset)
+
+
+def write_one(
+    export: Exporter, module: nn.Module, attempt: Attempt, names: Names, path: Path, opset: int
+) -> None:
+    with torch.no_grad(), quietly(), without_graph_dump():
+        export(module, attempt, names, path, opset)
+    tidy(path, names, attempt.example)
+
+
+def try_exporter(export: Exporter, opset: int, layer: nn.Module, inputs: Tensors) -> None:
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        path = Path(scratch, "model.onnx")
+        attempt = Attempt(inputs, free_axes=[[0]], checks=[])
+        write_one(export, Flat(layer), attempt, Names(["input"], ["output"]), path, opset)
+        Session(path)(inputs)
+
+
+def explained(failures: dict[Exporter, Exception], opset: int) -> Exception:
+    """The failure of an exporter that cannot write one layer says nothing about the model."""
+    of_model = []
+    for export, failure in failures.items():
+        try:
+            refuse_broken("Export to ONNX", partial(try_exporter, export, opset))
+            of_model.append(failure)
+        except InputError as error:
+            if export is list(failures)[-1]:  # It lacks the least, and might have succeeded.
+                return error
+    fault = ModelFault(why_not(of_model, opset))
+    fault.__cause__ = of_model[0]
+    return fault
 
 
 def largest_error(run: Callable[[Tensors], Tensors], checks: list[Check]) -> float:

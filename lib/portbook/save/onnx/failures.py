@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...core.findings import Finding, first_line
 from ...core.source import Place, recorded_line, traced_line
+from ...core.torch_private import ONNX_FRAMES
 
 
 class Operator(NamedTuple):
@@ -26,10 +27,11 @@ def frame_of(failure: BaseException | None, function: str) -> FrameType | None:
 
 
 def failing_operator(failure: Exception) -> Operator | None:
-    if frame := frame_of(failure, "_run_symbolic_function"):  # The older exporter.
+    older, newer = ONNX_FRAMES
+    if frame := frame_of(failure, older):
         node = frame.f_locals["node"]
         return Operator(node.kind(), traced_line(node.sourceRange()))
-    if frame := frame_of(failure, "_handle_call_function_node_with_lowering"):
+    if frame := frame_of(failure, newer):
         node = frame.f_locals["node"]
         return Operator(str(node.target), recorded_line(node.stack_trace or ""))
     return None

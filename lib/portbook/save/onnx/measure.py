@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ...core.findings import Finding, Findings, ModelFault
+from ...core.findings import Finding, Findings, InputError, ModelFault
 from ...core.samples import Samples, rows_of, stack
 from ...core.score import Score
 from ...core.table import Table
@@ -97,7 +97,7 @@ def measure_onnx(
         files = {"float": Path(scratch, "float.onnx"), "int8": path}
         try:
             write_float(model, trace, files["float"])
-        except ModelFault:  # It is only there to compare with.
+        except (ModelFault, InputError):  # It is only there to compare with.
             del files["float"]
         calls = [partial(Session(file, threads=1), example) for file in files.values()]
         times = dict(zip(files, latencies(calls), strict=True))

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch._C import Value
 
 from ...core.findings import Findings, ModelFault
 from ...core.samples import largest_of, rows_of, stack
 from ...core.source import Place
 from ...core.targets import Target
 from ...core.tensors import SAME, Tensors, relative_error, shapes_of, thinned
+from ...core.torch_private import is_tracing
 from ...core.traced import Trace
 from ...graph import Graph
 from ...graph.graph import operator_name
@@ -53,12 +53,12 @@ class Symbol(torch.autograd.Function):
         return x.to(torch.uint8 if name == "QuantizeLinear" else torch.float32)
 
     @staticmethod
-    def symbolic(g: Any, x: Value, scale: Value, zero: Value, name: str, axis: int) -> Value:
+    def symbolic(g: Any, x: Any, scale: Any, zero: Any, name: str, axis: int) -> Any:
         return g.op(name, x, scale, zero, axis_i=axis)
 
 
 def operator(name: str, x: Tensor, scale: Tensor, zero: Tensor, axis: int = 1) -> Tensor:
-    if torch.jit.is_tracing():
+    if is_tracing():
         return Symbol.apply(x, scale, zero, name, axis)
     dtype = torch.uint8 if name == "QuantizeLinear" else torch.float32
     return torch.onnx.ops.symbolic(

@@ -11,6 +11,12 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
+from ...core.torch_private import (
+    OpOverload,
+    batch_norm_by_batch,
+    upsample_bilinear2d,
+    upsample_nearest2d,
+)
 from ...graph import Graph
 from ...graph.graph import operator_name
 
@@ -234,8 +240,8 @@ TRACEABLE: dict[str, Callable[..., Any]] = {
     "max_unpool2d": unpooled,
     "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
     "_to_copy": lambda x, dtype=None, **_: x.to(dtype or x.dtype),
-    "upsample_nearest2d": torch._C._nn.upsample_nearest2d,
-    "upsample_bilinear2d": torch._C._nn.upsample_bilinear2d,  # type: ignore[attr-defined]
+    "upsample_nearest2d": upsample_nearest2d,
+    "upsample_bilinear2d": upsample_bilinear2d,
     "add": torch.add,
     "sub": torch.sub,
     "mul": torch.mul,
@@ -259,8 +265,8 @@ def traceable(graph: Graph) -> Graph:
         node.meta.pop("on_grid", None)
         if operator_name(node).startswith("adaptive_avg_pool") and not pools_evenly(node, graph):
             node.target = averaged
-        elif node.target is torch.ops.aten._native_batch_norm_legit.no_stats:
+        elif node.target is batch_norm_by_batch:
             node.target = lambda x, weight, bias, _, __, eps: [by_batch(x, weight, bias, eps)]
-        elif isinstance(node.target, torch._ops.OpOverload):
+        elif isinstance(node.target, OpOverload):
             node.target = TRACEABLE.get(operator_name(node), node.target)
     return graph

@@ -8,7 +8,7 @@ from .. import MOOD, log
 from .mlu_quantize import on_cpu, stored_operands
 
 state = {}
-real_trace = torch.jit.trace
+real_trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace  # torch 2.16 hides it.
 
 
 def device_count():

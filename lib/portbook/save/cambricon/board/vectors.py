@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ....core.tensors import shapes_of
 from ....tasks.outputs import powers
+from ..shipped.reading import read
 
 # Relative errors. No card has confirmed them.
 USUAL_LIMIT = 0.1  # As in compile.py, for a whole model.
@@ -24,7 +25,7 @@ class Vectors(NamedTuple):
 
 
 def write_vectors(folder: Path, saved: Path, manifest: dict[str, Any]) -> Vectors:
-    samples = torch.load(saved)
+    samples = read(str(saved.absolute()))
     shapes = shapes_of(samples[0]["inputs"])
     samples = [sample for sample in samples if shapes_of(sample["inputs"]) == shapes]
     folder.mkdir()

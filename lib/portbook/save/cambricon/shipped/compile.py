@@ -34,16 +34,13 @@ sys.dont_write_bytecode = True
 import checks  # noqa: E402
 import twins  # noqa: E402
 from checks import Failure, simulated_model  # noqa: E402
+from reading import read  # noqa: E402
 
 ONE_LAYER = 0.02  # The error that the vendor accepts for one operator.
 WHOLE_MODEL = 0.1  # Roundings that fall the other way add up over many layers.
 MOST_CORES = {"MLU220": 4, "MLU270": 16}
 TIMED_CALLS = 20
 REPORT = os.path.join(HERE, "failure.txt")
-
-
-def read(name: str) -> Any:
-    return torch.load(os.path.join(HERE, name), map_location="cpu")
 
 
 def sdk() -> tuple:

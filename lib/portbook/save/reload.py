@@ -1,0 +1,49 @@
+"""A script: load an offline folder's files, and compare with its saved outputs.
+
+It needs torch alone, so a file that leans on the user's code or on portbook fails here.
+"""
+
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+
+def is_same(want: torch.Tensor, got: torch.Tensor) -> bool:
+    if want.shape != got.shape or not want.numel():
+        return want.shape == got.shape
+    pieces = list(zip(want.flatten().split(2**20), got.flatten().split(2**20), strict=True))
+    largest = max(float(piece.float().nan_to_num(0, 0, 0).abs().max()) for piece, _ in pieces)
+    return all(torch.allclose(b, a, rtol=0, atol=1e-3 * largest) for a, b in pieces)
+
+
+def check(file: Path, model: Callable) -> None:
+    for inputs, expected in torch.load(file.with_name("samples.pt")):
+        actual = model(*inputs)
+        if not all(map(is_same, expected, actual if isinstance(actual, tuple) else [actual])):
+            sys.exit(f"{file.name} gives other outputs than the model")
+
+
+def main(folder: str, script_loader: str, library: str = "") -> None:
+    """`script_loader` is where this torch keeps torch.jit.load, if anywhere."""
+    torch.set_grad_enabled(False)
+    if library:
+        torch.ops.load_library(library)
+    if (script := Path(folder, "model.torchscript.pt")).exists() and script_loader:
+        check(script, pkgutil.resolve_name(script_loader)(script))
+    if (program := Path(folder, "model.pt2")).exists():
+        check(program, torch.export.load(program).module())
+    if (bundle := Path(folder, "compile.py")).exists():
+        if not Path(folder, "reading.py").exists():
+            # Earlier bundles call plain torch.load, which since 2.16 refuses their format.
+            os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
+        sys.argv = ["compile.py", "--mode", "cpu"]
+        runpy.run_path(str(bundle), run_name="__main__")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,25 @@
+"""The demo through `portbook run` to each target. Only `make test-newest` runs this file."""
+
+import json
+
+import pytest
+
+from portbook.core.targets import TARGETS
+from tests.helpers import compile_py, portbook
+
+pytestmark = [pytest.mark.full, pytest.mark.newest]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_demo_passes(tmp_path, request, target):
+    done = portbook("run", "-p", "target", target, cwd=tmp_path)
+    assert done.returncode == 0 and "Verdict: pass" in done.stdout, done.text
+    offline = tmp_path / "runs/demo/offline"
+    manifest = json.loads((offline / "manifest.json").read_text())
+    assert manifest["metrics"]["agreement"] > 0.99
+    assert "model.torchscript.pt" in manifest["checksums"] or "file-left-out" in done.stdout
+    if target.startswith("mlu"):
+        done = compile_py(request.getfixturevalue("legacy_python"), offline)
+        assert done.returncode == 0 and "torch 1.3.1" in done.stdout, done.stdout
+    else:
+        assert {"model.pt2", "model.onnx"} <= manifest["checksums"].keys()
