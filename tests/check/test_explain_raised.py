@@ -23,9 +23,10 @@ from onnxruntime import quantization as ortq
 from torch import nn
 from torch.ao import quantization as ao
 from torch.ao.quantization import quantize_fx
+from torch.export.passes import move_to_device_pass
 
 from portbook.check import explain
-from tests.helpers import ROOT
+from tests.helpers import ROOT, jit
 
 X = torch.linspace(0, 1, 192).reshape(1, 3, 8, 8)
 CASES = []
@@ -171,16 +172,35 @@ def a_pickle_as_safetensors(fixed):
     (torch.load if fixed else safetensors.torch.load_file)(saved(net().state_dict()))
 
 
-@raises("torchscript-file")
+@raises("torchscript-file" if hasattr(torch.jit, "load") else "no-torchscript")
 def an_archive_as_a_checkpoint(fixed):
-    torch.jit.trace(net(), X).save("traced.pt")
-    (torch.jit.load if fixed else torch.load)("traced.pt")
+    jit.trace(net(), X).save("traced.pt")
+    (jit.load if fixed else torch.load)("traced.pt")
+
+
+@raises("baked-device")
+def moves_an_exported_program(fixed):
+    program = torch.export.export(Calls(lambda x: x.double()), (X,))
+    module = move_to_device_pass(program, "meta").module() if fixed else program.module().to("meta")
+    module(X.to("meta"))
+
+
+if not hasattr(torch.jit, "trace"):
+
+    @raises("no-torchscript")
+    def traces_by_the_public_name(fixed):
+        torch.export.export(net(), (X,)) if fixed else torch.jit.trace(net(), X)
+
+    @raises("pre-zip-checkpoint")
+    def loads_the_old_format(fixed):
+        torch.save(X, "old.pth", _use_new_zipfile_serialization=False)
+        torch.load("old.pth", weights_only=not fixed)
 
 
 @raises("not-torchscript")
 def a_checkpoint_as_an_archive(fixed):
-    torch.jit.trace(net(), X).save("traced.pt")
-    torch.jit.load("traced.pt" if fixed else saved(net().state_dict()))
+    jit.trace(net(), X).save("traced.pt")
+    jit.load("traced.pt" if fixed else saved(net().state_dict()))
 
 
 @raises("not-copyable")
@@ -271,32 +291,32 @@ class Gate(torch.autograd.Function):
 
 @raises("python-function")
 def a_custom_function(fixed):
-    torch.jit.trace(Calls((lambda x: x * x.sigmoid()) if fixed else Gate.apply), X).save("t.pt")
+    jit.trace(Calls((lambda x: x * x.sigmoid()) if fixed else Gate.apply), X).save("t.pt")
 
 
 @raises("dict-output")
 def a_dict(fixed):
-    torch.jit.trace(Calls(lambda x: (x + 1,) if fixed else {"y": x + 1}), X)
+    jit.trace(Calls(lambda x: (x + 1,) if fixed else {"y": x + 1}), X)
 
 
 @raises("dict-output")
 def none_among_the_outputs(fixed):
-    torch.jit.trace(Calls(lambda x: (x + 1,) if fixed else (x + 1, None)), X)
+    jit.trace(Calls(lambda x: (x + 1,) if fixed else (x + 1, None)), X)
 
 
 @raises("trace-input")
 def a_number_as_an_input(fixed):
     if fixed:
-        torch.jit.trace(lambda x: x * 2, X)
+        jit.trace(lambda x: x * 2, X)
     else:
-        torch.jit.trace(lambda x, k: x * k, (X, 2))
+        jit.trace(lambda x, k: x * k, (X, 2))
 
 
 @raises("unregistered-layer")
 def layers_in_a_plain_list(fixed):
     model = Calls(lambda x: model.layers[0](x))
     model.layers = (nn.ModuleList if fixed else list)([nn.Conv2d(3, 3, 1)])
-    torch.jit.trace(model, X)
+    jit.trace(model, X)
 
 
 @raises("cached-state")
@@ -306,12 +326,12 @@ def a_cached_grid(fixed):
             model.grid = torch.arange(x.shape[-1]).float()
         return x + model.grid
 
-    torch.jit.trace(model := Calls(forward), X)
+    jit.trace(model := Calls(forward), X)
 
 
 @raises("forward-arguments")
 def too_few_inputs(fixed):
-    traced = torch.jit.trace(nn.Bilinear(8, 8, 1), (X, X))
+    traced = jit.trace(nn.Bilinear(8, 8, 1), (X, X))
     traced(X, X) if fixed else traced(X)
 
 
@@ -327,18 +347,18 @@ class UsesNumpy(nn.Module):
 
 @raises("not-scriptable")
 def star_arguments(fixed):
-    torch.jit.trace(Loose(), X) if fixed else torch.jit.script(Loose())
+    jit.trace(Loose(), X) if fixed else jit.script(Loose())
 
 
 @raises("not-scriptable")
 def numpy_in_a_script(fixed):
-    torch.jit.trace(UsesNumpy(), X) if fixed else torch.jit.script(UsesNumpy())
+    jit.trace(UsesNumpy(), X) if fixed else jit.script(UsesNumpy())
 
 
 @raises("script-attribute")
 def an_attribute_of_a_loaded_trace(fixed):
-    torch.jit.trace_module(nn.ReLU(), {"forward": X}).save("t.pt")
-    torch.jit.load("t.pt").forward(X) if fixed else torch.jit.load("t.pt").decode(X)
+    torch.jit._trace.trace_module(nn.ReLU(), {"forward": X}).save("t.pt")
+    jit.load("t.pt").forward(X) if fixed else jit.load("t.pt").decode(X)
 
 
 @raises("module-hooks")
@@ -346,12 +366,12 @@ def a_backward_hook(fixed):
     hook = (model := net()).register_full_backward_hook(lambda *_: None)
     if fixed:
         hook.remove()
-    torch.jit.trace(model, X)
+    jit.trace(model, X)
 
 
 @raises("save-script-module")
 def pickling_a_trace(fixed):
-    (torch.jit.save if fixed else torch.save)(torch.jit.trace(net(), X), "t.pt")
+    (torch.jit._serialization.save if fixed else torch.save)(jit.trace(net(), X), "t.pt")
 
 
 @raises("value-branch", pytest.mark.full)
@@ -603,7 +623,7 @@ def test_what_torch_1_3_cannot_read(tmp_path, monkeypatch):
     torch.save(np.ones(2), "array.pth", **old_format)
     torch.save(X, "protocol.pth", pickle_protocol=5, **old_format)
     torch.save(net().state_dict(), "fixed.pth", **old_format)
-    torch.jit.trace(net(), X).save("traced.pt")
+    jit.trace(net(), X).save("traced.pt")
     for line, code in {
         "torch.load('zip.pth')": "zip-checkpoint",
         "torch.load('layer.pth')": "newer-layer",

@@ -29,6 +29,15 @@ entries:
   fix: For a traced file, run `portbook repair`. In Python, make the state with x.new_zeros(...).
   cause_zh: 循环层的初始状态与输入不在同一个设备上。追踪会把这个零状态的设备写死。
   fix_zh: 追踪得到的文件请运行 `portbook repair`；Python 代码里请用 x.new_zeros(...) 创建初始状态。
+- code: baked-device
+  example: 'Tensor device mismatch! Expected: cpu, Got: cuda:0'
+  notebook: 04_trace
+  match: |
+    Tensor device mismatch
+  cause: A program from torch.export names the device that it was exported on, and .to(device) does not change those names.
+  fix: Run `portbook repair FILE.pt2 -o FIXED.pt2 --device cuda`, or call torch.export.passes.move_to_device_pass on the program.
+  cause_zh: torch.export 导出的程序写死了导出时的设备，.to(device) 不会改变它。
+  fix_zh: 运行 `portbook repair FILE.pt2 -o FIXED.pt2 --device cuda`，或对程序调用 torch.export.passes.move_to_device_pass。
 - code: jit-fuser
   example: INTERNAL ASSERT FAILED at "torch/csrc/jit/codegen/cuda/executor_utils.cpp"
   notebook: 04_trace

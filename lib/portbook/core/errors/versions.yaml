@@ -70,6 +70,25 @@ entries:
   fix: Change that line. Use collections.abc and math.inf for torch._six, torch.hub for load_state_dict_from_url, torchvision.transforms.functional for functional_tensor, and int or float for NumPy's aliases.
   cause_zh: 模型代码是为旧版 torch、torchvision 或 NumPy 写的，用到的名字在新版里已被移除。
   fix_zh: 修改这一行：torch._six 换成 collections.abc 和 math.inf，load_state_dict_from_url 从 torch.hub 导入，functional_tensor 换成 torchvision.transforms.functional，np.int、np.float 换成 int、float。
+- code: no-torchscript
+  example: module 'torch.jit' has no attribute 'trace'
+  notebook: 04_trace
+  match: |
+    module 'torch\.jit' has no attribute '(?:trace|trace_module|script|save|load|freeze)'
+    cannot import name '(?:trace|script|save|load|freeze)' from 'torch\.jit'
+    TorchScript archives are no longer supported
+  cause: torch 2.16 has removed the public functions of TorchScript.
+  fix: Use torch.export.export and torch.export.save. A port with portbook still writes TorchScript on that torch, and portbook.trace.open_archive loads it.
+  cause_zh: torch 2.16 移除了 TorchScript 的公开函数。
+  fix_zh: 改用 torch.export.export 和 torch.export.save。在这个版本上，portbook 移植时仍会生成 TorchScript 文件，可用 portbook.trace.open_archive 加载。
+- code: pre-zip-checkpoint
+  example: Cannot use ``weights_only=True`` with a checkpoint that is not in the zipfile format
+  match: |
+    with a checkpoint that is not in the zipfile format
+  cause: The file is in the format from before torch 1.6, as a bundle's files must be. From torch 2.16 on, torch.load refuses that format by default.
+  fix: In a bundle, use read from its reading.py. Name any other file as the recipe's checkpoint, or pass weights_only=False if you trust it.
+  cause_zh: 文件是 torch 1.6 之前的格式，部署包里的文件也必须用这种格式。从 torch 2.16 起，torch.load 默认拒绝它。
+  fix_zh: 部署包里的文件请用其中 reading.py 的 read 读取。其他文件可填到 recipe 的 checkpoint；确信来源可靠时，也可以加 weights_only=False。
 - code: changed-behaviour
   example: Integer division of tensors using div or / is no longer supported
   notebook: 01_load_model
