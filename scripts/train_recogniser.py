@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from training import CASES, train
 
 from portbook import Recipe
-from portbook.core.images import preprocess
 from portbook.models import drawings, recogniser
+from portbook.preprocessing.images import preprocess
 
 torch.manual_seed(0)
 model = recogniser.Recogniser()

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from portbook.core.errors import Entry, Language, topics
 from portbook.core.files import write_text
+from portbook.explain.entries import Entry, Language, topics
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGES: dict[Language, str] = {"en": "errors.md", "zh": "errors.zh.md"}
@@ -12,7 +12,7 @@ ORDER = (
     "complaints cambricon cnrt bundle mlu370 checkpoints versions running tracing libtorch"
     " onnx_export onnx_runtime int8"
 ).split()
-NOTICE = "<!-- Written by scripts/write_errors_pages.py from lib/portbook/core/errors/. -->"
+NOTICE = "<!-- Written by scripts/write_errors_pages.py from lib/portbook/explain/topics/. -->"
 OPENING = {
     "en": """\
 # Start from your error message

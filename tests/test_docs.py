@@ -12,8 +12,8 @@ import nbformat
 import pytest
 import torch
 
-from portbook.core.errors import entries
 from portbook.core.keys import Recipe
+from portbook.explain.entries import entries
 from portbook.models import demo
 from tests.helpers import ROOT, jit, portbook
 

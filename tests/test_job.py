@@ -160,7 +160,7 @@ def test_a_key_with_no_effect_is_named(project):
 
 
 def test_a_trace_that_fails_its_rehearsal_is_a_finding(monkeypatch):
-    monkeypatch.setattr("portbook.trace.tracing.follow_input", lambda graph: None)
+    monkeypatch.setattr("portbook.trace.script.follow_input", lambda graph: None)
     model = Net(lambda m, x: m.a(x) + torch.ones(2, device=x.device), a=nn.Linear(6, 2))
     assert codes(portbook.port(model, ROWS, target="cuda").findings(4), "error") == [
         "trace-unmovable"

@@ -14,7 +14,7 @@ import portbook
 from portbook.core.findings import InputError, ModelFault
 from portbook.core.keys import Recipe
 from portbook.core.tensors import sqnr
-from portbook.quantize.verdict import cure_for
+from portbook.quantize.checks.verdict import cure_for
 from portbook.workbook import check_recipe
 from tests.helpers import ROOT, Net, codes, recipe_with, smooth_samples
 

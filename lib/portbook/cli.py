@@ -15,13 +15,13 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from .core.explain import answer, language_of
-from .core.explain import explain as explain_log
 from .core.findings import Findings, InputError, describe
 from .core.keys import Recipe
 from .core.recipe import DEMO, make_recipe, read_recipe, recipe_notes, refuse_unknown
 from .core.text import decode, noting_code_pages, read_text
 from .core.typed_yaml import key_name
+from .explain.answer import answer, language_of
+from .explain.answer import explain as explain_log
 
 LOG_LIMIT_MB = 256
 ALWAYS_SHOWN = (

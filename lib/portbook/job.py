@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from . import check, quantize, save
+from .check.unused import unused_keys
 from .core.files import replacing
 from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
@@ -17,7 +18,6 @@ from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.samples import Samples
 from .core.stamps import model_stamp, weights_stamp
 from .core.tensors import nested_like, nested_outputs
-from .core.unused import unused_keys
 from .core.verdict import Verdict
 from .graph.plan import Port
 from .load.arguments import arguments_filled

@@ -16,25 +16,25 @@ from .check.preprocessing import check_preprocessing
 from .core.findings import Findings, InputError, ModelFault
 from .core.keys import Recipe
 from .core.samples import Samples
-from .core.score import Score
 from .core.stamps import Stamp, library_stamp, model_stamp, samples_stamp, step_stamp, weights_stamp
-from .core.traced import Trace
 from .graph import Graph, capture
 from .graph.capture import FrontGraph
 from .graph.front import Split
 from .graph.plan import Port
+from .graph.traced import Trace
 from .load.model import Loaded
 from .load.outputs import spare_outputs
 from .load.samples import SampleSets
 from .load.task import fit_task, load_task, task_stamp
 from .quantize import Quantization
-from .quantize.classes import unseen_classes
-from .quantize.imported import beside_vendor
-from .quantize.overflow import check_half
-from .quantize.sanity import check_calibration
+from .quantize.checks.classes import unseen_classes
+from .quantize.checks.overflow import check_half
+from .quantize.checks.sanity import check_calibration
+from .quantize.vendor.imported import beside_vendor
 from .save.offline import RUNTIMES
 from .save.runtime import Outcome
 from .tasks import Task
+from .tasks.score import Score
 
 T = TypeVar("T")
 STEP_OF: dict[str, int] = {}  # By result: the step whose recipe keys it depends on; 0 is loading.
@@ -263,7 +263,7 @@ class Results:
 
     @once(2)
     def trace(self) -> Trace:
-        for_libtorch = self.recipe.chip.runtime != "cambricon"
+        for_libtorch = not self.recipe.chip.is_mlu
         return trace.trace_model(self.front, *self.groups, for_libtorch=for_libtorch)
 
     # Step 5: save.

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 from portbook import port
-from portbook.core.images import place, preprocess
+from portbook.preprocessing.images import place, preprocess
 from tests.board.rig import boxes_in, bundled_detect, photo_job, write_photos, yolov5n_job
 from tests.helpers import Net, recipe_with
 from tests.load.detectors import Anchored, Distributed

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from portbook import save
-from portbook.core.explain import explain
 from portbook.core.findings import InputError
+from portbook.explain.answer import explain
 from portbook.save.folder import changed_files, other_files
 from tests.board.rig import Board, boxes_in, neuware_double, saved, write_photos
 from tests.helpers import codes

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from portbook.core.explain import explain
+from portbook.explain.answer import explain
 from portbook.save.cambricon.board.write import PROJECT
 from tests.board.rig import photo_job, write_photos
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from portbook.core.images import preprocess
+from portbook.preprocessing.images import preprocess
 from tests.helpers import recipe_with
 
 pytestmark = pytest.mark.full

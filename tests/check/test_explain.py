@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from portbook.check import explain
-from portbook.core.errors import Rank, entries, topics
-from portbook.core.errors.log import REACH, compiled, needed_words
-from portbook.core.explain import answer
 from portbook.core.text import decode
+from portbook.explain.answer import answer
+from portbook.explain.entries import Rank, entries, topics
+from portbook.explain.log import REACH, compiled, needed_words
 from tests.helpers import ROOT
 
 NOISE = (

@@ -9,8 +9,8 @@ from torch import nn
 
 import portbook
 from portbook import check, trace
-from portbook.core import gpu
-from portbook.core.standin import Redirect
+from portbook.core.running import gpu
+from portbook.core.running.standin import Redirect
 from portbook.core.targets import TARGETS
 from portbook.save.libtorch import cpp
 from tests.helpers import Net, codes, smooth_samples

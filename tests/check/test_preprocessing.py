@@ -10,9 +10,9 @@ from torch.nn import functional
 
 import portbook
 from portbook.check.preprocessing import check_preprocessing
-from portbook.core.pixels import CAFFE, UNIT, USUAL, Change, changes
 from portbook.core.tensors import relative_error
 from portbook.load.task import fit_task
+from portbook.preprocessing.pixels import CAFFE, UNIT, USUAL, Change, changes
 from tests.fixes import code_in, keys_in
 from tests.helpers import ROOT, codes, hub_keys, yolov5n_keys
 

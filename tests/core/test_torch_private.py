@@ -13,7 +13,7 @@ from torch import nn
 
 from portbook.core import torch_private as private
 from portbook.core.findings import InputError
-from portbook.core.standin import DEVICE, OnDevice
+from portbook.core.running.standin import DEVICE, OnDevice
 from portbook.core.tensors import Flat
 from portbook.graph.exporting import export
 from tests.helpers import ROOT, Net

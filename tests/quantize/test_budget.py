@@ -15,11 +15,11 @@ from portbook.core.targets import TARGETS
 from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
 from portbook.graph.plan import simulate
-from portbook.quantize.budget import Offer, buy
-from portbook.quantize.headroom import Room, best_room, clipping_by_room, reaches
+from portbook.quantize.improve.budget import Offer, buy
+from portbook.quantize.improve.headroom import Room, best_room, clipping_by_room, reaches
+from portbook.quantize.improve.referee import Referee
+from portbook.quantize.improve.streams import carry, streams
 from portbook.quantize.observe import ranges_of
-from portbook.quantize.referee import Referee
-from portbook.quantize.streams import carry, streams
 from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
@@ -169,7 +169,7 @@ def test_layers_that_share_an_adapter_are_saved_as_planned(monkeypatch):
         return m.q(x), m.k(x)
 
     wishes = cycle([Room(0, 1), Room(0.3, 1.5), Room(0.6, 1.1)])
-    monkeypatch.setattr("portbook.quantize.smoothing.best_room", lambda *_: next(wishes))
+    monkeypatch.setattr("portbook.quantize.improve.smoothing.best_room", lambda *_: next(wishes))
     torch.manual_seed(0)
     parts = {name: nn.Linear(16, 16) for name in ("q", "k")}
     model = Net(forward, embed=nn.Linear(3, 16), norm=nn.LayerNorm(16), **parts)

@@ -9,17 +9,17 @@ from torch.nn import functional
 
 from portbook import load, quantize
 from portbook.core.findings import InputError
-from portbook.core.gpu import has_gpu
+from portbook.core.running.gpu import has_gpu
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.core.verdict import Verdict
 from portbook.graph import capture
 from portbook.graph.plan import Plan, simulate
-from portbook.quantize.adapters import inlets
-from portbook.quantize.choices import Adapter, Choices, make_grids, make_weights
+from portbook.quantize.improve.adapters import inlets
+from portbook.quantize.improve.choices import Adapter, Choices, make_grids, make_weights
+from portbook.quantize.improve.sensitivity import study
+from portbook.quantize.improve.streams import streams
 from portbook.quantize.observe import observe
-from portbook.quantize.sensitivity import study
-from portbook.quantize.streams import streams
 from portbook.tasks import as_task
 from tests.helpers import (
     Net,

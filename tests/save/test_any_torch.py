@@ -13,7 +13,7 @@ import portbook
 from portbook import save
 from portbook.check.host import untested_torch
 from portbook.core.findings import InputError
-from portbook.core.programs import run_program
+from portbook.core.running.programs import run_program
 from portbook.core.tensors import relative_error, run_model
 from portbook.save.onnx import export
 from tests import helpers

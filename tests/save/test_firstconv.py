@@ -12,8 +12,8 @@ from PIL import Image
 from torch import nn
 
 from portbook.core.findings import InputError
-from portbook.core.images import open_image, preprocess
 from portbook.core.samples import Samples
+from portbook.preprocessing.images import open_image, preprocess
 from portbook.save.cambricon.bundle import SHIPPED
 from portbook.save.manifest import preprocessing
 from tests.helpers import Net, ported, recipe_with

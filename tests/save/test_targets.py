@@ -1,8 +1,6 @@
-"""Every target, and new entries on the existing runtimes, through the same steps."""
+"""Every target, and a new MLU, through the same steps."""
 
 import json
-import os
-import sys
 from dataclasses import replace
 
 import pytest
@@ -12,14 +10,9 @@ from torch import nn
 import portbook
 from portbook.core.targets import TARGETS
 from portbook.save.offline import RUNTIMES
-from tests.helpers import ROOT, codes, compile_py, smooth_samples
+from tests.helpers import codes, smooth_samples
 
-HALF = {"widths": (16, 32), "integer": False}
-NEW = {
-    "mlu290": replace(TARGETS["mlu270"], name="mlu290", core_counts=(1, 64)),
-    "half_mlu": replace(TARGETS["mlu270"], name="half_mlu", **HALF),
-    "float_cpu": replace(TARGETS["cuda"], name="float_cpu", runtime="onnxruntime"),
-}
+NEW = {"mlu290": replace(TARGETS["mlu270"], name="mlu290", core_counts=(1, 64))}
 FILES = {
     "cambricon": {"model.py", "weights.pth", "compile.py"},
     "onnxruntime": {"model.onnx"},
@@ -41,21 +34,3 @@ def test_a_target_is_one_entry(tmp_path, monkeypatch, name):
     assert (manifest["verdict"], manifest["target"]) == ("pass", name)
     assert manifest["metrics"]["quantized"] > (25 if target.integer else 55)
     assert RUNTIMES[target.runtime].next_command(job.findings())
-    if name == "half_mlu":
-        assert not any(
-            key.endswith("scale") for key in torch.load(folder / "weights.pth", weights_only=False)
-        )
-        double = {"PYTHONPATH": str(ROOT / "tests/doubles"), "DOUBLE_LOG": str(tmp_path / "log")}
-        done = compile_py(sys.executable, folder, "offline", os.environ | double)
-        assert done.returncode == 0 and "quantize" not in (tmp_path / "log").read_text(), (
-            done.stdout
-        )
-
-
-@pytest.mark.parametrize(
-    ("base", "changes"),
-    [("mlu220", {"affine": True}), ("mlu220", {"operators": {}}), ("cuda", {"integer": True})],
-)
-def test_an_entry_that_its_runtime_cannot_save_is_refused(base, changes):
-    with pytest.raises(ValueError, match="runtime"):
-        replace(TARGETS[base], **changes)

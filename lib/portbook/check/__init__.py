@@ -1,6 +1,6 @@
 """Step 2: what this machine can do, and what in the model will break on the device."""
 
-from ..core.explain import explain
+from ..explain.answer import explain
 from .host import probe_host
 from .operators import check_operators, unreached_layers
 from .rehearsal import rehearse

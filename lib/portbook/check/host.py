@@ -8,9 +8,9 @@ from typing import NamedTuple, TypedDict
 import torch
 
 from ..core.findings import Finding, Findings
-from ..core.gpu import has_gpu
 from ..core.keys import Recipe
-from ..core.programs import run_vendor_python
+from ..core.running.gpu import has_gpu
+from ..core.running.programs import run_vendor_python
 from ..core.table import Table
 from ..core.torch_private import NEWEST_TESTED, TESTED
 
@@ -32,7 +32,7 @@ try:
             found["card"] = ct.device_count() > 0
         else:  # With no card, reading a result raises.
             found["card"] = float((torch.ones(1).to(ct.mlu_device()) + 1).cpu()) == 2
-except Exception as error:
+except Exception as error:  # A broken SDK can raise anything, and the report names it.
     found["error"] = "%s: %s" % (type(error).__name__, error)
 print("\\nFOUND " + json.dumps(found))
 """
@@ -71,7 +71,7 @@ class Host:
         """Each part of the port, and whether it can run here."""
         rows = [Row("Check, quantize, trace and save", "yes", f"torch {self.torch}")]
         rows.append(self.gpu_row())
-        if recipe.chip.runtime == "cambricon":
+        if recipe.chip.is_mlu:
             rows += [self.compiler_row(), self.card_row()]
         return Table(["Step", "Here?", "Why"], rows)
 
@@ -107,7 +107,7 @@ def probe_host(recipe: Recipe) -> Host:
     """
     gpu = torch.cuda.get_device_name() if has_gpu() else None
     host = Host(torch.__version__, gpu, sdk={}, findings=untested_torch(torch.__version__))
-    if not recipe.vendor_python or recipe.chip.runtime != "cambricon":
+    if not recipe.vendor_python or not recipe.chip.is_mlu:
         return host
     host.sdk = probe_sdk(recipe.vendor_python)
     if not host.can_compile:

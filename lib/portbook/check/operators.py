@@ -6,14 +6,14 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..core.findings import Finding, Findings, some
+from ..core.running.source import Place
 from ..core.samples import Samples
-from ..core.source import Place
 from ..core.table import Table
 from ..core.targets import Target
 from ..core.tensors import fresh_copy, run_model
 from ..core.torch_private import Conv, tree_leaves
 from ..graph import Graph
-from ..graph.standing import STORED, Standing, uses_by_standing
+from ..graph.torch13.standing import STORED, Standing, uses_by_standing
 
 STAY_FLOAT = "conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm gru".split()
 EVIDENCE = {
@@ -36,12 +36,12 @@ def check_operators(graph: Graph, target: Target) -> Operators:
     for found, places in uses_by_standing(graph, target).items():
         modules = list(dict.fromkeys(place.module or "(model)" for place in places))
         title = ", ".join(filter(None, [found.operator, found.form]))
-        evidence = EVIDENCE[found.level] if target.operators else "runs"
+        evidence = EVIDENCE[found.level] if target.is_mlu else "runs"
         rows.append((title, len(places), evidence, some(modules, 2)))
         if found.level in ("unproven", "unsupported"):
             lines = {place[:2]: place for place in reversed(places)}
             findings += [doubt_about(found, target, place) for place in lines.values()]
-        if not target.operators and found.operator in STAY_FLOAT:
+        if not target.is_mlu and found.operator in STAY_FLOAT:
             message = (
                 f"{found.operator} stays in float on this target, so it gets no smaller and no"
                 f" faster: {some(modules)}."
@@ -95,7 +95,7 @@ class Arguments(TorchFunctionMode):
 
 def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Findings:
     """Layers that calibration never runs, which the vendor's quantizer leaves without a scale."""
-    if not (target.operators and target.integer):
+    if not target.is_mlu:
         return Findings()
     model, used = fresh_copy(model), Arguments()
     for sample in samples.spread(2):

@@ -6,13 +6,13 @@ from torch import nn
 
 from ..core.findings import Finding, Findings
 from ..core.keys import Recipe
-from ..core.pixels import Change
 from ..core.samples import Samples
-from ..core.score import Score
 from ..core.tensors import fresh_copy, run_model
-from ..core.witness import ask_model, wrong_preprocessing
+from ..preprocessing.pixels import Change
+from ..preprocessing.witness import ask_model, wrong_preprocessing
 from ..tasks import Task
 from ..tasks.compare import Scoring
+from ..tasks.score import Score
 
 ROUNDS = (8, 24, 64, 160, 512)  # After so many samples, the changes that cannot win drop out.
 LEAST_GAIN = 0.04

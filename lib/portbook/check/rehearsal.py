@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..core.departure import Step, Steps, first_departure
 from ..core.findings import Finding, Findings, first_line
-from ..core.gpu import has_gpu, in_float32, is_full
+from ..core.running.departure import Step, Steps, first_departure
+from ..core.running.gpu import has_gpu, in_float32, is_full
+from ..core.running.seeds import seeded
+from ..core.running.source import Place, assignment_line, calling_frame, failing_line, running_line
+from ..core.running.standin import DEVICE, OnDevice, Redirect, stand_in, to_cpu
 from ..core.samples import Samples
-from ..core.seeds import seeded
-from ..core.source import Place, assignment_line, calling_frame, failing_line, running_line
-from ..core.standin import DEVICE, OnDevice, Redirect, stand_in, to_cpu
 from ..core.targets import Target
 from ..core.tensors import (
     SAME,
@@ -205,7 +205,7 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
             causes.from_input.update(dict.fromkeys(moved, True))
             with seeded(), causes, Moves(causes, found):
                 outputs = to_cpu(flatten(call_model(copy, moved)))
-        except Exception as error:
+        except Exception as error:  # The model or the stand-in may fail in any way.
             message = (
                 f"The rehearsal stopped early ({first_line(error)}). The stand-in device may be the"
                 " cause."
@@ -289,7 +289,7 @@ def on_real_gpu(model: nn.Module, inputs: Tensors, expected: Tensors) -> list[Fi
     try:
         with seeded(), in_float32():
             outputs = run_model(fresh_copy(model).cuda(), [x.cuda() for x in inputs])
-    except Exception as error:
+    except Exception as error:  # The user's forward may raise anything.
         if is_full(error):
             message = "The GPU has too little free memory to run the model."
             return [Finding("rehearsal-stopped", "note", message)]

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, Findings, Severity, some
+from ..core.running.seeds import seeded
+from ..core.running.source import Place, assignment_line, is_model_code
+from ..core.running.standin import Redirect
 from ..core.samples import Samples, probes
-from ..core.seeds import seeded
-from ..core.source import Place, assignment_line, is_model_code
-from ..core.standin import Redirect
 from ..core.tensors import (
     Tensors,
     flatten,

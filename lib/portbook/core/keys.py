@@ -145,7 +145,7 @@ class Recipe(BaseModel):
     @property
     def is_half(self) -> bool:
         """Whether step 3 simulates half precision between the layers."""
-        return not self.chip.integer or (self.half_input and self.chip.runtime == "cambricon")
+        return not self.chip.integer or (self.half_input and self.chip.is_mlu)
 
     @property
     def reads_images(self) -> bool:
@@ -182,11 +182,9 @@ class Recipe(BaseModel):
             )
         if set(self.layer_bits.values()) - set(widths):
             raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
-        if self.chip.operators and not self.chip.integer and 32 in self.layer_bits.values():
-            raise ValueError(f"layer_bits cannot keep a layer in float32 on {self.target}")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.vendor_checkpoint and not (self.chip.operators and self.chip.integer):
+        if self.vendor_checkpoint and not self.chip.is_mlu:
             raise ValueError("vendor_checkpoint needs an MLU target")
         if self.labels and self.task == "tensor":
             raise ValueError("labels need a task: classification, detection, segmentation or text")

@@ -1,6 +1,6 @@
 """Users' copies of the YOLOv5 case import `compare` from here."""
 
 from ..tasks.compare import compare
-from .score import Score
+from ..tasks.score import Score
 
 __all__ = ["Score", "compare"]

@@ -22,10 +22,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from .files import checksum
 from .findings import first_line
 from .keys import Recipe
+from .running.seeds import seeded
+from .running.source import PACKAGE, calling_frame
+from .running.standin import Redirect
 from .samples import Samples, probes
-from .seeds import seeded
-from .source import PACKAGE, calling_frame
-from .standin import Redirect
 from .tensors import TO_PYTHON, Tensors, call_model, flatten, fresh_copy, named_tensors
 from .torch_private import tree_leaves
 

@@ -1,28 +1,13 @@
-"""Each target as data: its arithmetic, its operators and what is saved for it."""
+"""The targets. What a target can do follows from its runtime, under a name that says what."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import yaml
 
-
-class Arithmetic(NamedTuple):
-    """The fields of a Target that its runtime's files must be able to hold."""
-
-    integer: bool
-    widths: tuple[int, int]
-    affine: bool = False
-    integer_between_layers: bool = False
-
-
-HALF = Arithmetic(integer=False, widths=(16, 32))  # Every runtime can hold this one.
-INTEGERS = {
-    "cambricon": Arithmetic(integer=True, widths=(8, 16)),
-    "onnxruntime": Arithmetic(
-        integer=True, widths=(8, 32), affine=True, integer_between_layers=True
-    ),
-}
+# torch 1.3's operators, by their standing on an MLU.
+CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -30,90 +15,58 @@ class Target:
     name: str
     title: str
     runtime: Literal["cambricon", "onnxruntime", "libtorch"]  # A key of save.offline.RUNTIMES.
-
-    # The arithmetic. First the usual width in bits, then the one for layers that need more,
-    # where 32 means "stays float".
+    # The usual width in bits, and the one for layers that need more. 32 means "stays float".
     widths: tuple[int, int]
-    integer: bool = True  # False: values are rounded to half precision.
     weight_levels: int = 127  # The largest 8-bit weight.
-    # True: the format has a zero point per input and a scale per output channel. False: one
-    # symmetric scale each, and anything finer must be built from float operators around the layer.
-    affine: bool = False
-    # True: integer layers hand integers to each other, so BatchNorm is folded and outputs are
-    # rounded.
-    integer_between_layers: bool = False
-    float_depthwise: bool = False
-
     core_counts: tuple[int, ...] = ()
-    # The dialect: torch 1.3's operators, by their standing on the chip. Empty means today's.
-    operators: dict[str, list[str]] = field(default_factory=dict, repr=False, hash=False)
 
-    def __post_init__(self) -> None:
-        """Refuse an entry whose files could not hold the arithmetic that is simulated for it."""
-        if bool(self.operators) != (self.runtime == "cambricon"):
-            raise ValueError(f"{self.name}: the cambricon runtime, and no other, needs operators.")
-        arithmetic = Arithmetic(self.integer, self.widths, self.affine, self.integer_between_layers)
-        if arithmetic not in (HALF, INTEGERS.get(self.runtime)):
-            message = f"{self.name}: the {self.runtime} runtime cannot save that arithmetic."
-            raise ValueError(message)
+    @property
+    def is_mlu(self) -> bool:
+        """Its model is written in torch 1.3's operators, and only a simulation can judge it."""
+        return self.runtime == "cambricon"
 
     @property
     def captured(self) -> bool:
         """Whether the files are written from a graph. If not, the model is saved as it is."""
-        return self.integer or bool(self.operators)
+        return self.runtime != "libtorch"
 
     @property
-    def judged_by_simulation(self) -> bool:
-        """Whether the simulated score decides. The other runtimes' files can run here."""
-        return self.runtime == "cambricon"
+    def integer(self) -> bool:
+        """If not, step 3 only shows what half precision would cost."""
+        return self.widths[0] == 8
+
+    @property
+    def has_int16(self) -> bool:
+        return self.widths[1] == 16
+
+    @property
+    def affine(self) -> bool:
+        """Whether the format has a zero point per input and a scale per output channel.
+
+        If not, it has one symmetric scale each, and anything finer needs float operators.
+        """
+        return self.runtime == "onnxruntime"
+
+    @property
+    def integer_between_layers(self) -> bool:
+        """Whether layers hand integers on, so that BatchNorm is folded and outputs are rounded."""
+        return self.runtime == "onnxruntime"
 
     def support(self, operator: str) -> str:
-        """'proven', 'likely', 'unsupported' or 'unproven'. With no table, everything runs."""
-        if not self.operators:
+        """'proven', 'likely', 'unsupported' or 'unproven'. Only an MLU lacks any."""
+        if not self.is_mlu:
             return "proven"
-        for level, names in self.operators.items():
-            if operator in names:
-                return level
-        return "unproven"
-
-
-CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_bytes())
-
-
-def mlu(name: str, core_counts: tuple[int, ...]) -> Target:
-    return Target(
-        name,
-        title=f"Cambricon {name.upper()}",
-        runtime="cambricon",
-        widths=(8, 16),
-        float_depthwise=True,
-        core_counts=core_counts,
-        operators=CNML,
-    )
+        return next((level for level, names in CNML.items() if operator in names), "unproven")
 
 
 TARGETS = {
     target.name: target
     for target in (
-        mlu("mlu220", core_counts=(1, 4)),
-        mlu("mlu270", core_counts=(1, 4, 16)),
-        Target(
-            "cuda",
-            title="CUDA through libtorch",
-            runtime="libtorch",
-            widths=(16, 32),
-            integer=False,
-        ),
+        Target("mlu220", "Cambricon MLU220", "cambricon", (8, 16), core_counts=(1, 4)),
+        Target("mlu270", "Cambricon MLU270", "cambricon", (8, 16), core_counts=(1, 4, 16)),
+        Target("cuda", "CUDA through libtorch", "libtorch", (16, 32)),
         # Without VNNI, ONNX Runtime adds two products in 16 bits, and weights above 63 overflow
         # silently.
-        Target(
-            "cpu",
-            title="ONNX Runtime on a CPU",
-            runtime="onnxruntime",
-            widths=(8, 32),
-            weight_levels=63,
-            affine=True,
-            integer_between_layers=True,
-        ),
+        Target("cpu", "ONNX Runtime on a CPU", "onnxruntime", (8, 32), weight_levels=63),
     )
 }

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .aliases import odd_holders, use_aliases
-from .calling import BINDINGS, Reached
-from .copies import deep_copy
+from .running.aliases import odd_holders, use_aliases
+from .running.calling import BINDINGS, Reached
+from .running.copies import deep_copy
 from .torch_private import FunctionBase, is_tracing, tree_map_only
 
 Tensors = tuple[Tensor, ...]

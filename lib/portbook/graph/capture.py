@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ..core.findings import Finding, InputError, ModelFault, first_line, some
+from ..core.running.source import failing_line
 from ..core.samples import (
     Samples,
     batch_size,
@@ -22,7 +23,6 @@ from ..core.samples import (
     treats_rows_alone,
     varying_axes,
 )
-from ..core.source import failing_line
 from ..core.targets import Target
 from ..core.tensors import (
     SAME,
@@ -38,8 +38,6 @@ from ..core.tensors import (
     thinned,
 )
 from ..core.torch_private import refuse_broken
-from .cut import cut as cut_tail
-from .cut_advice import with_cut_advice
 from .eager import eager_graph
 from .exporting import export, quietly
 from .front import Split, split_at
@@ -47,7 +45,9 @@ from .graph import Graph
 from .naming import name_modules
 from .points import mark_points
 from .rewrite import rewrite
-from .spelling import can_spell
+from .torch13.cut import cut as cut_tail
+from .torch13.cut_advice import with_cut_advice
+from .torch13.spelling import can_spell
 
 
 @dataclass(repr=False)
@@ -114,7 +114,7 @@ def capture(
         return eager_graph(model, groups[0])
     inputs = probes(*groups, count=3)
     usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
-    if target.operators:  # An MLU takes one shape.
+    if target.is_mlu:  # An MLU takes one shape.
         graph = capture_for_chip(model, target, groups[0].input_names, usual, cut, task)
     else:
         graph = first_capture(model, target, groups[0].input_names, inputs)
@@ -146,7 +146,7 @@ def first_capture(
             graph = capture_once(model, target, names, attempt)
             # With a fixed batch, more of a model folds into constants, such as an arange over the
             # batch.
-            if not target.operators or is_writable(graph):
+            if not target.is_mlu or is_writable(graph):
                 break
         except ModelFault:
             if attempt is attempts[-1]:

@@ -10,8 +10,8 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ..core.running.source import Place, running_line
 from ..core.samples import Samples, Shapes
-from ..core.source import Place, running_line
 from ..core.tensors import Tensors, call_model, flatten, fresh_copy
 from ..core.torch_private import drop_forward_hooks
 from .graph import Graph, Hook, NodeHook, make_layer

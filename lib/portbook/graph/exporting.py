@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
-from ..core.source import running_line
+from ..core.running.source import running_line
 from ..core.tensors import Flat, Tensors
 from ..core.torch_private import annotate, preserve_node_meta, running_modules
 

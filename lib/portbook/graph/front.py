@@ -10,8 +10,8 @@ from functools import partial
 
 from torch import nn
 
-from ..core.calling import Reached
 from ..core.findings import InputError, nearest
+from ..core.running.calling import Reached
 from ..core.samples import batch_size, stack
 from ..core.tensors import (
     SAME,

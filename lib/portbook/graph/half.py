@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from ..core.source import Place, running_line
+from ..core.running.source import Place, running_line
 from ..core.tensors import flatten, fresh_copy
 from ..core.torch_private import TorchDispatchMode, tree_map_only, writes_in_place
 

@@ -129,6 +129,16 @@ class Plan:
         return y.half().float() if weights.values.dtype == torch.half else y
 
 
+def half_plan(graph: Graph) -> Plan:
+    """Every layer's input and weights in half precision."""
+    weights = {}
+    for name in graph.layers:
+        layer = graph.modules[name]
+        bias = None if layer.bias is None else layer.bias.detach()
+        weights[name] = Weights(16, layer.weight.detach().half(), bias, torch.ones(()))
+    return Plan({graph.point_of[name]: Grid(None) for name in graph.layers}, weights)
+
+
 def apply_layer(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     weight = weight.float() if weight.dtype == torch.half else weight
     if isinstance(layer, nn.Linear):

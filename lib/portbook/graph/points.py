@@ -9,7 +9,7 @@ from ..core.targets import Target
 from .channels import NORMS, axis_after_reshape, channel_axis, module_of, shape_of, users_of
 from .graph import Graph, is_depthwise, operator_name, point
 from .recorder import free_name
-from .stored import remove_own_constants
+from .torch13.stored import remove_own_constants
 
 
 def only_user(node: fx.Node) -> fx.Node | None:
@@ -84,7 +84,7 @@ def add_point(
 def mark_points(graph: Graph, target: Target) -> None:
     if target.integer_between_layers:
         fold_batchnorms(graph)
-    if target.operators:
+    if target.is_mlu:
         remove_own_constants(graph)
         share_views(graph)
     calls: list[Any] = [call for call in graph.layer_calls() if not call.meta["host"]]
@@ -93,7 +93,7 @@ def mark_points(graph: Graph, target: Target) -> None:
     }
     names = dict.fromkeys(call.target for call in calls)
     graph.layers = [
-        name for name in names if not (target.float_depthwise and is_depthwise(graph.modules[name]))
+        name for name in names if not (target.is_mlu and is_depthwise(graph.modules[name]))
     ]
     if target.integer_between_layers:
         mark_outputs(graph, calls)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from ..core.source import Place
+from ..core.running.source import Place
 from ..core.tensors import HUGE, flatten, relative_error
 from ..core.torch_private import OpOverload, OpOverloadPacket, tree_leaves, tree_map
 

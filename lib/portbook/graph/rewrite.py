@@ -8,20 +8,20 @@ from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from ..core.aliases import restored
 from ..core.findings import Finding
-from ..core.source import Place, recorded_line
+from ..core.running.aliases import restored
+from ..core.running.source import Place, recorded_line
 from ..core.targets import Target
 from ..core.tensors import Tensors
 from ..core.torch_private import OpOverload, tree_leaves, unsafe_view
 from .graph import operator_name
 from .layer_rules import LAYER_RULES
-from .math_rules import MATH_RULES
-from .norm_rules import NORM_RULES
 from .recorder import Recorder, Rule, Value, aten, is_constant
-from .resize_rules import RESIZE_RULES
-from .shape_rules import SHAPE_RULES
-from .transposed_rules import TRANSPOSED_RULES
+from .torch13.math_rules import MATH_RULES
+from .torch13.norm_rules import NORM_RULES
+from .torch13.resize_rules import RESIZE_RULES
+from .torch13.shape_rules import SHAPE_RULES
+from .torch13.transposed_rules import TRANSPOSED_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
 # Copies are dropped, so memory may no longer allow one.
@@ -37,7 +37,7 @@ class Change(NamedTuple):
 
 
 def rules_for(target: Target) -> dict[str, Rule]:
-    if not target.operators:
+    if not target.is_mlu:
         return LAYER_RULES
     return LAYER_RULES | SHAPE_RULES | MATH_RULES | NORM_RULES | RESIZE_RULES | TRANSPOSED_RULES
 
@@ -68,7 +68,7 @@ def is_foreign(node: fx.Node, target: Target) -> bool:
 def decompose(program: ExportedProgram, target: Target, changes: list[Change]) -> ExportedProgram:
     """Remove in-place operators, and let PyTorch spell out foreign ones where it can."""
     program = program.run_decompositions({})
-    if not target.operators:
+    if not target.is_mlu:
         return program
     for _ in range(MOST_EXPANSIONS):
         foreign = [node for node in program.graph.nodes if is_foreign(node, target)]
@@ -113,7 +113,7 @@ def rewrite(
     for node in reversed(g.graph.nodes):
         if not node.users and node.op not in ("output", "placeholder"):
             g.graph.erase_node(node)
-    return g, notes(changes) if target.operators else []
+    return g, notes(changes) if target.is_mlu else []
 
 
 def replay(

@@ -7,9 +7,9 @@ from functools import partial
 import yaml
 from torch import nn
 
-from ..core.calling import BINDINGS, Binding
 from ..core.findings import Finding, InputError, some
-from ..core.source import return_line
+from ..core.running.calling import BINDINGS, Binding
+from ..core.running.source import return_line
 
 LABEL_NAMES = ("label", "labels", "target", "targets", "y")
 TRAINING_FLAGS = ("train", "training", "is_train", "is_training")

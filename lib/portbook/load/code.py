@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.findings import InputError, some
-from ..core.seeds import seeded
+from ..core.running.seeds import seeded
 from .failures import cause_and_line, package_fix
 from .modules import IMPORTS, PARENT
 
@@ -28,7 +28,7 @@ def user_code(doing: str) -> Iterator[None]:
             yield
     except InputError:
         raise
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
         fix = "Correct that line, or the recipe's model_args."
         if for_package := package_fix(error):
             fix = for_package

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from ..core.calling import Entries
 from ..core.findings import Finding, InputError, some
 from ..core.keys import Recipe
+from ..core.running.calling import Entries
 from ..core.torch_private import own_modules
 from ..core.typed_yaml import MAX_NESTING, MAX_VALUES, map_strings
 from .pickles import Inert, as_tensor, read_checkpoint

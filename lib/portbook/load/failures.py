@@ -12,8 +12,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ..core.findings import first_line, some
-from ..core.source import failing_line
-from ..core.standin import Redirect
+from ..core.running.source import failing_line
+from ..core.running.standin import Redirect
 from ..core.tensors import Tensors, nested_outputs
 from .arguments import arguments_filled, arguments_of, forward_args_line, required_arguments
 from .modules import installed_in
@@ -111,7 +111,7 @@ def forward_fix(
             " no_grad, as an offline model runs. It cannot port this one as it is. Write the"
             " derivative out in tensor operations."
         )
-    with suppress(Exception), Redirect(), Lookups() as lookups:
+    with suppress(Exception), Redirect(), Lookups() as lookups:  # It has failed once already.
         nested_outputs(model, sample)
     return lookups.fault or package_fix(error)
 

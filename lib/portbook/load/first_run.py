@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, InputError, ModelFault
+from ..core.running.standin import Redirect
 from ..core.samples import Samples
-from ..core.standin import Redirect
 from ..core.tensors import (
     Tensors,
     flatten,
@@ -82,7 +82,7 @@ def run_all(model: nn.Module, samples: Samples, role: str) -> None:
     for name in samples.names:
         sample = checked(samples, name)
         outputs = None
-        with suppress(Exception), Redirect():
+        with suppress(Exception), Redirect():  # Whatever it raises is reported below.
             outputs = run_model(copy, sample)
         if outputs is None:  # Earlier samples may be to blame, which step 2 reports.
             fix = "Other samples work. Remove this one, or correct that line."
@@ -120,7 +120,7 @@ def run_alone(model: nn.Module, samples: Samples, name: str, role: str, fix: str
             return nested_outputs(model, sample)
     except InputError:
         raise
-    except Exception as error:
+    except Exception as error:  # The user's forward may raise anything.
         shapes = shape_text(shapes_of(sample))
         message = (
             f"The model fails on an input of shape {shapes} ({role} {name}):"

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from ..core.copies import deep_copy
 from ..core.findings import Finding, Findings, InputError, Severity, first_line, nearest
 from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
-from ..core.source import Place, return_line
-from ..core.standin import Redirect
+from ..core.running.copies import deep_copy
+from ..core.running.source import Place, return_line
+from ..core.running.standin import Redirect
 from ..core.torch_private import BatchNorm, Dropout, is_script, uncompiled
 from ..models import demo, yolov5, yolov5_edits
 from .arguments import set_constants

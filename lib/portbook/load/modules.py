@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from ..core.source import is_model_code
+from ..core.running.source import is_model_code
 
 PARENT = "portbook_user"  # A package for the user's file to live in.
 CLOCK_STEP = 0.05  # A file's times can lag the clock by this many seconds.

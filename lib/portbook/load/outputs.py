@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ..core.calling import Entries
 from ..core.findings import Finding, Findings, InputError, some
 from ..core.keys import Recipe
+from ..core.running.calling import Entries
+from ..core.running.standin import Redirect
 from ..core.samples import Samples
-from ..core.standin import Redirect
 from ..core.tensors import flatten, items_of, named_tensors, nested_outputs, output_names
 from ..tasks import Task
 from .task import fit_task

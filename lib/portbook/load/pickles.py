@@ -158,7 +158,7 @@ def read_checkpoint(path: Path) -> Any:
             return load(file.read()) if safetensors else unpickle(file)
     except InputError:
         raise
-    except Exception as error:
+    except Exception as error:  # A damaged pickle can raise any type.
         is_torch_pickle = head.startswith(b"\x80") and "magic number" not in str(error)
         if safetensors or is_torch_pickle:
             raise unusable(

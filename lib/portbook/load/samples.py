@@ -13,12 +13,12 @@ from PIL import Image
 from torch import nn
 
 from ..core.findings import Finding, Findings, InputError, first_line, some
-from ..core.images import check_depth, find_files, input_shape, open_image, preprocess
 from ..core.keys import Recipe
 from ..core.samples import Samples, Shapes
 from ..core.tensors import Tensors, shapes_of
 from ..core.text import noting_code_pages
 from ..models import demo
+from ..preprocessing.images import check_depth, find_files, input_shape, open_image, preprocess
 from ..tasks import Task, task_of
 from .arguments import (
     arguments_filled,

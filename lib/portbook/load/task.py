@@ -10,9 +10,9 @@ from torch import nn
 
 from ..core.findings import InputError, ModelFault, first_line
 from ..core.keys import Recipe
+from ..core.running.standin import Redirect
 from ..core.samples import Samples
 from ..core.stamps import Stamp
-from ..core.standin import Redirect
 from ..core.tensors import (
     Tensors,
     call_model,
@@ -76,7 +76,7 @@ def taking_flat_outputs(
         try:
             with torch.no_grad():
                 return call_model(decode, [returned])
-        except Exception as error:
+        except Exception as error:  # The user's decode may raise anything.
             fix = (
                 "It takes one argument: what the model returns for one sample, with its batch axis."
             )

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.copies import deep_copy
 from ..core.findings import Finding, InputError, Severity
 from ..core.keys import Recipe
+from ..core.running.copies import deep_copy
+from ..core.running.standin import Redirect
 from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
-from ..core.standin import Redirect
 from ..core.tensors import Tensors, as_tensor, items_of
 from ..tasks.labels.masks import IGNORED
 from .arguments import (

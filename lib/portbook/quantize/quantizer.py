@@ -1,45 +1,36 @@
 """The one quantizer. Targets differ only by their description."""
 
-import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..core.gpu import has_gpu, in_float32
 from ..core.keys import Recipe
+from ..core.running.gpu import has_gpu, in_float32
 from ..core.samples import Samples
-from ..core.score import Score
 from ..core.tensors import Tensors, to_device
 from ..graph import Graph
-from ..graph.bill import bill_of
 from ..graph.eager import EagerGraph
 from ..graph.graph import operator_name
-from ..graph.plan import Pixels, Plan, Port, moved, on_device
+from ..graph.plan import Plan, Port, half_plan, moved, on_device
+from ..graph.torch13.bill import bill_of
 from ..tasks import Task, task_of
 from ..tasks.compare import Model, compare
-from .choices import make_grids, min_max_plan, widen
-from .firstconv import pixels_for
-from .imported import imported_plan
-from .ladder import Ladder
+from ..tasks.score import Score
+from .checks.overflow import check_ranges
+from .choices import min_max_plan
+from .improve.choices import widen
+from .improve.climb import optimized_plan
+from .improve.widths import choose_wide_layers
 from .layerwise import describe_layers
 from .observe import Seen, histograms, observe
-from .overflow import check_ranges
 from .port import make_port
 from .rank import harm_by_layer
-from .referee import Referee
 from .result import Quantization, Rung
-from .sensitivity import study
-from .smoothing import NoiseModel
-from .widths import choose_wide_layers
+from .vendor.firstconv import pixels_for
+from .vendor.imported import imported_plan
+from .work import RANKING_VALUES, Work, as_many_as_fit, timed
 
-# How many input values the samples in memory may hold, so that memory does not grow with their
-# number.
-RANKING_VALUES = 8 * 3 * 224 * 224
-HELD_OUT_VALUES = 16 * 3 * 224 * 224
-STUDIED_VALUES = 48 * 3 * 224 * 224
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 T = TypeVar("T")
 
@@ -62,18 +53,6 @@ def on_fastest(graph: Graph, compute: Callable[[str], T]) -> T:
         with suppress(RuntimeError):
             return compute("cuda")
     return compute("cpu")
-
-
-def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:
-    each = sum(math.prod(shape) for shape in samples.distinct_shapes[0])
-    return samples.spread(min(128, max(fewest, values // each)))
-
-
-@contextmanager
-def timed(seconds: dict[str, float], name: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    seconds[name] = time.perf_counter() - started
 
 
 def quantize(
@@ -109,27 +88,9 @@ def quantize(
             return choose(work, vendor_scales)
 
     result = on_fastest(graph, on)
-    if recipe.chip.operators:
+    if recipe.chip.is_mlu:
         add_bill(graph, result)
     return result
-
-
-@dataclass
-class Work:
-    graph: Graph
-    samples: Samples
-    recipe: Recipe
-    task: Task
-    device: str
-    pins: dict[str, int]  # The recipe's widths, by layer.
-    labelled: bool
-    pixels: Pixels | None
-
-    def batches(self, samples: Samples) -> Iterator[Tensors]:
-        return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))
-
-    def referee(self, batches: list[Tensors]) -> Referee:
-        return Referee(self.graph, batches, self.task, self.recipe, self.labelled)
 
 
 def choose(work: Work, vendor_scales: Mapping[str, Any] | None) -> Quantization:
@@ -155,7 +116,7 @@ def choose(work: Work, vendor_scales: Mapping[str, Any] | None) -> Quantization:
     for name in graph.layers:
         result.bits[name] = max(plan.weights[name].bits, work.pins.get(name, 0))
 
-    if optimize and target.widths[1] == 16:
+    if optimize and target.has_int16:
         with timed(result.seconds, "int16_search"):
             worst = [layer.name for layer in result.worst_first]
             wide = choose_wide_layers(referee, seen.points, plan, worst, work.pins)
@@ -163,7 +124,7 @@ def choose(work: Work, vendor_scales: Mapping[str, Any] | None) -> Quantization:
     if widened := [name for name in graph.layers if result.bits[name] > plan.weights[name].bits]:
         final = widen(graph, seen.points, plan, result.bits, optimize)
         describe_widened(work, result, final, few)
-        width = "int16" if target.widths[1] == 16 else "float32"
+        width = "int16" if target.has_int16 else "float32"
         sqnr = referee.sqnr(replace(final, half=not target.integer))
         title = f"{width} for {len(widened)} of {len(graph.layers)} layers"
         result.rungs.append(Rung(title, sqnr, True))
@@ -198,6 +159,8 @@ def plain_plan(
     """Min-max, or the vendor's scales. Adds its time and findings to `result`."""
     with timed(result.seconds, "calibrate"):
         seen = observe(work.graph, work.batches(work.samples))
+    if not work.recipe.chip.integer:
+        return seen, half_plan(work.graph)
     if not scales:
         return seen, min_max_plan(work.graph, work.recipe.chip, seen.points)
     there = {
@@ -206,44 +169,6 @@ def plain_plan(
     plan, findings = imported_plan(work.graph, there, seen.points)
     result.findings += [own for own in findings if not (own.code == "firstconv" and work.pixels)]
     return seen, plan
-
-
-def optimized_plan(
-    work: Work, result: Quantization, few: list[Tensors]
-) -> tuple[Seen, Plan, Referee]:
-    """Fit the ladder on most samples, and judge its rungs on the rest.
-
-    Adds its times and rungs to `result`.
-    """
-    graph, samples, target = work.graph, work.samples, work.recipe.chip
-    held_out = fitting = samples
-    if enough := len(samples) >= 4:
-        held_out = as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
-        fitting = samples.only(name for name in samples.names if name not in held_out.names)
-    with timed(result.seconds, "calibrate"):
-        seen = observe(graph, work.batches(fitting))
-        studied = as_many_as_fit(fitting, STUDIED_VALUES, fewest=24)
-        batches = partial(work.batches, studied)
-        sensitivity = study(graph, seen.points, batches, studied.items, work.task)
-    with timed(result.seconds, "ladder"):
-        referee = work.referee(list(work.batches(held_out)))
-        ladder = Ladder(NoiseModel(graph, target, seen.points, sensitivity, enough), referee)
-        ladder.stretch()
-        if enough:
-            ladder.round_with_feedback()
-            ladder.equalize()
-        if not target.affine:  # It has a zero point and a scale per channel for free.
-            ladder.adapt(work.pins, has_firstconv=bool(work.pixels), few=few)
-        if enough:
-            ladder.clip(list(work.batches(as_many_as_fit(fitting, RANKING_VALUES, fewest=8))))
-        # The choices are made, so the held-out samples may now widen the ranges too. Not where
-        # there is a gain: one new outlier in a raised channel would coarsen all the others.
-        seen = seen.with_ranges_of(observe(graph, referee.batches))
-        wider = make_grids(graph, target, seen.points, ladder.choices)
-        plain = {point: grid for point, grid in wider.items() if grid.gain is None}
-        plan = replace(ladder.plan, grids=ladder.plan.grids | plain)
-    result.rungs = ladder.rungs
-    return seen, plan, referee
 
 
 def evaluate(graph: Graph, port: Port, samples: Samples, task: str | Task) -> Score:

@@ -8,9 +8,9 @@ from torch import Tensor
 from ..core.findings import Finding
 from ..core.table import Table
 from ..core.targets import TARGETS
-from ..graph.bill import Bill, Work
-from ..graph.cost import Cost
 from ..graph.plan import Grid, Pixels, Plan, Weights
+from ..graph.torch13.bill import Bill, Work
+from ..graph.torch13.cost import Cost
 from .observe import Ranges
 
 

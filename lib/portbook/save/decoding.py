@@ -10,7 +10,7 @@ from ..core.samples import rows_of, stack
 from ..core.tensors import Tensors, fresh_copy, run_model, shapes_of
 from ..graph import Graph
 from ..graph.capture import FrontGraph
-from ..graph.cut import crossing
+from ..graph.torch13.cut import crossing
 from ..tasks.heads import Head, find_head
 from .runtime import Parts
 
@@ -49,7 +49,7 @@ def decoding(parts: Parts, outputs: Tensors) -> dict[str, Any] | None:
         return described
     classes = outputs[0].shape[2] - 5 if head.kind == "yolov5" else outputs[0].shape[1] - 4
     described |= {"kind": head.kind, "names": all_names(described.get("names", []), classes)}
-    if parts.port and parts.recipe.chip.operators:
+    if parts.port and parts.recipe.chip.is_mlu:
         if not (on_chip := chip_head(parts.port.graph, parts.trace.samples, described)):
             return described
         described |= on_chip

@@ -10,12 +10,12 @@ from torch import nn
 from ..core.files import replacing
 from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
-from ..core.programs import run_program
+from ..core.running.programs import run_program
 from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
 from ..core.torch_private import script_name
-from ..core.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ..graph.exporting import quietly
 from ..graph.plan import Port
+from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ..tasks import Task, task_of
 from .cambricon.runtime import Cambricon
 from .folder import changed_files, refuse_other_files
@@ -68,7 +68,7 @@ def save_offline(
         new.mkdir()
         if trace.has_torchscript:
             (new / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
-        if trace.program and target.runtime != "cambricon":
+        if trace.program and not target.is_mlu:
             with quietly(), (new / PROGRAM_FILE).open("wb") as file:
                 torch.export.save(trace.program, file)
         write_samples(new / "samples.pt", model, trace.samples)

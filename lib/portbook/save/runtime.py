@@ -10,12 +10,12 @@ from torch import nn
 from ..core.findings import Findings
 from ..core.keys import Recipe
 from ..core.samples import Samples
-from ..core.score import Score
 from ..core.table import Table
-from ..core.traced import Trace
 from ..graph import Graph
 from ..graph.plan import Port
+from ..graph.traced import Trace
 from ..tasks import Task
+from ..tasks.score import Score
 
 ENOUGH_BYTES = 100 * 2**20  # Of saved samples with their outputs; past this, none is added.
 

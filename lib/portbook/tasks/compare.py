@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core.findings import InputError
 from ..core.samples import Samples
-from ..core.score import ClassScore, Score
 from ..core.tensors import Tensors, decibels
 from . import Task, as_task
 from .outputs import Tally, deciding
+from .score import ClassScore, Score
 from .sketch import sketch
 from .task import FLOAT, PORT, Item, Outcome
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.score import OutputScore
 from ..core.tensors import decibels, in_pieces
+from .score import OutputScore
 
 MOST_WATCHED = 2**18  # How many of an output's values are followed from sample to sample.
 

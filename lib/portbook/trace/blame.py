@@ -6,10 +6,10 @@ from itertools import zip_longest
 
 from torch import Tensor, nn
 
-from ..core.departure import Step, Steps, first_departure
 from ..core.findings import Finding, first_line, some, where
+from ..core.running.departure import Step, Steps, first_departure
+from ..core.running.source import Place, failing_line, traced_line
 from ..core.samples import varying_axes
-from ..core.source import Place, failing_line, traced_line
 from ..core.tensors import Flat, Tensors, fresh_copy, run_model, shape_text, shapes_of
 from .conversions import Conversion
 from .program import EXPORT

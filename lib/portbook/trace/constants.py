@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..core.findings import Finding, Findings, Severity
-from ..core.source import Place
+from ..core.running.source import Place
 from ..core.tensors import shape_text
 from .script_graph import place_of, walk
 

@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..core.findings import Finding, Severity
-from ..core.source import Place, is_model_code, running_line
+from ..core.running.source import Place, is_model_code, running_line
 from ..core.tensors import TO_PYTHON, Flat, Tensors, flatten
 from ..core.torch_private import is_tracing
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.findings import Finding, Findings, Severity
-from ..core.source import PACKAGE, Place
+from ..core.running.source import PACKAGE, Place
 from ..core.tensors import shape_text
 
 IN_LIBTORCH = """

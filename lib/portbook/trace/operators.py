@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.findings import Findings
-from ..core.source import Place, traced_line
+from ..core.running.source import Place, traced_line
 from .frozen import foreign_operator, is_foreign
 from .script_graph import place_of, walk
 

@@ -11,11 +11,11 @@ from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
-from ..core.source import running_line
+from ..core.running.source import running_line
 from ..core.tensors import TO_PYTHON, Flat, Tensors, fresh_copy, run_model
 from ..core.torch_private import assert_metadata
-from ..core.traced import PROGRAM_FILE
 from ..graph.exporting import Axes, export, quietly
+from ..graph.traced import PROGRAM_FILE
 from .conversions import Watched, name_of
 from .pt2 import inspect_programs, programs_in
 from .recorder import Recorder, Recording

@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from ..core.aliases import restored
 from ..core.files import replacing
 from ..core.findings import Finding, Findings, InputError, Severity, first_line
-from ..core.source import Place, recorded_line
+from ..core.running.aliases import restored
+from ..core.running.source import Place, recorded_line
 from .frozen import Frozen, describe_frozen, foreign_operator, is_foreign
 
 Json = dict[str, Any]

@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from ..core.findings import Findings
-from ..core.gpu import in_float32
+from ..core.running.gpu import in_float32
 from ..core.tensors import Flat, Tensors, fresh_copy
 from ..core.torch_private import call_script, script_name, script_trace, without_deprecation
-from ..core.traced import SCRIPT_FILE
 from ..graph.exporting import Axes
+from ..graph.traced import SCRIPT_FILE
 from .frozen import describe_frozen
 from .operators import foreign_operators
 from .recorder import Recorder, Recording

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from ..core.aliases import restored
 from ..core.findings import InputError
-from ..core.source import Place, traced_line
+from ..core.running.aliases import restored
+from ..core.running.source import Place, traced_line
 from ..core.torch_private import argument_names, inline_calls, remove_dead_code
 from .frozen import Frozen
 

@@ -8,15 +8,15 @@ from typing import Any
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from ..core.copies import deep_copy
 from ..core.findings import Finding, Findings, InputError, ModelFault, Severity, some
+from ..core.running.copies import deep_copy
+from ..core.running.source import return_line
+from ..core.running.standin import MIXED, OnDevice, move_weights, stand_in, to_cpu
 from ..core.samples import Samples, batch_size, largest_of, probes, stack, varying_axes
-from ..core.source import return_line
-from ..core.standin import MIXED, OnDevice, move_weights, stand_in, to_cpu
 from ..core.tensors import SAME, Tensors, hollow, nested_outputs, output_names, relative_error
 from ..core.torch_private import is_script, refuse_broken
-from ..core.traced import Trace
 from ..graph.exporting import Axes, quietly
+from ..graph.traced import Trace
 from .blame import blame, remarks, trace_failed
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace

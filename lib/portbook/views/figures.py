@@ -9,9 +9,9 @@ import torch
 
 from ..core.table import Table
 from ..core.tensors import SAME, shape_text, shapes_of
-from ..core.traced import Trace
 from ..graph import Graph
 from ..graph.plan import per_column, per_row
+from ..graph.traced import Trace
 from ..quantize import Quantization
 from ..quantize.observe import with_margin
 from ..quantize.result import Rung

@@ -8,11 +8,11 @@ from html import escape
 from pathlib import Path
 
 from ..core.findings import some
-from ..core.score import Score
 from ..core.table import Table
 from ..quantize import Quantization
 from ..save.folder import read_manifest
 from ..save.runtime import Outcome
+from ..tasks.score import Score
 
 WIDTH_NAMES = {8: "int8", 16: "int16", 32: "float32"}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.findings import Finding, Findings, some, where
-from ..core.score import allowed_loss
+from ..tasks.score import allowed_loss
 from .report import Json, Report
 
 ACCEPT = "If that is intended, make this report the baseline."

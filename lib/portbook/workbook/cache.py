@@ -16,10 +16,10 @@ from ..core.files import replacing
 from ..core.findings import Finding
 from ..core.keys import Recipe
 from ..core.samples import Samples
-from ..core.score import ClassScore, OutputScore, Score
 from ..core.stamps import Stamp, samples_stamp
 from ..core.tensors import flatten
 from ..quantize.result import PARTS
+from ..tasks.score import ClassScore, OutputScore, Score
 
 DAMAGED = (OSError, RuntimeError, EOFError, ValueError, TypeError, LookupError, pickle.PickleError)
 

@@ -16,7 +16,7 @@ from ..core.files import replacing, write_text
 from ..core.findings import Finding, Findings, InputError
 from ..core.keys import Recipe
 from ..core.recipe import recipe_text
-from ..core.source import PACKAGE
+from ..core.running.source import PACKAGE
 from .baseline import against_baseline
 from .folder import HEADER, refuse_other_files, staging
 from .opening import ONE_JOB, STAGING

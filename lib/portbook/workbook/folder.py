@@ -129,7 +129,7 @@ def staging(out: Path) -> Iterator[Path]:
                 finish_move(out)
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
-    except BaseException:
+    except BaseException:  # Ctrl-C too must leave no new folder. It is raised again.
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..core.findings import Finding, Findings, InputError
 from ..core.keys import Recipe
-from ..core.score import Score
 from ..core.stamps import step_stamp
 from ..quantize import Quantization
 from ..save.folder import read_manifest, update_manifest
+from ..tasks.score import Score
 from .folder import FIGURE, locked
 from .page import holds_files_of, write_report
 from .report import BASELINE_STEP, STEPS, Entry, Report, read_report

@@ -11,7 +11,7 @@ from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.recipe import DEMO, make_recipe, read_keys, read_recipe, refuse_unknown
 from ..job import Job
-from ..quantize.firstconv import pixels_for
+from ..quantize.vendor.firstconv import pixels_for
 from .folder import finish_move, locked, refuse_foreign
 from .kernel import follow, injected_parameters, stop_following
 from .report import Report

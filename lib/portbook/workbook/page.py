@@ -9,11 +9,11 @@ import jinja2
 from ..core.files import write_json, write_text
 from ..core.findings import where
 from ..core.keys import Recipe
-from ..core.score import plus_minus, tables_of
-from ..graph.bill import bill_tables, bill_text
+from ..graph.torch13.bill import bill_tables, bill_text
 from ..save.folder import changed_files, read_manifest
 from ..save.manifest import withdraw_verdict, write_verdict
 from ..save.offline import RUNTIMES
+from ..tasks.score import plus_minus, tables_of
 from .report import BASELINE_STEP, STEPS, Entry, Report
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")

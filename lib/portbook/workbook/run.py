@@ -14,13 +14,13 @@ from ..core.files import replacing
 from ..core.findings import Finding, Findings, InputError, ModelFault, first_line
 from ..core.keys import FIRST_USED_IN, Recipe
 from ..core.samples import Samples
-from ..core.score import Score
 from ..core.verdict import Verdict
 from ..graph.plan import Port
 from ..job import Job
 from ..load import read_vendor_scales, try_model
 from ..quantize import Quantization
 from ..save.runtime import Outcome
+from ..tasks.score import Score
 from ..views.picture import Picture
 from .cache import function_stamp, read_cache, write_cache
 from .kernel import FROM_THE_TOP
@@ -204,7 +204,7 @@ class Run:
         self.refuse_changes()
         keys = self.recipe.model_dump(exclude_unset=True)
         keys["layer_bits"] = dict(layer_bits)
-        if self.recipe.chip.widths[1] == 16:
+        if self.recipe.chip.has_int16:
             keys["int16_share"] = 0  # Or the search might add others.
         self.adopt(self.own_job.replace(**keys))
         self.stored.write(self.recipe)

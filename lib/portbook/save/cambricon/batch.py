@@ -6,8 +6,8 @@ from torch import nn
 
 from ...core.findings import Finding, Findings, InputError, first_line
 from ...core.keys import Recipe
+from ...core.running.source import failing_line, return_line
 from ...core.samples import Samples, batch_size, rows_of, stack
-from ...core.source import failing_line, return_line
 from ...core.tensors import SAME, relative_error, run_copy, shape_text, shapes_of
 from ...graph import Graph
 
@@ -47,7 +47,7 @@ def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
         if error <= SAME:
             return Findings()
         outcome = f"takes another path, and differs from the bundle by {error:.0%}"
-    except Exception as failure:
+    except Exception as failure:  # The model may refuse this batch size in any way.
         outcome = f"fails ({first_line(failure)})"
         place = failing_line(failure)
     message = f"At the offline model's batch of {copies}, the model {outcome}."

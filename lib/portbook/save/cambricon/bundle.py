@@ -13,13 +13,13 @@ from ...core.findings import Finding
 from ...core.keys import Recipe
 from ...core.samples import batch_size, rows_of
 from ...core.tensors import Tensors, alone, dtype_text, flatten, shapes_of
-from ...core.traced import Trace
 from ...graph import Graph
-from ...graph.bill import FIRSTCONV_CHANNELS, bill_of
-from ...graph.cut import crossing
 from ...graph.graph import operator_name
 from ...graph.plan import Port, Scales, hooks_for
-from ...graph.standing import uses_by_standing
+from ...graph.torch13.bill import FIRSTCONV_CHANNELS, bill_of
+from ...graph.torch13.cut import crossing
+from ...graph.torch13.standing import uses_by_standing
+from ...graph.traced import Trace
 from ...tasks import Task
 from ..runtime import ENOUGH_BYTES
 from .batch import copies_for
@@ -153,7 +153,7 @@ def describe(recipe: Recipe, port: Port, sample: dict[str, Any], copies: int) ->
         "half_input": recipe.is_half,
         "function": "subnet0",
         "firstconv": bool(port.plan.pixels),
-        "quantized": recipe.chip.integer,
+        "quantized": True,
         "stored_operands": list(held_by(graph, part_of(graph, host=False))[1].values()),
     }
     operators = [

@@ -8,8 +8,8 @@ from torch import nn
 from ...core.findings import Findings
 from ...core.keys import Recipe
 from ...core.samples import Samples
-from ...core.score import Score
 from ...graph import Graph
+from ...tasks.score import Score
 from ..runtime import Outcome, Parts, Runtime, Written
 from .batch import check_batch
 from .board import write_board

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...core.findings import Finding, Findings, InputError
-from ...core.programs import run_vendor_python
+from ...core.running.programs import run_vendor_python
 from ...core.text import read_text
 from ..folder import list_compiled, read_manifest
 from .shipped import twins

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import torch
 
 from ...core.findings import Finding, Findings, InputError, some
-from ...core.gpu import has_gpu, is_full
-from ...core.programs import run_program
+from ...core.running.gpu import has_gpu, is_full
+from ...core.running.programs import run_program
 from ...core.tensors import dtype_text, shape_text
-from ...core.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
+from ...graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ..templates import TEMPLATES
 
 COMPILER = "compile_pt2.py"

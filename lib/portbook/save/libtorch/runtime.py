@@ -8,10 +8,10 @@ from pathlib import Path
 from ...core.findings import Findings, InputError, ModelFault
 from ...core.keys import Recipe
 from ...core.samples import Samples
-from ...core.score import Score
-from ...core.traced import PROGRAM_FILE
 from ...graph import Graph
 from ...graph.eager import EagerGraph
+from ...graph.traced import PROGRAM_FILE
+from ...tasks.score import Score
 from ..onnx.export import OPSET, try_float, write_float
 from ..runtime import Outcome, Parts, Runtime, Written
 from .cpp import build_and_run, write_cpp

@@ -16,9 +16,9 @@ from ...core.findings import InputError, ModelFault
 from ...core.samples import largest_of, stack, varying_axes
 from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, thinned
 from ...core.torch_private import refuse_broken, without_graph_dump
-from ...core.traced import Trace
 from ...graph.exporting import quietly
 from ...graph.recorder import free_name
+from ...graph.traced import Trace
 from .failures import frame_of, why_not
 from .rewrites import rewritten
 

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ...core.findings import Finding, first_line
-from ...core.source import Place, recorded_line, traced_line
+from ...core.running.source import Place, recorded_line, traced_line
 from ...core.torch_private import ONNX_FRAMES
 
 

@@ -14,12 +14,12 @@ from torch import nn
 
 from ...core.findings import Finding, Findings, InputError, ModelFault
 from ...core.samples import Samples, rows_of, stack
-from ...core.score import Score
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
-from ...core.traced import Trace
+from ...graph.traced import Trace
 from ...tasks import Task
 from ...tasks.compare import compare
+from ...tasks.score import Score
 from .export import Session, write_float
 
 

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from ...core.findings import Findings, ModelFault
+from ...core.running.source import Place
 from ...core.samples import largest_of, rows_of, stack
-from ...core.source import Place
 from ...core.targets import Target
 from ...core.tensors import SAME, Tensors, relative_error, shapes_of, thinned
 from ...core.torch_private import is_tracing
-from ...core.traced import Trace
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Plan, Port, apply_layer, per_row
+from ...graph.traced import Trace
 from .export import Attempt, Check, Names, numbered, write_verified
 from .rewrites import traceable
 
@@ -174,7 +174,7 @@ def check_onnx(graph: Graph, target: Target) -> Findings:
     Returns:
         An error with the operator's line, or nothing.
     """
-    if target.runtime != "onnxruntime" or not target.captured:
+    if target.runtime != "onnxruntime":
         return Findings()
     names = Names(numbered("input", graph.example), graph.output_names)
     check = Check(graph.example, thinned(graph(graph.example)))

@@ -5,11 +5,10 @@ from pathlib import Path
 from ...core.findings import Findings
 from ...core.keys import Recipe
 from ...core.samples import Samples
-from ...core.score import Score
 from ...graph import Graph
+from ...tasks.score import Score
 from ..libtorch.cpp import build_and_run, write_cpp
 from ..runtime import Outcome, Parts, Runtime, Written
-from .export import write_float
 from .measure import measure_onnx
 from .qdq import check_onnx, write_quantized
 
@@ -19,16 +18,13 @@ class OnnxRuntime(Runtime):
         return check_onnx(graph, recipe.chip)
 
     def write(self, folder: Path, parts: Parts) -> Written:
-        if parts.port:
-            write_quantized(parts.port, parts.trace, folder / "model.onnx")
-        else:
-            write_float(parts.model, parts.trace, folder / "model.onnx")
+        assert parts.port
+        write_quantized(parts.port, parts.trace, folder / "model.onnx")
         write_cpp(folder / "cpp", parts.trace)
         return Written()
 
     def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
-        expected = simulated if parts.port else None  # A float file is not what was simulated.
-        measured = measure_onnx(folder, parts.model, parts.trace, evaluation, parts.task, expected)
+        measured = measure_onnx(folder, parts.model, parts.trace, evaluation, parts.task, simulated)
         outcome = Outcome(measured.findings, measured.score, measured.table())
         if parts.recipe.build_cpp:
             cpp = build_and_run(folder, "cpu")

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from ...core.files import read_bytes
 from ...core.findings import Finding, InputError, first_line, some
-from ...core.images import find_files, input_shape, open_image, place
 from ...core.keys import Recipe
 from ...core.text import read_text
+from ...preprocessing.images import find_files, input_shape, open_image, place
 from . import yolo
 from .classes import CLASS_LIST, index_of, number_of, numbers_of
 from .pairing import Labels, pair_up

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...core.files import refuse_large
 from ...core.findings import InputError, nearest
-from ...core.images import find_files, is_litter
 from ...core.text import read_text
+from ...preprocessing.images import find_files, is_litter
 from .tables import files_and_labels, is_image, is_number, read_sheet
 
 CLASS_LIST = "classes.txt"

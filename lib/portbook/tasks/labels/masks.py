@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from ...core.findings import InputError
-from ...core.images import find_files, fit, open_image
 from ...core.keys import Recipe
+from ...preprocessing.images import find_files, fit, open_image
 from .pairing import Labels, pair_up
 
 IGNORED = -1  # In a mask of labels.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...core.findings import Finding, InputError
-from ...core.images import SUFFIXES
+from ...preprocessing.images import SUFFIXES
 
 # As in 7_mask.png and gt_img_1.txt.
 LABEL_WORD = re.compile(r"[_-](mask|seg\w*|label|gt)(?=\.\w+$)|(?<![^/])(mask|gt)[_-]", re.I)

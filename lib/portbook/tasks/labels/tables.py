@@ -12,8 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from ...core.findings import InputError
-from ...core.images import SUFFIXES
 from ...core.text import read_text
+from ...preprocessing.images import SUFFIXES
 
 NUMBER = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d\d?)?")
 FILE_TITLE = re.compile(r"file|image|img|path|photo|文件|图", re.I)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....core.files import replacing
 from ....core.findings import Finding, Findings, InputError
-from ....core.programs import run_program
+from ....core.running.programs import run_program
 from ...folder import read_manifest
 
 USUAL_HOME = "/usr/local/neuware"

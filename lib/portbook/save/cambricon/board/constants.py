@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....core.images import MODES
-from ....graph.cut import crossing
+from ....graph.torch13.cut import crossing
+from ....preprocessing.images import MODES
 from ....tasks.scores import ClassScores
 from ....tasks.text import Text
 from ...runtime import Parts

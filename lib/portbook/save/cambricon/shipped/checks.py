@@ -46,11 +46,11 @@ def check_scales(name: str, state: dict) -> None:
         raise Failure("The weight scale of {} does not fit its weights.".format(name))
 
 
-def float_model(state: dict, quantized: bool = True) -> Module:
+def float_model(state: dict) -> Module:
     """Load strictly and check every scale. The vendor's loader does neither."""
     net, weights = build().float(), dict(state)
     net.float_type = torch.float32  # The CPU of torch 1.3 has no half precision.
-    for name, _ in layers_of(net) if quantized else []:
+    for name, _ in layers_of(net):
         check_scales(name, state)
         for key in ("scale", "quantized_mode", "input_mean", "input_std"):
             weights.pop(name + "." + key, None)
@@ -61,10 +61,10 @@ def float_model(state: dict, quantized: bool = True) -> Module:
     return net
 
 
-def simulated_model(state: dict, quantized: bool = True) -> Module:
+def simulated_model(state: dict) -> Module:
     """The chip's arithmetic on the CPU: inputs and weights are rounded, but for depthwise convs."""
-    net = float_model(state, quantized)
-    for name, layer in layers_of(net) if quantized else []:
+    net = float_model(state)
+    for name, layer in layers_of(net):
         if name + ".input_mean" in state:  # firstconv
             mean, std = state[name + ".input_mean"], state[name + ".input_std"]
             layer.register_forward_pre_hook(lambda _, xs, m=mean, s=std: (xs[0] - m) / s)
@@ -152,7 +152,7 @@ def departure(found: list, saved: dict) -> str:
 
 
 def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
-    net = float_model(state, manifest["chip"]["quantized"])
+    net = float_model(state)
     for sample in samples:
         outputs, found = run_with_fingerprints(net, sample["inputs"])
         try:
@@ -178,7 +178,7 @@ def check_arithmetic(chip: dict, state: dict, sample: dict) -> None:
     copies = min(chip["copies"], 16)
     inputs = [x.float() if x.is_floating_point() else x for x in chip_inputs(chip, sample)]
     inputs = [torch.cat([x] * copies) for x in inputs] if copies > 1 else inputs
-    outputs = as_list(simulated_model(state, chip["quantized"])(*inputs))
+    outputs = as_list(simulated_model(state)(*inputs))
     for exact, judged, actual in zip(sample["chip_outputs"], sample["simulated"], outputs):
         if not actual.is_floating_point() or not mean_error(exact, judged) < 1:
             continue  # One rounding that falls the other way can change these wholly.

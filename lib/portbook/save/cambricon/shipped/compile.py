@@ -70,7 +70,7 @@ def load_on_sdk(chip: dict, state: dict, core_version: str) -> Module:
     if chip["firstconv"]:
         ct.set_input_format(0)  # The channels as they come, and then a byte of padding.
     # Swap the layers first, or the scales have nowhere to go.
-    net = mq.quantize_dynamic_mlu(checks.build()) if chip["quantized"] else checks.build().half()
+    net = mq.quantize_dynamic_mlu(checks.build())
     net.load_state_dict(state, strict=True)
     return net.eval()
 
@@ -142,7 +142,7 @@ def run_on_card(mode: str, card: str, chip: dict, state: dict, sample: dict) -> 
         raise Failure(message.format(mode))
     device, inputs = ct.mlu_device(), checks.chip_inputs(chip, sample)
     net = load_on_sdk(chip, state, card).to(device)
-    outputs = run_layer_by_layer(net, simulated_model(state, chip["quantized"]), inputs, device)
+    outputs = run_layer_by_layer(net, simulated_model(state), inputs, device)
     expected = sample["simulated"]
     if mode == "fused":
         run_batch = fuse(net, inputs, chip["copies"], device)
@@ -179,7 +179,7 @@ def run(arguments: Any) -> int:
             checks.check_on_cpu(manifest, state, samples)
             checks.check_arithmetic(chip, state, samples[0])
             return 0
-        checks.float_model(state, chip["quantized"])
+        checks.float_model(state)
         if arguments.mode == "offline":
             compile_offline(manifest, state, samples[0], arguments.name)
         else:
@@ -187,7 +187,7 @@ def run(arguments: Any) -> int:
         return 0
     except Failure as failure:
         print("FAIL: {}".format(failure))
-    except Exception:
+    except Exception:  # The SDK's errors have no common type, and all belong in the log.
         traceback.print_exc(file=sys.stdout)
     return 1
 

@@ -1,0 +1,48 @@
+"""Say which keys of a recipe have no effect.
+
+One recipe may serve several targets, so it is no error.
+"""
+
+from ..core.findings import Finding, Findings
+from ..core.keys import FIRST_USED_IN, Recipe
+
+
+def unused_keys(recipe: Recipe, step: int) -> Findings:
+    """A note for each key that this step would read first, and has no use for."""
+    target = recipe.chip
+    reasons: dict[str, str] = {}
+
+    def idle(keys: str, reason: str) -> None:
+        reasons.update(dict.fromkeys(keys.split(), reason))
+
+    if target.is_mlu:
+        idle("build_cpp", f"on {target.name}")
+    else:
+        idle("cut vendor_python core_number batch_size half_input", f"on {target.name}")
+        idle("extra_traffic firstconv", f"on {target.name}")
+    if target.captured:
+        idle("onnx_opset", f"on {target.name}")
+    if not target.integer:
+        idle("optimize int16_share", f"on {target.name}")
+    elif not target.has_int16:
+        idle("int16_share", f"on {target.name}")
+    elif recipe.vendor_checkpoint:
+        idle("int16_share extra_traffic", "with a vendor_checkpoint")
+    elif not recipe.optimize:
+        idle("int16_share extra_traffic", "with optimize: false")
+    if not recipe.reads_images:
+        scaling = "" if recipe.firstconv else "mean std pixel_max"  # The chip applies these.
+        idle(f"resize channel_order {scaling}", "on samples that are tensors already")
+    if not recipe.checkpoint:
+        idle("weights_key", "without a checkpoint")
+    if recipe.model in ("yolov5", "demo:shapes"):
+        idle("model_args", f"with model: {recipe.model}")
+    if recipe.task in ("tensor", "text"):
+        idle("threshold", f"with task: {recipe.task}")
+    if not recipe.labels or recipe.task not in ("classification", "text"):
+        idle("label_column", "without a table of labels")
+    given = recipe.model_dump(exclude_defaults=True)
+    keys = [key for key in reasons if key in given and FIRST_USED_IN.get(key, 1) == step]
+    return Findings(
+        Finding("unused-key", "note", f"{key} has no effect {reasons[key]}.") for key in keys
+    )

@@ -1,0 +1,1 @@
+"""Run a user's model safely: on copies, with seeds, on another device, and knowing its lines."""

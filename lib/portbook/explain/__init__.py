@@ -1,0 +1,1 @@
+"""The reader of error logs, behind `portbook explain`. topics/ holds what it knows."""

@@ -1,0 +1,119 @@
+"""The bill: what a bundle asks of the chip for each frame, beside what the model alone would."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from ...core.table import Table
+from ..graph import Graph
+from ..plan import Plan
+from .cost import Cost, costs_by_layer, frames_in, sizes_of, total
+from .cut import crossing
+
+FIRSTCONV_CHANNELS = 4  # The chip takes RGBA, whatever the model has (inferred).
+
+
+@dataclass
+class Work:
+    """Counts, for the part of a model that runs on the chip."""
+
+    layers: dict[str, Cost]
+    bytes_in: int
+    bytes_out: int
+
+    def as_json(self) -> dict[str, int]:
+        return asdict(total(self.layers)) | {"bytes_in": self.bytes_in, "bytes_out": self.bytes_out}
+
+
+@dataclass(repr=False)
+class Bill:
+    model: Work  # In the chip's operators and in float32, with nothing added.
+    bundle: Work
+    wide_layers: list[str]
+
+    @property
+    def extra_traffic(self) -> float:
+        return total(self.bundle.layers).values / max(total(self.model.layers).values, 1) - 1
+
+    @property
+    def int16_work(self) -> float:
+        wide = sum(self.bundle.layers[name].multiply_adds for name in self.wide_layers)
+        return wide / max(total(self.bundle.layers).multiply_adds, 1)
+
+    def __repr__(self) -> str:
+        return bill_text(self.as_json())
+
+    def as_json(self) -> dict[str, Any]:
+        layers = [
+            {"name": name, "model": asdict(cost), "bundle": asdict(self.bundle.layers[name])}
+            for name, cost in self.model.layers.items()
+        ]
+        return {
+            "basis": "counted",
+            "extra_traffic": self.extra_traffic,
+            "int16_work": self.int16_work,
+            "model": self.model.as_json(),
+            "bundle": self.bundle.as_json(),
+            "layers": layers,
+        }
+
+    def tables(self, count: int | None = 10) -> list[Table]:
+        return bill_tables(self.as_json(), count)
+
+
+def bill_of(model: Graph, bundle: Graph, plan: Plan) -> Bill:
+    work = work_of(bundle, plan.half)
+    if plan.pixels:
+        work.bytes_in = bundle.example[0].shape[2:].numel() * FIRSTCONV_CHANNELS
+    wide = [name for name, weights in plan.weights.items() if weights.bits == 16]
+    return Bill(work_of(model, half=False), work, wide)
+
+
+def work_of(graph: Graph, half: bool) -> Work:
+    sizes = sizes_of(graph)
+
+    def bytes_of(nodes: list[fx.Node]) -> int:
+        count = 0
+        for node in nodes:
+            dtype = node.meta.get("dtype", torch.float32)
+            count += sizes[node] * (2 if half and dtype.is_floating_point else dtype.itemsize)
+        return count // frames_in(graph)
+
+    inputs = graph.nodes.find_nodes(op="placeholder")
+    return Work(costs_by_layer(graph, sizes), bytes_of(inputs), bytes_of(crossing(graph)))
+
+
+def bill_text(bill: dict[str, Any]) -> str:
+    text = f"The bundle moves {bill['extra_traffic']:z.1%} more values than the model"
+    if bill["int16_work"]:
+        text += f", and does {bill['int16_work']:.1%} of its multiply-adds in int16"
+    return f"{text} (counted)."
+
+
+def bill_tables(bill: dict[str, Any], count: int | None = None) -> list[Table]:
+    """The totals, then `count` layers: those with most added, and then those that move most."""
+    titles = {
+        "multiply_adds": "Multiply-adds",
+        "values": "Values read and written",
+        "bytes_in": "Bytes in",
+        "bytes_out": "Bytes out",
+    }
+    totals = []
+    for key, title in titles.items():
+        before, after = bill["model"][key], bill["bundle"][key]
+        totals.append((title, f"{before:,}", f"{after:,}", f"{after / max(before, 1) - 1:+z.1%}"))
+
+    def added_and_moved(layer: dict[str, Any]) -> tuple[int, int]:
+        return layer["bundle"]["values"] - layer["model"]["values"], layer["bundle"]["values"]
+
+    layers = []
+    for layer in sorted(bill["layers"], key=added_and_moved, reverse=True)[:count]:
+        model, bundle = layer["model"], layer["bundle"]
+        counts = bundle["multiply_adds"], model["values"], bundle["values"]
+        layers.append((layer["name"], *(f"{count:,}" for count in counts)))
+    return [
+        Table(["Per frame, counted", "The model", "The bundle", "Change"], totals),
+        Table(["Layer", "Multiply-adds", "Values, in the model", "In the bundle"], layers),
+    ]

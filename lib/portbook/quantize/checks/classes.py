@@ -1,0 +1,75 @@
+"""Classes that a port fails, though the metric over all of them looks fine."""
+
+import math
+
+from ...core.findings import Finding, Findings, some
+from ...core.samples import Samples
+from ...graph import Graph
+from ...tasks import Task
+from ...tasks.score import ClassScore, Score
+
+FEWEST = 5  # Samples of one class, to say anything about it.
+USUAL_LOSS = 0.05  # Even a healthy port loses this share of some classes' close calls.
+FAR_MORE = 0.25  # The least share of a class's samples whose loss is worth a warning.
+FALSE_ALARMS = 0.001  # The chance that any class of a healthy port seems to lose too much.
+ABSENT_BY_CHANCE = 0.2  # The same, for a class that a fair draw of calibration samples misses.
+
+
+def chance_of(lost: int, count: int, rate: float) -> float:
+    """At most this likely are so many losses, if each sample is lost at that rate (Chernoff)."""
+    share = lost / count
+    if share <= rate:
+        return 1.0
+    surprise = share * math.log(share / rate)
+    if share < 1:
+        surprise += (1 - share) * math.log((1 - share) / (1 - rate))
+    return math.exp(-count * surprise)
+
+
+def losing_classes(classes: list[ClassScore]) -> list[ClassScore]:
+    judged = [own for own in classes if own.in_float >= FEWEST]
+    all_lost, all_count = sum(own.lost for own in classes), sum(own.in_float for own in classes)
+    found = []
+    for own in judged:
+        among_others = (all_lost - own.lost) / max(all_count - own.in_float, 1)
+        chance = chance_of(own.lost, own.in_float, max(among_others, USUAL_LOSS))
+        is_far_more = own.lost - own.gained >= FAR_MORE * own.in_float
+        if is_far_more and chance * len(judged) < FALSE_ALARMS:
+            found.append(own)
+    return sorted(found, key=lambda own: -own.lost / own.in_float)
+
+
+def lost_classes(score: Score) -> list[Finding]:
+    if not (losing := losing_classes(score.classes)):
+        return []
+    counts = [f"class {own.name} in {own.lost} of its {own.in_float} samples" for own in losing]
+    message = f"The port loses far more of some classes than chance explains: {some(counts, 6)}."
+    fix = "Add samples of those classes to calibration. If it has enough, widen the worst layers."
+    return [Finding("class-lost", "warning", message, fix)]
+
+
+def unseen_classes(graph: Graph, calibration: Samples, score: Score, task: Task) -> Findings:
+    """Those that the float model often finds in evaluation, and never in calibration."""
+    frequent = [own for own in score.classes if own.answered >= FEWEST]
+    losing = losing_classes(score.classes)
+    elsewhere = score.samples / (score.samples + calibration.items)  # For any one sample.
+    unseen = {
+        own.number: own
+        for own in frequent
+        if own in losing or len(frequent) * elsewhere**own.answered < ABSENT_BY_CHANCE
+    }
+    for sample in graph.fitting(calibration):
+        if not unseen:
+            break
+        for answer in task.answers(graph(sample)):
+            for number in task.classes_in(answer):
+                unseen.pop(number, None)
+    if not unseen:
+        return Findings()
+    counts = [f"class {own.name} in {own.answered}" for own in unseen.values()]
+    message = (
+        f"Of the {score.samples} evaluation samples, the model finds {some(counts, 6)}; and no such"
+        " sample in calibration. Their values may lie outside the calibrated ranges."
+    )
+    fix = "Add a few samples of each of those classes to calibration."
+    return Findings([Finding("class-unseen", "warning", message, fix)])

@@ -1,0 +1,75 @@
+"""Ranges that the target cannot hold: too large for half precision, or too unlike for one scale."""
+
+from collections.abc import Iterable
+
+from torch import fx
+
+from ...core.findings import Finding, Findings, some
+from ...core.keys import Recipe
+from ...core.tensors import Tensors
+from ...graph import Graph
+from ...graph.eager import EagerGraph
+from ...graph.graph import operator_name
+from ...graph.half import HALF_MAX, Overflows
+from ...graph.plan import Port, simulate
+from ..observe import Seen
+
+VIEWS = ("point", "reshape", "view", "permute", "transpose", "squeeze", "unsqueeze")
+
+
+def check_half(port: Port, samples: Iterable[Tensors]) -> Findings:
+    """The first line that overflows in half precision, even if no layer sees so large a value."""
+    if not port.plan.half:
+        return Findings()
+    for sample in samples:
+        overflows: Overflows = []
+        outputs = simulate(port.graph, port.plan, sample, overflows)
+        is_finite = all(x.isfinite().all() for x in outputs)
+        for place, value in overflows:
+            if value > 0 or not is_finite:  # Minus infinity is as good a mask as -1e9.
+                message = f"This line reaches {value:.3g}, and half precision ends at {HALF_MAX}."
+                fix = "Keep float32 (half_input: false), or scale the values down before this line."
+                if isinstance(port.graph, EagerGraph):
+                    fix = "The saved model is float32. For .half(), compute this line in .float()."
+                return Findings([Finding("half-overflow", "warning", message, fix, *place)])
+    return Findings()
+
+
+def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
+    findings = Findings()
+    large = [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]
+    if large and not recipe.chip.integer_between_layers:  # That kind never uses half precision.
+        message = (
+            f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows"
+            f" past {HALF_MAX}."
+        )
+        fix = "Scale these layers down. Until then, the model must stay in float32."
+        findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
+    if not recipe.chip.integer:
+        return findings
+    for name in graph.layers:
+        ranges = seen.points[graph.point_of[name]]
+        like_scores = (ranges.low >= 0) & (ranges.high > 0) & (ranges.high <= 1)
+        if (
+            ranges.high.max() > 50
+            and recipe.layer_bits.get(name, 8) == 8
+            and like_scores.any()
+            and is_joined(graph.calls(name)[0].all_input_nodes[0])
+        ):
+            message = (
+                f"The input of {name} joins values up to {float(ranges.high.max()):.0f}, such as"
+                " boxes, with values in 0..1, such as scores. Under one scale, the scores round to"
+                " almost nothing."
+            )
+            fix = (
+                f"Normalise the boxes first, or give this layer {recipe.chip.widths[1]} bits in"
+                " layer_bits."
+            )
+            findings.append(Finding("shared-scale", "warning", message, fix, *graph.places[name]))
+    return findings
+
+
+def is_joined(node: fx.Node) -> bool:
+    while operator_name(node) in VIEWS:
+        node = node.all_input_nodes[0]
+    return operator_name(node) in ("cat", "stack")

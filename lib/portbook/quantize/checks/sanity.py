@@ -1,0 +1,111 @@
+"""Samples that raise no error, and ruin the port."""
+
+import hashlib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...core.findings import Finding, Findings, Severity
+from ...core.keys import Recipe
+from ...core.samples import Samples
+from ...core.tensors import run_copy
+from ...preprocessing.witness import ask_model
+from ...tasks import Task, task_of
+
+FEWEST = 8
+
+
+def check_samples(
+    model: nn.Module,
+    calibration: Samples,
+    evaluation: Samples,
+    recipe: Recipe,
+    task: Task | None = None,
+) -> Findings:
+    """Whether the samples are like training's, are enough to calibrate with, and suit the task."""
+    finding = ask_model(model, calibration, recipe).finding
+    unlike = [finding] if finding and finding.severity != "note" else []
+    return Findings(unlike + check_calibration(model, calibration, evaluation, recipe, task))
+
+
+def check_calibration(
+    model: nn.Module,
+    calibration: Samples,
+    evaluation: Samples,
+    recipe: Recipe,
+    task: Task | None = None,
+) -> Findings:
+    """`check_samples`, without the preprocessing, which a job checks in step 2."""
+    findings, some_samples = Findings(), list(calibration.spread(16))
+    both = spans(some_samples), spans(list(evaluation.spread(16)))
+    for name, ours, theirs in zip(calibration.input_names, *both, strict=True):
+        if (
+            ours
+            and theirs
+            and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3
+        ):
+            message = (
+                f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration, "
+                f"and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
+            )
+            severity: Severity = (
+                "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
+            )
+            findings.append(
+                Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
+            )
+    task = (task or task_of(recipe)).fitted(run_copy(model, own) for own in evaluation.spread(64))
+    findings += task.check(run_copy(model, evaluation[0]), evaluation)
+    if not recipe.chip.integer:  # Nothing is calibrated.
+        return findings
+    looked_at = calibration.spread(64)
+    distinct = len(
+        {
+            hashlib.sha256(b"".join(x.numpy().tobytes() for x in sample)).digest()
+            for sample in looked_at
+        }
+    )
+    fix = "Calibrate on 32 or more real, varied samples."
+    if distinct <= len(looked_at) / 2:
+        message = (
+            f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are"
+            " identical copies."
+        )
+        findings.append(Finding("identical-samples", "warning", message, fix))
+    elif calibration.items < FEWEST:
+        message = (
+            f"{calibration.items} calibration samples are too few: other inputs will exceed their"
+            " ranges."
+        )
+        findings.append(Finding("few-samples", "warning", message, fix))
+    if calibration.is_noise or all(is_noise(sample[0]) for sample in some_samples):
+        message = (
+            "The calibration samples are random noise, which excites the layers unlike real"
+            " inputs do."
+        )
+        findings.append(Finding("noise-samples", "warning", message, fix))
+    return findings
+
+
+def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
+    """The lowest and highest value of each float input that varies."""
+    ends = [
+        torch.stack([torch.stack(x.float().aminmax()) for x in column])
+        for column in zip(*samples, strict=True)
+    ]
+    return [
+        (
+            (float(end.min()), float(end.max()))
+            if x.is_floating_point() and end.min() < end.max()
+            else None
+        )
+        for x, end in zip(samples[0], ends, strict=True)
+    ]
+
+
+def is_noise(x: Tensor) -> bool:
+    """In a picture, neighbouring pixels are alike. In noise they differ as much as any two."""
+    if x.dim() != 4 or x.shape[3] < 8 or not x.is_floating_point():
+        return False
+    return bool(x.diff(dim=3).square().mean() > 1.9 * x.var(dim=(2, 3)).mean())

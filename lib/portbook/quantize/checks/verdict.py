@@ -1,0 +1,183 @@
+"""Hold a score against the recipe's limits, and say what it means."""
+
+import math
+
+from ...core.findings import Finding, Findings, Severity
+from ...core.keys import Recipe
+from ...preprocessing.witness import PREPROCESSING
+from ...tasks.score import OutputScore, Score, allowed_loss
+from ..result import Quantization
+from .classes import lost_classes
+
+# Where nothing says what guessing would reach: below these, a metric is an error or a warning.
+USELESS, POOR = 0.05, 0.25
+# No limit is offered for a port that loses more than this share, or whose SQNR is below this.
+MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
+
+
+def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings:
+    """The verdict on a score. Where the saved files can run here, only their score fails a port."""
+    findings = Findings()
+    if score.basis != "measured":
+        findings += float_fails(score)
+        if not recipe.chip.is_mlu:
+            return findings
+    worst = worst_narrow_layer(result, recipe)
+    cure = cure_for(recipe, worst or "the layer with rank 1")
+    findings += [not_finite(own, recipe) for own in score.outputs if own.not_finite]
+    findings += lost_detections(score, recipe, cure, worst)
+    if score.original is not None and score.margin(recipe.tolerance, 0) < -1e-9:
+        findings.append(missed(score, recipe, cure, is_only_fault=not findings.errors))
+    else:
+        findings += lost_classes(score)
+    for own in score.outputs:
+        if own.not_finite or own.in_metric:
+            continue
+        if not own.passes(recipe.tolerance, recipe.min_sqnr_db):
+            findings.append(output_missed(own, score, recipe, cure))
+        elif own.changed is None and own.sqnr_db < recipe.min_sqnr_db:
+            findings.append(faint(own, cure))
+    return findings
+
+
+def worst_narrow_layer(result: Quantization | None, recipe: Recipe) -> str | None:
+    """The layer that hurts most, among those that are not wide already."""
+    names = [layer.name for layer in result.worst_first] if result else []
+    narrow = (name for name in names if result and result.bits[name] == recipe.chip.widths[0])
+    return next(narrow, names[0] if names else None)
+
+
+def float_fails(score: Score) -> list[Finding]:
+    """With such a model or such labels, a small loss would say nothing."""
+    if (score.boxes and not score.boxes[0]) or score.details.get("lines_read") == 0:
+        message = (
+            "The float model detects nothing in the evaluation samples, so quantization is not the "
+            "cause."
+        )
+        return [Finding("float-fails", "error", message, f"Check the checkpoint. {PREPROCESSING}")]
+    if not score.labelled or score.original is None:
+        return []
+    message = (
+        f"The float model itself reaches only {score.original:.1%} {score.name} on your labels"
+    )
+    useless, poor = USELESS, POOR
+    if (chance := score.chance) is not None:
+        message += f", where guessing reaches {chance:.1%}"
+        luck = 2 * math.sqrt(chance * (1 - chance) / score.samples) if score.name == "top1" else 0
+        useless = max(0.02, chance + luck)
+        poor = max(0.1, min(3 * chance, chance + (1 - chance) / 4))
+    if score.original >= poor:
+        return []
+    severity: Severity = "error" if score.original <= useless else "warning"
+    fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
+    return [Finding("float-fails", severity, f"{message}.", fix)]
+
+
+def cure_for(recipe: Recipe, culprit: str) -> str:
+    if not recipe.chip.integer:
+        return f"Scale the values around {culprit} to suit half precision"
+    if recipe.vendor_checkpoint:
+        return (
+            "Give the float weights as checkpoint in place of vendor_checkpoint, and let portbook"
+            " quantize"
+        )
+    cures = ["half_input: false"] if recipe.is_half else []
+    if not recipe.optimize:
+        cures.append("optimize: true")
+    elif recipe.chip.has_int16:
+        if recipe.extra_traffic is not None:
+            cures.append("a larger extra_traffic (or leave it unset)")
+        if recipe.int16_share < 1:
+            cures.append("a larger int16_share")
+        cures.append(f"16 bits for {culprit} in layer_bits")
+    else:
+        cures.append(f"32 bits for {culprit} in layer_bits")
+    return f"Set {', or '.join(cures)}"
+
+
+def or_accept(cure: str, limit: str, is_usable: bool) -> str:
+    """A limit that would pass a useless port is no fix."""
+    return f"{cure}; or accept it with {limit}." if is_usable else f"{cure}."
+
+
+def not_finite(output: OutputScore, recipe: Recipe) -> Finding:
+    message = (
+        f"The port's {output.name} holds NaN or a new infinity for sample {output.not_finite}."
+    )
+    fix = "Look for a root, log or division of a value that rounding can take to 0 or below."
+    if recipe.is_half:
+        fix = f"Half precision may overflow; set half_input: false. {fix}"
+    return Finding("not-finite", "error", message, fix)
+
+
+def lost_detections(score: Score, recipe: Recipe, cure: str, worst: str | None) -> list[Finding]:
+    """mAP does not change when all scores sink, though a threshold then finds nothing."""
+    if not score.boxes:
+        return []
+    in_float, in_port = score.boxes
+    most_changed = max(recipe.tolerance or 0, allowed_loss(None, labelled=False))
+    has_changed = bool(recipe.threshold) and 1 - (score.agreement or 0) > most_changed
+    if in_port >= 0.7 * in_float - 1 and not (score.labelled and has_changed):
+        return []
+    message = (
+        f"From a score of {score.details['threshold']:g}, the float model finds {in_float} boxes"
+        f" and the port {in_port}, though their outputs agree to {score.sqnr_db:.0f} dB."
+    )
+    return [Finding("lost-detections", "error", message, f"{cure}.", module=worst)]
+
+
+def missed(score: Score, recipe: Recipe, cure: str, is_only_fault: bool) -> Finding:
+    message = f"{score} The tolerance is a loss of {100 * score.tolerance(recipe.tolerance):g}%."
+    for lost in lost_classes(score):
+        message += f" {lost.message}"
+    limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}"
+    is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * (score.original or 0)
+    return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))
+
+
+def output_missed(output: OutputScore, score: Score, recipe: Recipe, cure: str) -> Finding:
+    if output.changed is not None:
+        message = f"{output.changed:.0%} of the integers in {output.name} change"
+        limit = f"tolerance: {math.ceil(100 * output.changed) / 100:g}"
+        is_usable = output.changed <= MOST_TO_ACCEPT
+    else:
+        message = f"{output.name} has an SQNR of {output.sqnr_db:.1f} dB"
+        if output.plain_db > output.sqnr_db + 6:
+            message += " against what changes from sample to sample, without its constant offset"
+        message += f"; the least that passes is {recipe.min_sqnr_db:g} dB"
+        limit = f"min_sqnr_db: {math.floor(output.sqnr_db)}"
+        is_usable = output.sqnr_db >= LEAST_DB_TO_ACCEPT
+    message += f" ({score.basis}, {score.samples} samples)."
+    return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))
+
+
+def faint(output: OutputScore, cure: str) -> Finding:
+    message = (
+        f"{output.name} has an SQNR of {output.range_db:.1f} dB against its range, but only "
+        f"{output.sqnr_db:.1f} dB against what changes from sample to sample."
+    )
+    fix = (
+        f"That is usual with random weights. If those changes matter: {cure[0].lower()}{cure[1:]}."
+    )
+    return Finding("faint-output", "warning", message, fix)
+
+
+def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
+    """The verdict as a person would give it."""
+    limits = recipe.tolerance, recipe.min_sqnr_db
+    failing = [own.name for own in score.outputs if not own.passes(*limits)]
+    if score.passes(*limits):
+        words = f"{score} That is within the tolerance."
+    elif failing and score.margin(*limits) >= 0:
+        words = f"{score} But {' and '.join(failing)} changed too much."
+    else:
+        words = f"{score} That is outside the tolerance."
+    if abs(score.margin(*limits)) < 2 * score.uncertainty:
+        words += " The margin is less than two standard errors, so more samples could change that."
+    if not recipe.chip.captured:
+        words += " It is what half precision would cost; the saved model stays in float32."
+    if result.layers:
+        worst = result.worst_first[0]
+        part = "weights" if worst.weights_db < worst.inputs_db else "input"
+        words += f" {worst.name} hurts most, mainly through its {part}."
+    return words

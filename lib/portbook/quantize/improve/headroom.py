@@ -1,0 +1,66 @@
+"""Headroom: a channel that was quiet on the calibration samples can be loud on the next one.
+
+Under one scale that costs nothing, but a gain takes the channel to the edge of the grid. Near the
+input, channels are steady; deep in a model, each fires for a few kinds of photo. So each point
+gets the room that would have served its own samples best, had the loudest been unseen.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..observe import Ranges
+
+BLENDS = (0, 0.15, 0.3, 0.45, 0.6, 0.8, 1)
+MARGINS = (1, 1.1, 1.25, 1.5, 2)
+# Gains seldom take a channel to the very edge, and clipping spoils only a few of the samples.
+CLIPPING_WEIGHT = 0.1
+PLENTY = 24  # With fewer samples, clipping spoils ever more of the unseen ones.
+CHUNK = 2**16  # Values at a time, each with an error for every room.
+
+
+class Room(NamedTuple):
+    blend: float = 0  # 0: each channel reaches as far as it did. 1: as far as the loudest.
+    margin: float = 1
+
+    def for_reach(self, reach: Tensor) -> Tensor:
+        reach = reach.clamp(min=0).maximum(reach.median())
+        return self.margin * reach ** (1 - self.blend) * reach.max() ** self.blend
+
+    def around(self, ranges: Ranges) -> Ranges:
+        low, high = -self.for_reach(-ranges.low), self.for_reach(ranges.high)
+        return Ranges(low, high, ranges.runner_up)
+
+
+ROOMS = [Room(blend, margin) for blend, margin in product(BLENDS, MARGINS)]
+
+
+def reaches(largest: Tensor) -> Tensor:
+    """(rooms, channels)"""
+    return torch.stack([room.for_reach(largest) for room in ROOMS])
+
+
+def clipping_by_room(values: Tensor, gradient: Tensor, runner_up: Tensor, limits: Tensor) -> Tensor:
+    """The output's noise if these items had been unseen. `limits` are the runner-up's reaches.
+
+    An item's errors are summed before they are squared: a new kind of object is clipped in many
+    places at once, and all in one direction. Values and gradient are (items, channels, positions).
+    """
+    moves = values.new_zeros(len(ROOMS), len(values))
+    records = (values.abs() > runner_up[:, None]).nonzero()
+    for chunk in records.split(CHUNK):
+        item, channel, position = chunk.T
+        large = values[item, channel, position]
+        errors = (large.abs() - limits[:, channel]).clamp_(min=0) * large.sign()
+        moves.index_add_(1, item, errors * gradient[item, channel, position])
+    return moves.square().sum(1)
+
+
+def best_room(ranges: Ranges, minds: Tensor, clipping: Tensor, items: int) -> Room:
+    """`minds` is the sensitivity to each channel, and `clipping` the noise for each room."""
+    steps = reaches(ranges.largest) / 255
+    rounding = (minds * steps.square()).sum(1) / 12
+    weight = CLIPPING_WEIGHT * max(1, PLENTY / items) ** 2
+    return ROOMS[int((rounding + weight * clipping).argmin())]

@@ -1,0 +1,191 @@
+"""Smoothing: raise a quiet channel before rounding, and lower the weights that read it.
+
+The channel then gets more of the input's grid, and its weights less of theirs (SmoothQuant, Xiao et
+al., 2022). Each gain is chosen so that the model's output minds the two errors least.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...core.targets import Target
+from ...graph import Graph
+from ...graph.plan import per_column
+from ..observe import RangesAt
+from ..rounding import leftover_power
+from .adapters import inlets
+from .headroom import Room, best_room
+from .sensitivity import Sensitivity
+
+MOST_GAIN = 32
+CAUTION = 3  # A weight's error repeats at every position, and other samples correlate less.
+LARGEST, NEARLY_LARGEST, SUM = 8, 4, 1  # Norms. A high one is a smooth maximum.
+ROUNDS = 40
+TINY = 1e-300
+
+
+class Noise(NamedTuple):
+    """Rounding noise at the model's output, as a function of the squared gains.
+
+    A channel's gain lowers its entry in `falls`, and raises that in `rises`.
+    """
+
+    falls: Tensor
+    falls_norm: int
+    rises: Tensor
+    rises_norm: int
+
+    def at(self, squares: Tensor) -> Tensor:
+        falling = norm(self.falls / squares, self.falls_norm)
+        return falling * norm(self.rises * squares, self.rises_norm)
+
+
+def norm(x: Tensor, order: int) -> Tensor:
+    top = x.max().clamp(min=TINY)
+    return top if order == LARGEST else top * torch.linalg.vector_norm(x / top, order)
+
+
+def shares(x: Tensor, order: int) -> Tensor:
+    """How much of its norm each value answers for."""
+    powers = (x / x.max().clamp(min=TINY)) ** order
+    return powers / powers.sum().clamp(min=TINY)
+
+
+class Smoothed(NamedTuple):
+    gain: Tensor
+    noise: float
+
+
+def best_gain(noises: list[Noise]) -> Smoothed:
+    """Move each gain towards where what it saves and what it costs balance."""
+    squares = torch.ones_like(noises[0].falls)
+    plain = Smoothed(squares.float(), noise_at(noises, squares))
+    if not 0 < plain.noise < torch.inf:
+        return plain
+    for _ in range(ROUNDS):
+        saves = torch.full_like(squares, 1e-6 * plain.noise / len(squares))
+        costs = saves.clone()
+        for noise in noises:
+            size = noise.at(squares)
+            saves += size * shares(noise.falls / squares, noise.falls_norm)
+            costs += size * shares(noise.rises * squares, noise.rises_norm)
+        squares *= (saves / costs) ** (1 / (LARGEST + 1))
+        squares = (squares / squares.min()).clamp(max=MOST_GAIN**2)
+    # The steps followed smooth maxima, and the true ones may prefer milder gains.
+    gains = [squares ** (strength / 2) for strength in (1, 0.8, 0.6, 0.4)]
+    found = min(
+        (Smoothed(gain.float(), noise_at(noises, gain)) for gain in gains),
+        key=lambda own: own.noise,
+    )
+    return found if found.noise < 0.9 * plain.noise else plain
+
+
+def noise_at(noises: list[Noise], gain: Tensor | None) -> float:
+    squares = torch.ones(()) if gain is None else on_cpu(gain).square()
+    return float(sum(noise.at(squares) for noise in noises))
+
+
+@dataclass
+class NoiseModel:
+    """What rounding should cost, from calibration's ranges and the output's sensitivity."""
+
+    graph: Graph
+    target: Target
+    ranges: RangesAt
+    sensitivity: Sensitivity
+    has_enough: bool = True  # Samples, to tell one channel's range from another's.
+
+    @cached_property
+    def rooms(self) -> dict[str, Room]:
+        """By point. The points of one inlet share an adapter, so they must share its grid."""
+        found = self.sensitivity
+        if not self.has_enough:
+            return dict.fromkeys(self.ranges, Room(blend=1))
+        rooms: dict[str, Room] = {}
+        for inlet in inlets(self.graph):
+            points = [self.graph.point_of[name] for name in inlet.layers]
+            if studied := [point for point in points if point in found.points]:
+                rooms |= dict.fromkeys(points, self.room_for(studied))
+        alone = [point for point in found.points if point not in rooms]
+        return rooms | {point: self.room_for([point]) for point in alone}
+
+    def room_for(self, points: list[str]) -> Room:
+        found = self.sensitivity
+        minds = torch.stack([found.points[point] for point in points]).sum(0)
+        clipping = torch.stack([found.clipping[point] for point in points]).sum(0)
+        return best_room(self.ranges[points[0]], minds, clipping, found.items)
+
+    @property
+    def device(self) -> torch.device:
+        return self.graph.modules[self.graph.layers[0]].weight.device
+
+    def of_point(self, point: str, centred: bool) -> list[Noise]:
+        """The loudest channel sets the step, and an error is a twelfth of its square."""
+        if point not in self.sensitivity.points:
+            return []
+        ranges = self.rooms[point].around(self.ranges[point])
+        step = (ranges.high - ranges.low) / 255 if centred else ranges.largest / 127
+        minds = on_cpu(self.sensitivity.points[point])
+        return [Noise(minds, SUM, on_cpu(step).square() / 12, LARGEST)]
+
+    def of_columns(self, name: str, stretched: bool) -> list[Noise]:
+        """The layer's weights, by the gain of its input channels. Their largest sets the step."""
+        if name not in self.sensitivity.outputs:
+            return []
+        minds, sizes = on_cpu(self.sensitivity.outputs[name]), self.sizes(name).square()
+        by_group = getattr(self.graph.modules[name], "groups", 1), -1
+        if not stretched:
+            columns = sizes.unflatten(0, by_group).amax(1).flatten()
+            return [Noise(minds.sum() * columns, LARGEST, self.input_powers[name], SUM)]
+        # Each row has its own largest weight. One smooth maximum stands in for them all.
+        columns = (minds[:, None] * sizes).unflatten(0, by_group).sum(1).flatten()
+        columns *= (minds * sizes.amax(1)).sum() / norm(columns, NEARLY_LARGEST).clamp(min=TINY)
+        return [Noise(columns, NEARLY_LARGEST, self.input_powers[name], SUM)]
+
+    def of_rows(self, name: str) -> list[Noise]:
+        """The weights of a layer with one scale, by the gain of its output channels."""
+        if name not in self.sensitivity.outputs:
+            return []
+        minds = on_cpu(self.sensitivity.outputs[name]) * self.input_powers[name].sum()
+        return [Noise(minds, SUM, self.sizes(name).amax(1).square(), LARGEST)]
+
+    def saved_by_stretching(self, name: str, columns: Tensor | None, rows: Tensor | None) -> float:
+        """If each row had a scale of its own.
+
+        Its input and its output channels have these gains.
+        """
+        if name not in self.sensitivity.outputs:
+            return 0.0
+        sizes, powers = self.sizes(name), self.input_powers[name]
+        if columns is not None:
+            sizes = sizes / per_column(self.graph.modules[name], on_cpu(columns)).flatten(1)
+            powers = powers * on_cpu(columns).square()
+        own = sizes.amax(1)
+        gain = torch.ones_like(own) if rows is None else on_cpu(rows)
+        shared = (own * gain).max() / gain
+        minds = on_cpu(self.sensitivity.outputs[name])
+        return float((minds * (shared.square() - own.square())).sum() * powers.sum())
+
+    def sizes(self, name: str) -> Tensor:
+        """The largest weight between each output channel and each input channel."""
+        weight = self.graph.modules[name].weight
+        return on_cpu(weight.abs().reshape(*weight.shape[:2], -1).amax(2))
+
+    @cached_property
+    def input_powers(self) -> dict[str, Tensor]:
+        """By layer and input channel: the noise from weights whose largest is 1."""
+        powers = {}
+        for name, correlations in self.sensitivity.correlations.items():
+            layer = self.graph.modules[name]
+            groups, taps = getattr(layer, "groups", 1), layer.weight[0, 0].numel()
+            leftover = leftover_power(correlations, groups, layer.weight[0].numel())
+            by_channel = on_cpu(leftover).view(-1, taps).sum(1) / groups
+            powers[name] = CAUTION * by_channel / self.target.weight_levels**2 / 12
+        return powers
+
+
+def on_cpu(x: Tensor) -> Tensor:
+    return x.detach().cpu().double()

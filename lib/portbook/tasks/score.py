@@ -1,0 +1,159 @@
+"""How a ported model compares with the float one."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from ..core.table import Table
+
+TOLERANCE = 0.01
+# A healthy int8 port changes 2 to 5% of the answers, mostly close calls that no label would count.
+TOLERANCE_WITHOUT_LABELS = 0.1
+
+# With random weights, an output hardly varies between samples. Within this, that is a warning.
+GRACE_DB = 10
+
+
+def allowed_loss(tolerance: float | None, labelled: bool) -> float:
+    """The recipe's tolerance, or else the default."""
+    if tolerance is not None:
+        return tolerance
+    return TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
+
+
+def plus_minus(error: float) -> str:
+    """Rounded up, so that it never reads as 0."""
+    return f"± {math.ceil(round(10 * error, 6)) / 10:.1f}"
+
+
+@dataclass
+class OutputScore:
+    name: str
+    sqnr_db: float  # Against what varies from sample to sample.
+    range_db: float  # Against what varies within a sample too, as between the scores of classes.
+    plain_db: float  # Against the whole output, a constant offset included.
+    changed: float | None  # The share of an integer or boolean output's values.
+    not_finite: str | None  # The first sample with NaN, or with an infinity that is new.
+    in_metric: bool  # The task's answers come from it, so the metric judges it.
+
+    def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
+        """Integers may be ids, which must be equal, or amounts, which need only be close."""
+        if self.not_finite:
+            return False
+        most_changed = max(tolerance or 0, TOLERANCE_WITHOUT_LABELS)
+        few_changed = self.changed is not None and self.changed <= most_changed
+        least = min_sqnr_db
+        if self.range_db >= min_sqnr_db:
+            least -= GRACE_DB
+        return self.in_metric or few_changed or self.sqnr_db >= least
+
+
+@dataclass
+class ClassScore:
+    """Counts of the samples that hold one class."""
+
+    number: int
+    name: str
+    answered: int = 0  # The float model gives this class.
+    in_float: int = 0  # It is right to.
+    lost: int = 0  # It is right, and the port is not.
+    gained: int = 0
+
+
+class BoxCounts(NamedTuple):
+    in_float: int
+    in_port: int
+
+
+@dataclass
+class Score:
+    """Without labels, the float model is the truth."""
+
+    name: str
+    original: float | None
+    ported: float
+    agreement: float | None
+    uncertainty: float  # One standard error of the loss.
+    sqnr_db: float  # Of the worst output, with any constant offset.
+    samples: int
+    labelled: bool
+    basis: str = "simulated"  # Or "measured".
+    chance: float | None = None  # What guessing would reach on the labels.
+    details: dict[str, Any] = field(default_factory=dict)  # The task's own figures.
+    outputs: list[OutputScore] = field(default_factory=list)
+    classes: list[ClassScore] = field(default_factory=list)
+    record: dict[str, str] = field(default_factory=dict)  # By sample, for a later run's --baseline.
+    worst_first: list[str] = field(default_factory=list)
+
+    @property
+    def loss(self) -> float:
+        return 0.0 if self.original is None else self.original - self.ported
+
+    @property
+    def boxes(self) -> BoxCounts | None:
+        """The confident detections; None for other tasks."""
+        for row in self.details.get("boxes_kept", []):
+            if row["threshold"] == self.details["threshold"]:
+                return BoxCounts(row["float"], row["ported"])
+        return None
+
+    def tolerance(self, given: float | None) -> float:
+        return allowed_loss(given, self.labelled)
+
+    def margin(self, tolerance: float | None, min_sqnr_db: float) -> float:
+        """By how much the metric passes; negative if it does not."""
+        if self.original is None:
+            return self.ported - min_sqnr_db
+        return self.tolerance(tolerance) - self.loss
+
+    def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
+        """Whether the metric and every output pass. An SQNR is judged by the outputs alone."""
+        has_margin = self.original is None or self.margin(tolerance, min_sqnr_db) >= -1e-9
+        return has_margin and all(own.passes(tolerance, min_sqnr_db) for own in self.outputs)
+
+    def as_json(self) -> dict[str, Any]:
+        main = {"name": self.name, "float": self.original, "quantized": self.ported}
+        rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis", "chance")
+        outputs = {"outputs": [asdict(own) for own in self.outputs]}
+        return main | {key: getattr(self, key) for key in rest} | self.details | outputs
+
+    def with_final(self, final: "Score | None") -> dict[str, Any]:
+        """As JSON: the score of the saved files if they have one, with this one beside it."""
+        if not final:
+            return self.as_json()
+        return final.as_json() | {"simulated": self.ported}
+
+    def tables(self) -> list[Table]:
+        return tables_of(self.as_json())
+
+    def __repr__(self) -> str:
+        basis = f"{self.basis}, {self.samples} samples"
+        if self.original is None:
+            return f"Output SQNR {self.ported:.1f} {plus_minus(self.uncertainty)} dB ({basis})."
+        error = plus_minus(100 * self.uncertainty)
+        if not self.labelled:
+            return f"Agreement with the float model {self.ported:.1%} {error} ({basis})."
+        return (
+            f"{self.name} {self.original:.1%} in float, {self.ported:.1%} ported: a loss of "
+            f"{100 * self.loss:z.1f} {error} points. Agreement {self.agreement:.1%} ({basis})."
+        )
+
+
+def tables_of(metrics: dict[str, Any]) -> list[Table]:
+    """What one figure hides: each output, a detector's boxes, a recogniser's characters."""
+    tables = []
+    if outputs := metrics.get("outputs"):
+        rows = []
+        for own in outputs:
+            changed = "" if own["changed"] is None else f"{own['changed']:.1%}"
+            judge = metrics["name"] if own["in_metric"] else "these figures"
+            rows.append((own["name"], f"{own['sqnr_db']:.1f}", changed, judge))
+        tables.append(Table(["Output", "SQNR, dB", "Integers changed", "Judged by"], rows))
+    if kept := metrics.get("boxes_kept"):
+        columns = ["Score from", "Boxes in float", "Of those, kept", "Boxes in the port"]
+        rows = [(row["threshold"], row["float"], row["kept"], row["ported"]) for row in kept]
+        tables.append(Table(columns, rows))
+    if edits := metrics.get("edit_distance"):
+        columns = ["Edits per character, in float", "Ported"]
+        tables.append(Table(columns, [[f"{edits['float']:.2%}", f"{edits['ported']:.2%}"]]))
+    return tables
