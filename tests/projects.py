@@ -24,6 +24,7 @@ class Net(nn.Module):
         with open(os.path.join(os.path.dirname(__file__), "config.json")) as file:
             self.gain = json.load(file)["gain"]
         self.first, self.last = nn.Linear(6, 8), nn.Linear(8, 3)
+        self.unused = nn.Dropout()
 
     def forward(self, x):
         x = self.activation(self.first(x))
@@ -71,6 +72,11 @@ class Project:
 
     def write_line(self, line):
         (self.folder / "model.py").write_text(MODEL.replace("x = x * 1.0", line))
+
+    def forget_eval(self, forget=True):
+        file = self.folder / "model.py"
+        source = file.read_text().replace("Net().eval()", "Net()")
+        file.write_text(source if forget else source.replace("Net()", "Net().eval()"))
 
     def write_samples(self, version):
         rows = np.random.default_rng(version).normal(size=(32, 6)).astype(np.float32)

@@ -9,10 +9,13 @@ import time
 import pytest
 
 from portbook.cli import LOCALE_VARIABLES
+from portbook.core.files import write_text
 from portbook.core.findings import InputError
-from portbook.core.recipe import make_recipe
+from portbook.core.recipe import make_recipe, read_recipe, recipe_text
 from portbook.workbook import run_workbook
+from portbook.workbook.driver import default_folder
 from portbook.workbook.folder import HEADER
+from portbook.workbook.stored import origin_lines
 from tests.helpers import ROOT, contents, portbook
 
 DEMO = ROOT / "notebooks/recipes/demo.yaml"
@@ -59,6 +62,10 @@ def test_a_run_that_misses_its_tolerance_fails_and_still_saves(tmp_path):
         "mlu270",
     )
     assert len(list((tmp_path / "runs/demo/notebooks").iterdir())) == 5
+    assert f"# From {DEMO}," in (tmp_path / "runs/demo/recipe.yaml").read_text()
+    assert (
+        " of 5: " not in done.text + (tmp_path / "runs/demo/notebooks/04_trace.ipynb").read_text()
+    )
 
 
 def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
@@ -123,6 +130,23 @@ def test_check_prints_only_json_even_if_the_model_prints(tmp_path):
         "line",
         "module",
     ]
+
+
+def test_a_default_folder_never_holds_another_recipes_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def folder_for(name, noted=True):
+        (file := tmp_path / name / "recipe.yaml").parent.mkdir(exist_ok=True)
+        file.write_text("model: demo:shapes")
+        out = default_folder(recipe := read_recipe(file), file)
+        write_text(out / "recipe.yaml", HEADER + origin_lines(file) * noted + recipe_text(recipe))
+        return out.name
+
+    names = [folder_for("a", noted=False), *map(folder_for, "bacb")]
+    assert names == ["recipe", "recipe-2", "recipe", "recipe-3", "recipe-2"]
+    assert "so this run goes to runs/recipe-2" in capsys.readouterr().err
+    stored = tmp_path / "runs/recipe/recipe.yaml"
+    assert default_folder(read_recipe(stored), stored).name == "recipe"
 
 
 def test_explain_reads_standard_input_in_any_encoding(tmp_path):

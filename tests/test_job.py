@@ -134,9 +134,9 @@ def test_saving_never_deletes_the_users_files(tmp_path, no_reload, name):
     job = portbook.port(small(), ROWS)
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("{}")
-    with pytest.raises(InputError, match=f"would delete: {name}"):
+    with pytest.raises(InputError, match=f"other files.*: {name}"):
         job.save(tmp_path)
-    with pytest.raises(InputError, match=f"would delete: {name}"):
+    with pytest.raises(InputError, match=f"other files.*: {name}"):
         save.save_offline(tmp_path, job.recipe, job.model, job.trace, job.port)
     assert contents(tmp_path) == {tmp_path / name: b"{}"}
 
@@ -210,3 +210,25 @@ def test_saving_follows_the_recipes_files(project, no_reload, edit):
 def test_a_class_from_any_module_can_be_traced():
     odd = type("Net", (nn.Linear,), {"__module__": "<run_path>.3d-net"})
     assert codes(portbook.port(nn.Sequential(odd(6, 2)), ROWS).findings(4)) == []
+
+
+@pytest.mark.parametrize("is_judged_first", [False, True])
+def test_every_result_and_every_replace_follows_an_edit_of_the_model(
+    tmp_path, no_reload, is_judged_first
+):
+    job = portbook.port(nn.Linear(6, 3, bias=False), ROWS)
+    expected = -job.model(ROWS).detach()
+    before = job.port if is_judged_first else None
+    job.model.weight.data.neg_()
+    assert job.port is not before
+    for own in (job, job.replace(tolerance=0.05), job.replace(task="classification")):
+        assert sqnr(expected, own.quantized(ROWS)) > 30
+    job.save(tmp_path / "o")
+    assert sqnr(expected, simulated_bundle(tmp_path / "o")(ROWS).detach()) > 30
+    with pytest.raises(InputError, match="has been edited"):
+        job.replace(outputs=[0])
+
+
+def test_a_saved_job_names_its_folder_and_the_next_command(tmp_path, no_reload):
+    job = portbook.port(small(), ROWS).save(folder := tmp_path / "o")
+    assert f"Saved in {folder}.\nNext: In {folder}/, with the SDK's Python" in repr(job)

@@ -111,12 +111,12 @@ def run(
     """Run the five notebooks. Change any recipe key with -p NAME VALUE."""
     keys = open_recipe(recipe, context.obj)
     from .workbook import run_workbook
+    from .workbook.driver import default_folder
     from .workbook.page import metric_text, next_command
 
-    name = recipe.stem if recipe else Path(keys.model.replace(".py:", "-").replace(":", "-")).name
-    out = out or Path("runs", "demo" if name == "demo-shapes" else name)
+    out = out or default_folder(keys, recipe)
     try:
-        report = run_workbook(keys, out, baseline, timeout, recipe_notes(recipe))
+        report = run_workbook(keys, out, baseline, timeout, recipe)
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
@@ -124,7 +124,7 @@ def run(
         report.title,
         metric_text(report.metrics, keys),
         f"Report: {out / 'report.html'}",
-        f"Next: {next_command(keys, report)}",
+        f"Next: {next_command(keys, report, str(out / 'offline'))}",
     ]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 

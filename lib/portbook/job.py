@@ -1,6 +1,7 @@
 """One model on its way to one target: its steps in order, their verdict, and saving."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,21 +12,20 @@ from torch import nn
 
 from . import check, quantize, save
 from .check.unused import unused_keys
-from .core.files import replacing
 from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
-from .core.samples import Samples
-from .core.stamps import model_stamp, weights_stamp
+from .core.running.progress import showing
+from .core.stamps import weights_stamp
 from .core.tensors import nested_like, nested_outputs
 from .core.verdict import Verdict
 from .graph.plan import Port
 from .load.arguments import arguments_filled
-from .load.model import Loaded, copy_of
-from .load.samples import SampleSets
+from .load.model import copy_of
 from .load.tensors import as_input, as_inputs, from_iterable, is_array
-from .results import FATAL, STEP_OF, Results
-from .save.folder import refuse_other_files
+from .results import FATAL, Results
+from .save.advice import what_next
+from .save.folder import refuse_other_files, saving_into
 from .save.manifest import write_verdict
 from .save.offline import RUNTIMES
 from .save.runtime import Outcome, Parts
@@ -53,15 +53,17 @@ class Job(Results):
         if fixed := self.given.keys() & keys.keys():
             message = f"{min(fixed)} was given in memory, and cannot be replaced."
             raise InputError(message, "Call portbook.port again.")
-        job = Job(Job.from_recipe(self.recipe, **keys).recipe, self.given)
-        job.source = self.source
-        for name, step in STEP_OF.items():
-            is_same = job.recipe.digest(max(step, 1)) == self.recipe.digest(max(step, 1))
-            if is_same and self.has(name):
-                vars(job)[name] = vars(self)[name]
-        if job.has("loaded"):
-            job.as_loaded = self.as_loaded
-        return job
+        rebuilding = keys.keys() & {"forward_args", "outputs"}
+        if rebuilding and self.has("loaded") and self.is_edited:
+            message = f"job.model has been edited, and {min(rebuilding)} would build it anew."
+            raise InputError(message, "Pass the edited model to portbook.port, with that key.")
+        job = Job(self.recipe, self.given)
+        job.source, job.results = self.source, self.results
+        return job.current(Job.from_recipe(self.recipe, **keys).recipe)
+
+    @property
+    def is_edited(self) -> bool:
+        return weights_stamp(self.model) != weights_stamp(self.original.model)
 
     def quantized(self, *inputs: Any, **named: Any) -> Any:
         """Call the simulated port as you would call the model.
@@ -69,7 +71,8 @@ class Job(Results):
         A tuple of inputs gives a flat tuple.
         """
         if len(inputs) == 1 and isinstance(inputs[0], tuple | list):
-            return self.port(self.graph.checked([as_input(x) for x in inputs[0]]))
+            with self.working():
+                return self.port(self.graph.checked([as_input(x) for x in inputs[0]]))
         names = self.calibration.input_names
         arguments = dict(zip(arguments_filled(names), inputs, strict=False)) | named
         given = as_inputs(arguments)
@@ -114,12 +117,12 @@ class Job(Results):
     def findings(self, step: int | None = None) -> Findings:
         """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
         if step is None:
-            self.follow_weights()
             return Findings(found for own in self.by_step(range(1, 6)).values() for found in own)
         findings: list[Finding] = []
         try:
-            for found in self.checks(step):
-                findings += found
+            with self.working():
+                for found in self.checks(step):
+                    findings += found
         except ModelFault as fault:
             findings += fault.findings
         return Findings(findings)
@@ -150,7 +153,10 @@ class Job(Results):
         lines = [self.title]
         if self.has("score"):
             lines.append(repr(self.outcome and self.outcome.score or self.score))
-        if not self.outcome:
+        if self.outcome:
+            folder = self.outcome.folder
+            lines += [f"Saved in {folder}.", f"Next: {what_next(self.recipe, findings, folder)}"]
+        else:
             lines.append("Nothing is saved yet.")
         return Verdict("Verdict", findings, lines)
 
@@ -159,6 +165,14 @@ class Job(Results):
 
     def _repr_html_(self) -> str:
         return self.verdict._repr_html_()
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """Jupyter would ask for the text and for the HTML, and print an error for each."""
+        try:
+            shown: Verdict | Findings = self.verdict
+        except InputError as error:
+            shown = Findings([error.finding])
+        return {"text/plain": repr(shown), "text/html": shown._repr_html_()}
 
     # Saving.
 
@@ -169,13 +183,14 @@ class Job(Results):
         it as it was. A port that only loses too much is saved, marked as failed, with a warning.
         """
         refuse_other_files(Path(folder).expanduser())  # Before the slow part.
-        self.refresh()
+        self.follow(reload=True)
         self.write(Path(folder).expanduser())
         if (findings := self.findings()).errors:
             warnings.warn(f"{folder} is saved with the verdict {findings.summary}.", stacklevel=2)
+        if sys.stderr.isatty():  # A notebook displays the job, and a log needs no advice.
+            print(*self.verdict.lines[-2:], sep="\n", file=sys.stderr)
         return self
 
-    @torch.inference_mode(False)
     def write(self, folder: Path) -> Outcome:
         refuse_other_files(folder)
         self.outcome = None
@@ -183,7 +198,7 @@ class Job(Results):
         if self.stops(before):
             raise ModelFault(*before)
         recipe, port = self.recipe, self.port if self.recipe.chip.captured else None
-        with replacing(folder) as new:
+        with self.working(), showing("Step 5 of 5: saving and trying"), saving_into(folder) as new:
             written = save.save_offline(new, recipe, self.front, self.trace, port, self.task)
             reloaded = save.verify_offline(new)
             outcome = Outcome() if reloaded.errors else self.run_files(new, port)
@@ -191,6 +206,7 @@ class Job(Results):
             metrics = self.score.with_final(outcome.score)
             findings = Findings(before + outcome.findings)
             write_verdict(new, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
+        outcome.folder = str(folder)
         self.outcome = outcome
         return outcome
 
@@ -205,45 +221,6 @@ class Job(Results):
         if outcome.score:
             outcome.findings += quantize.judge(outcome.score, None, self.recipe)
         return outcome
-
-    # Following changes.
-
-    def refresh(self) -> None:
-        """Drop the results if the job's files have changed, or `job.model` has, in place."""
-        if not self.has("subject"):
-            return
-        fresh = Job(self.recipe, self.given)
-        if fresh.subject != self.as_loaded:
-            self.become(fresh)
-        elif self.behaviour != model_stamp(self.model, *self.groups):
-            self.forget()
-        self.follow_weights()
-
-    def follow_weights(self) -> None:
-        if self.has("weights") and self.weights != weights_stamp(self.model):
-            self.forget()
-
-    def forget(self) -> None:
-        """All but the loaded model and samples."""
-        self.outcome = None
-        for name, step in STEP_OF.items():
-            if step > 0:
-                vars(self).pop(name, None)
-
-    def become(self, other: "Job") -> None:
-        """In place, so that a notebook's `job` follows."""
-        kept = {"remember": self.remember, "source": self.source}
-        vars(self).clear()
-        vars(self).update(vars(other), **kept)
-
-    def take(self, model: nn.Module, calibration: Samples, evaluation: Samples) -> None:
-        """Go on with these, in place of what the recipe names."""
-        vars(self)["loaded"] = Loaded(model, self.findings_of("loaded"))
-        vars(self)["samples"] = SampleSets(calibration, evaluation, self.findings_of("samples"))
-        self.forget()
-
-    def findings_of(self, result: str) -> Findings:
-        return vars(self)[result].findings if self.has(result) else Findings()
 
 
 @torch.inference_mode(False)

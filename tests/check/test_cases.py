@@ -61,7 +61,6 @@ STOCK = {
 
 
 @pytest.mark.parametrize("name", STOCK)
-@pytest.mark.usefixtures("either_torch")
 def test_stock_models_draw_no_error(tmp_path, name):
     inputs = "torch.rand(1, 3, 64, 64),"
     if name == "bert":

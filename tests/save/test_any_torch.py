@@ -45,9 +45,16 @@ def test_every_target_passes_without_torchscript(tmp_path, no_torchscript, targe
     job = portbook.port(small(), SAMPLES, target=target).save(tmp_path / "o")
     assert codes(job.findings()) == [] and notes(job, "reloaded")
     (note,) = notes(job, "file-left-out")
-    assert "model.torchscript.pt" in note and "whatever the model" in note
+    assert "model.torchscript.pt" in note and note.count("whatever the model") == 1
     assert float_files(tmp_path / "o") == (set() if target == "mlu220" else {"model.pt2"})
     assert (tmp_path / "o/model.onnx").exists() == (target != "mlu220")
+
+
+def test_an_mlu_needs_no_trace_of_the_shapes_that_it_leaves_out(no_torchscript):
+    model = Net(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(3, 2, batch_first=True))
+    samples = [torch.rand(1, length, 3) for length in (4, 4, 4, 6)]
+    assert not portbook.port(model, samples).findings(4).errors
+    assert codes(portbook.port(model, samples, target="cuda").findings(4)) == ["frozen-shape"]
 
 
 @pytest.mark.full

@@ -33,4 +33,4 @@ def test_a_target_is_one_entry(tmp_path, monkeypatch, name):
     assert FILES[target.runtime] <= manifest["checksums"].keys()
     assert (manifest["verdict"], manifest["target"]) == ("pass", name)
     assert manifest["metrics"]["quantized"] > (25 if target.integer else 55)
-    assert RUNTIMES[target.runtime].next_command(job.findings())
+    assert RUNTIMES[target.runtime].next_command(job.findings(), "offline")

@@ -1,6 +1,7 @@
 """Real JupyterLab in headless Chromium: run a notebook, move a control, see the result change."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -79,11 +80,15 @@ def jupyterlab(folder):
             server.terminate()
 
 
-def run_all(browser):
+def wait_for_kernel(browser):
     kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
     WebDriverWait(browser, 180).until(
         lambda _: browser.execute_script(f"return {kernel}?.status == 'idle'")
     )
+
+
+def run_all(browser):
+    wait_for_kernel(browser)
     command(browser, "notebook:run-all-cells")
 
 
@@ -110,6 +115,49 @@ def folder(project, monkeypatch):
     return project.folder
 
 
+def run_from(browser, text, what="notebook:run-all-below"):
+    """From the first code cell that shows this text."""
+    cell = f"//div[contains(@class, 'jp-CodeCell')][contains(., '{text}')]"
+    prompt = browser.find_element("xpath", f"{cell}//*[contains(@class, 'jp-InputPrompt')]")
+    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", prompt)
+    prompt.click()
+    command(browser, what)
+
+
+def set_parameters(browser, lines):
+    """Add them to the notebook's cell of parameters, and run that."""
+    cell = "window.jupyterapp.shell.currentWidget.content.widgets[1].model.sharedModel"
+    browser.execute_script(f"{cell}.setSource({cell}.getSource() + arguments[0])", f"\n{lines}")
+    run_from(browser, "The run folder", "notebook:run-cell")
+
+
+def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, folder):
+    project.forget_eval()
+    with jupyterlab(folder) as (browser, visit):
+        wait = WebDriverWait(browser, 120)
+        visit("01_load_model.ipynb")
+        wait_for_kernel(browser)
+        set_parameters(browser, "recipe_file = 'recipe.yaml'\nmodel_args = {'width': 3}")
+        run_all(browser)
+        wait.until(lambda _: "unexpected keyword argument 'width'" in shown(browser))
+        set_parameters(browser, "model_args = None")
+        run_from(browser, "unexpected keyword argument")
+        wait.until(lambda _: "Step 1: warn, because of training-mode" in shown(browser))
+
+        project.forget_eval(False)
+        project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
+        run_from(browser, "run.finish()")
+        wait.until(lambda _: "Step 1: pass" in shown(browser))
+        assert project.codes() == [] and "ONNX Runtime" in project.report()["title"]
+
+        set_parameters(browser, "checkpoint = 'missing.pth'")
+        run_from(browser, "run = open_run")
+        wait.until(lambda _: "missing.pth does not exist" in shown(browser))
+        run_from(browser, "run.finish()")
+        wait.until(lambda _: "The step could not be opened" in shown(browser))
+        assert "Step 1: pass" not in shown(browser)
+
+
 def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folder):
     project.write_line("x = x.cuda()")
     open_run(project.out, 1, project.recipe).finish()
@@ -124,11 +172,7 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         wait.until(lambda _: f"[hard-coded-device] model.py:{EDITED_LINE}" in shown(browser))
         assert "Traceback" not in shown(browser) and project.report()["verdict"] == "fail"
         project.edit("source", 0)
-        stopped = (
-            "//div[contains(@class, 'jp-CodeCell')][.//*[contains(text(), 'hard-coded-device')]]"
-        )
-        browser.find_element("xpath", f"{stopped}//*[contains(@class, 'jp-InputPrompt')]").click()
-        command(browser, "notebook:run-all-below")
+        run_from(browser, "hard-coded-device")
         wait.until(lambda _: "Step 2: pass" in shown(browser))
         assert "hard-coded-device" not in shown(browser) + str(project.report())
         command(browser, "docmanager:save")
@@ -144,11 +188,24 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         wait.until(lambda _: "Now, with 1 at 16 bits: output SQNR" in shown(browser))
         browser.find_element("xpath", "//button[contains(., 'Keep these widths')]").click()
         wait.until(lambda _: "Kept layer_bits" in shown(browser))
+        assert "3-ladder.png" in project.report()["steps"]["3"]["figures"]
+        Select(find(".widget-dropdown select")).select_by_visible_text(least)
+        wait.until(lambda _: re.search(f"{least} has rank . of 2, at 16 bits", shown(browser)))
         command(browser, "docmanager:save")
 
         visit("05_save_offline.ipynb")
-        run_all(browser)
+        wait_for_kernel(browser)
+        browser.execute_script("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        wait.until(lambda _: "Step 5 of 5: saving" in shown(browser))
         wait.until(lambda _: "Net (model.py:build" in shown(browser))
-    manifest = project.manifest()
+        assert " of 5: " not in shown(browser)  # So a saved notebook holds no bar.
+        manifest = project.manifest()
+        command(browser, "docmanager:save")
+
+        visit("01_load_model.ipynb")
+        wait_for_kernel(browser)
+        set_parameters(browser, "recipe_file = 'recipe.yaml'")
+        run_all(browser)
+        wait.until(lambda _: "starts anew, without" in shown(browser))
     assert manifest["layer_bits"] == {"first": 8, "last": 8} | {least: 16}
     assert (manifest["verdict"], manifest["steps"]) == ("pass", [1, 2, 3, 4, 5])

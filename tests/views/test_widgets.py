@@ -86,41 +86,45 @@ def form_for(recipe):
     return save
 
 
-def test_the_form_saves_only_a_valid_recipe_and_overwrites_only_its_own(
-    demo, tmp_path, monkeypatch
-):
+@pytest.fixture
+def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.py").touch()
-    save, file = form_for(demo[0].recipe), tmp_path / "my_recipe.yaml"
+    source = "import torch\ndef a(width=3): return torch.nn.Linear(3, width)\nb = a"
+    (tmp_path / "m.py").write_text(source)
+    return tmp_path / "my_recipe.yaml"
+
+
+def test_the_form_saves_only_a_recipe_that_runs_and_overwrites_only_its_own(demo, here):
+    save = form_for(demo[0].recipe)
     assert "&lt;missing&gt;.pth does not exist" in save(model="m.py", checkpoint="<missing>.pth")
-    assert "no function or class" in save(checkpoint="")
-    assert "no samples" in save(model="m.py:build") and not file.exists()
-    assert "Saved" in save(input_shape="1, 3, 8, 8") and "Saved" in save(target="cpu")
-    assert "model: m.py:build" in file.read_text() and read_recipe(file).task == "tensor"
+    assert "names no callable" in save(checkpoint="")
+    assert "defines no" in save(model="m.py:c")
+    assert "no samples" in save(model="m.py:a")
+    assert "fails on an input of shape 1x4" in save(input_shape="1, 4") and not here.exists()
+    assert "Saved" in save(input_shape="1, 3") and "Saved" in save(target="cpu")
+    assert "model: m.py:a" in here.read_text() and read_recipe(here).task == "tensor"
 
-    assert "exists" in form_for(demo[0].recipe)(model="m.py:other", input_shape="1, 3, 8, 8")
-    assert "Saved" in form_for(read_recipe(file))(task="segmentation")
-    assert (read_recipe(file).task, read_recipe(file).target) == ("segmentation", "cpu")
-    (tmp_path / "mine.yaml").write_text("mine")
-    assert "exists" in save(save_as="mine.yaml") and (tmp_path / "mine.yaml").read_text() == "mine"
+    assert "Saved" in form_for(read_recipe(here))(task="classification")
+    assert (read_recipe(here).task, read_recipe(here).target) == ("classification", "cpu")
+    (mine := here.with_name("mine.yaml")).write_text("mine")
+    assert "exists" in save(save_as="mine.yaml") and mine.read_text() == "mine"
+    assert "not a name for a recipe" in save(save_as="best.pt")
 
 
-def test_the_form_keeps_another_models_recipe_and_leaves_its_keys_behind(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.py").touch()
-    file, keys = tmp_path / "my_recipe.yaml", {"model": "m.py:a", "input_shape": [1, 3]}
-    assert "Saved" in form_for(keys)(other_keys="model_args: {width: 3}")
-    save = form_for(read_recipe(file))
-    assert "Saved" in save(target="cpu") and read_recipe(file).model_args == {"width": 3}
-    assert "another model" in save(model="m.py:b") and read_recipe(file).model.endswith(":a")
+def test_the_form_offers_no_other_recipes_file_and_leaves_a_models_keys_behind(here):
+    keys = {"model": "m.py:a", "input_shape": [1, 3]}
+    assert "Saved" in (save := form_for(keys))(other_keys="model_args: {width: 4}", mean="0.5")
+    assert "my_recipe_2.yaml" in form_for(keys | {"model": "m.py:b"})()
+    assert "another model" in save(model="m.py:b") and read_recipe(here).model_args == {"width": 4}
     assert "Saved" in save(overwrite=True)
-    assert read_recipe(file).model.endswith(":b") and not read_recipe(file).model_args
+    saved = read_recipe(here)
+    assert saved.model.endswith(":b") and (saved.model_args, saved.mean) == ({}, [0])
 
 
-def test_the_form_mends_a_path_that_has_gone_stale(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "old.pth").touch()
-    assert "Saved" in form_for({})(model="timm:resnet18", checkpoint="old.pth", input_shape="1, 3")
-    (tmp_path / "old.pth").rename("new.pth")
+def test_the_form_mends_a_path_that_has_gone_stale(here):
+    torch.save(torch.nn.Linear(3, 3).state_dict(), old := here.with_name("old.pth"))
+    assert "Saved" in form_for({})(model="m.py:a", checkpoint="old.pth", input_shape="1, 3")
+    old.rename("new.pth")
     save = form_for(stored_keys("out", "my_recipe.yaml"))
     assert "old.pth does not exist" in save() and "Saved" in save(checkpoint="new.pth")
+    assert read_recipe(here).checkpoint.endswith("new.pth")

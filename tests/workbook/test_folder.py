@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from portbook.core.files import files_in
 from portbook.core.findings import InputError
 from portbook.workbook import folder
 from tests.helpers import contents
@@ -79,3 +80,13 @@ def test_the_users_own_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="not a run folder"):
         write_run(tmp_path, "new")
     assert (tmp_path / "recipe.yaml").read_text() == "model: mine"
+
+
+@pytest.mark.parametrize("offline", [True, False])
+def test_the_users_files_stay_where_cmake_builds(tmp_path, offline):
+    write_run(tmp_path, "old")
+    (build := tmp_path / "offline/board/build").mkdir(parents=True)
+    for name in ("run_model", "notes.txt"):
+        (build / name).touch()
+    write_run(tmp_path, "new", offline)
+    assert files_in(tmp_path / "offline") == ["board/build/notes.txt"] + ["model"] * offline

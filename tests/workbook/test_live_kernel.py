@@ -147,15 +147,73 @@ def test_a_rejected_value_is_not_stored(project, visit, step, keys):
     assert visit(step, **keys).run() and read_recipe(project.out / "recipe.yaml") == before
 
 
-def test_a_changed_parameter_or_recipe_file_needs_a_run_from_the_top(project, visit):
+def test_a_changed_parameter_or_recipe_file_is_taken_up(project, visit):
     first = visit(1)
     first.run()
     project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
-    assert first.run(len(first.cells) - 1) and "recipe.yaml has changed" in first.printed
-    first.run()
+    assert first.run(len(first.cells) - 1) is None and "for ONNX Runtime" in first.printed
     first.cells[1] += "target = 'cuda'"
     first.run(end=2)
-    assert first.run(len(first.cells) - 1) and "target has changed" in first.printed
+    assert first.run(len(first.cells) - 1) is None and "for CUDA" in first.printed
+    assert read_recipe(project.out / "recipe.yaml").target == "cuda"
+    first.cells[1] += "\nout = 'elsewhere'"
+    first.run(end=2)
+    assert first.run(len(first.cells) - 1) and "from the top" in first.printed
+
+
+@pytest.mark.parametrize(
+    ("key", "wrong", "right"),
+    [("input_shape", [1, 5], [1, 6]), ("model_args", [6], [6, 3]), ("model_args", [5, 3], [6, 3])],
+)
+def test_a_corrected_parameter_goes_on_from_the_cell_that_stopped(
+    project, visit, key, wrong, right
+):
+    keys = {"model": "torch.nn:Linear", "model_args": [6, 3], "input_shape": [1, 6]}
+    first = visit(1, recipe_file=None, **keys | {key: wrong})
+    assert (stopped := first.run()) and project.report()["verdict"] == "fail"
+    first.cells[1] += f"{key} = {right}"
+    first.run(end=2)
+    assert first.run(stopped) is None and "Step 1: pass" in first.printed
+    assert getattr(read_recipe(project.out / "recipe.yaml"), key) == right
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_a_warning_that_build_has_corrected_leaves_the_verdict(project, visit, step):
+    project.forget_eval()
+    visit(1).run()
+    notebook = visit(step)
+    assert notebook.run() is None and project.codes() == ["training-mode"]
+    project.forget_eval(False)
+    assert notebook.run(len(notebook.cells) - 1) is None and ": pass" in notebook.printed
+    assert project.codes() == [] and (step == 1 or project.manifest()["verdict"] == "pass")
+    assert step == 5 or project.report()["steps"]["1"]["readings"]
+
+
+@pytest.mark.parametrize("checkpoint", ["missing.pth", "cut.pth"])
+def test_after_a_failed_switch_no_cell_judges_the_earlier_model(project, visit, checkpoint):
+    (project.folder / "cut.pth").touch()
+    first = visit(1)
+    first.run()
+    first.cells[1] += f"checkpoint = 'project/{checkpoint}'"
+    assert (stopped := first.run())
+    assert first.run(len(first.cells) - 1) and "Step 1: pass" not in first.printed
+    assert checkpoint == "missing.pth" or visit(2).run()
+    first.cells[1] += "\ncheckpoint = None"
+    first.run(end=2)
+    assert checkpoint == "cut.pth" or first.run(stopped) is None
+
+
+def test_a_fault_in_a_cell_names_the_cell_and_an_input_error_shows_once(visit):
+    shell = (first := visit(1)).shell
+    source = (
+        "import portbook, torch\nclass Net(torch.nn.Linear):\n def forward(self, x):\n"
+        "  return super().forward(x) + torch.rand(2)"
+    )
+    cell = shell.run_cell(source, store_history=True).execution_count
+    shell.run_cell("portbook.port(Net(4, 2), torch.ones(8, 4))")
+    assert f"[random-output] cell In[{cell}], line 4" in first.capsys.readouterr().out
+    shell.run_cell("portbook.Job.from_recipe({'model': 'torch.nn:Linear'})")
+    assert first.capsys.readouterr().out.count("Fix: ") == 1
 
 
 def test_the_form_is_there_when_a_path_has_gone_stale(project, visit):
@@ -170,15 +228,25 @@ def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     third = visit(3, int16_share=0.5, min_sqnr_db=60)
     switch = third.index("bits_switch")
     third.cells[switch] = f"switch = {third.cells[switch]}"
+    picker = third.index("layer_picker")
+    third.cells[picker] = f"picker = {third.cells[picker]}"
     third.run()
+    figures = project.report()["steps"]["3"]["figures"]
     searched = {layer["name"]: layer["bits"] for layer in project.report()["layers"]}
     assert sorted(searched.values()) == [8, 16]
     choice, text, button = third.shell.user_ns["switch"].children
     choice.value = (min(searched, key=searched.get),)
     button.click()
+    assert project.report()["steps"]["3"]["figures"] == figures != []
+    layer, about, _ = third.shell.user_ns["picker"].children
+    layer.value = choice.value[0]
+    assert "at 16 bits" in about.value
     assert "Kept" in text.value and third.run(len(third.cells) - 1) is None
     visit(5).run()
     assert project.manifest()["layer_bits"] == {name: 24 - own for name, own in searched.items()}
+    first = visit(1)
+    first.run()
+    assert "starts anew, without" in first.printed and "layer_bits = {" in first.printed
 
 
 def test_an_edit_halfway_through_a_notebook_is_followed(project, visit):
@@ -201,14 +269,16 @@ def test_a_trial_in_a_new_cell_never_touches_the_report(project, visit):
     assert project.report() == before
 
 
-def test_a_later_notebook_does_not_pass_over_an_edited_recipe_file(project, visit):
+def test_a_later_notebook_takes_up_an_edited_recipe_file_and_keeps_its_own_keys(project, visit):
     visit(1).run()
     visit(3, optimize=False).run(end=4)
-    project.recipe.write_text(project.recipe.read_text() + "# Only a comment.\n")
-    assert visit(4).run(end=3) is None
     project.recipe.write_text(project.recipe.read_text() + "min_sqnr_db: 90\n")
     fifth = visit(5)
-    assert fifth.run() and "Run notebook 1 again" in fifth.printed
+    fifth.run()
+    assert "optimize = False, min_sqnr_db = 90" in fifth.printed
+    assert project.codes() == ["tolerance-missed"]
+    project.recipe.write_text(project.recipe.read_text().replace("min_sqnr_db: 90", ""))
+    assert fifth.run(len(fifth.cells) - 1) is None and project.manifest()["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("out", ["project/recipe.yaml", "project/recipe.yaml/x", None, "project"])

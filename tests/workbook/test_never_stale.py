@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from portbook.core.findings import InputError
 from portbook.core.metrics import compare
 from portbook.core.tensors import run_model
 from portbook.graph import capture
+from portbook.subject import KEYS_OF
 from portbook.workbook import open_run
-from tests.helpers import ROOT, contents
+from tests.helpers import ROOT, codes, contents
 from tests.projects import Project, simulated_bundle
 
 pytestmark = pytest.mark.usefixtures("no_reload")
@@ -57,6 +59,9 @@ def assert_true(project):
     job = Job.from_recipe(project.out / "recipe.yaml")
     for step, entry in report["steps"].items():
         assert entry["stamp"] == job.stamp(int(step))
+    assert job.recipe.min_sqnr_db == Job.from_recipe(project.recipe).recipe.min_sqnr_db
+    if "1" in report["steps"] and "training-mode" in project.codes():
+        assert "training-mode" in codes(job.findings(1))
     if report["metrics"]:
         assert report["metrics"]["quantized"] == pytest.approx(job.score.ported, abs=0.01)
     if not offline.exists():
@@ -85,17 +90,28 @@ def test_after_any_order_of_edits_and_steps(project, seed):
     notebook(project, 1)
     notebook(project, 5)
     for version in range(1, 11):
+        open_step = open_run(project.out, dice.choice([1, 3, 5]))  # In another tab, all the while.
+        open_step.add([])
         step, keys = dice.choice([1, 2, 3, 4, 5, 5]), {}
-        edit = dice.choice([*Project.EDITS, "widths", "files", "nothing", "nothing"])
+        edit = dice.choice([*Project.EDITS, "widths", "files", "recipe", "mode", "nothing"])
         if edit == "widths":
             step, keys = 3, {"layer_bits": {dice.choice(["first", "last"]): 16}}
         elif edit == "files":
             with (project.out / "offline/model.py").open("a") as file:
                 file.write("Model.forward = lambda self, x: x[:, :3]\n")
+        elif edit == "recipe":
+            text = project.recipe.read_text().partition("min_sqnr_db")[0]
+            project.recipe.write_text(f"{text}min_sqnr_db: {version}\n")
+        elif edit == "mode":
+            project.forget_eval("training-mode" not in project.codes())
         elif edit != "nothing":
             project.edit(edit, version)
         dice.choice([notebook, released_notebook])(project, step, **keys)
         assert_true(project)
+        if dice.random() < 0.3:
+            open_step.job.model  # noqa: B018  As today's notebooks do.
+            open_step.finish()
+            assert_true(project)
 
 
 @pytest.mark.parametrize("edit", Project.EDITS)
@@ -165,20 +181,9 @@ def test_the_cache_serves_only_the_same_port(project):
 
 
 def test_cached_tells_one_port_from_another(project):
-    run, computed = open_run(project.out, 3, project.recipe), []
-    net, calibration, evaluation = run.load()
-    graph = capture(net, calibration, target=run.recipe.chip)
-    result = quantize.quantize(graph, calibration, run.recipe)
-
-    def score(bits):
-        port = quantize.make_port(graph, result, dict.fromkeys(graph.layers, bits))
-        return run.cached(
-            "score",
-            lambda: computed.append(1) or quantize.evaluate(graph, port, evaluation, "tensor"),
-        )
-
-    assert score(8).ported == score(8).ported and len(computed) == 1
-    assert score(16).ported > score(8).ported + 30
+    run = open_run(project.out, 3, project.recipe)
+    run.load()
+    assert [run.cached("score", partial(int, own)) for own in "12"] == [1, 2]
 
 
 def test_a_second_models_report_has_none_of_the_firsts_figures(project):
@@ -206,14 +211,36 @@ def test_recording_step_5_gives_no_verdict_to_older_files(project):
     assert project.codes() == ["not-saved"] and project.manifest()["verdict"] == "out of date"
 
 
-def test_a_step_refuses_to_record_under_a_recipe_that_another_has_changed(project):
+def test_a_step_takes_up_the_keys_that_another_has_changed(project):
     notebook(project, 1)
-    fifth, second = open_run(project.out, 5), open_run(project.out, 2)
-    notebook(project, 3, optimize=False)
+    fifth, released = open_run(project.out, 5), open_run(project.out, 5)
+    assert fifth.job.score and released.load()
+    notebook(project, 3, layer_bits={"first": 16})
     with pytest.raises(InputError, match="from the top"):
-        fifth.finish()
-    second.finish()
-    assert list(project.report()["steps"]) == ["1", "2", "3"]
+        released.record()
+    fifth.finish()
+    assert project.manifest()["layer_bits"]["first"] == 16
+    assert_true(project)
+
+
+def test_a_result_uses_no_result_that_reads_later_keys(project, monkeypatch):
+    """Or a change of those keys would keep it."""
+    running, used = [], set()
+    results = {name: getattr(Job, name).fget for name in KEYS_OF}
+    for name in KEYS_OF:
+
+        def watched(job, name=name):
+            used.update((user, name) for user in running[-1:])
+            running.append(name)
+            try:
+                return results[name](job)
+            finally:
+                running.pop()
+
+        monkeypatch.setattr(Job, name, property(watched))
+    Job.from_recipe(project.recipe).findings()
+    assert ("preprocessing", "task") in used
+    assert [pair for pair in used if KEYS_OF[pair[1]] > KEYS_OF[pair[0]]] == []
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,20 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from .findings import InputError
 
 # What Python, Jupyter and file managers leave in any folder that they open.
 LITTER = {"__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini"}
+SCRATCH = ".writing-"  # How the folder of a write that is under way begins.
+LOCK = ".lock"
 
 
 def refuse_large(path: Path, limit_mb: int = 64) -> None:
@@ -31,18 +36,58 @@ def read_bytes(path: Path, limit_mb: int = 64) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
+    """A temporary path for a file, which replaces `path` if the block succeeds."""
     path = path.resolve()  # A link stays, and what it points to is replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=path.parent))
     try:
         new = scratch / path.name
         yield new
-        if new.is_dir() and path.is_dir():
-            path.rename(scratch / f"{path.name}.old")
         os.replace(new, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Two writers take turns in a folder. One that this makes is removed again on a failure."""
+    refuse_file_as_folder(folder)
+    made = [own for own in (folder, *folder.parents) if not own.exists()]
+    lock = FileLock(folder / LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=1)
+    except Timeout:
+        print(f"Waiting for another run in {folder}", file=sys.stderr)
+        lock.acquire()
+    except OSError as error:
+        message = f"Cannot write in {folder}: {error.strerror}."
+        raise InputError(message, "Name a folder that you may write in.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # On Windows, releasing the lock removes its file.
+            (folder / LOCK).unlink()
+        lock.release()
+        with suppress(OSError):  # It is not empty if the block has succeeded.
+            for own in made:
+                own.rmdir()
+
+
+def move_files(source: Path, target: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source / name, target / name)
+
+
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Also the folders below `folder` that this leaves empty."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        for parent in Path(name).parents[:-1]:
+            shutil.rmtree(folder / parent / "__pycache__", ignore_errors=True)
+            with suppress(OSError):
+                (folder / parent).rmdir()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -66,7 +111,8 @@ def files_in(folder: Path) -> list[str]:
     for path in folder.rglob("*"):
         name = path.relative_to(folder)
         is_folder = path.is_dir() and not path.is_symlink()
-        if not is_folder and LITTER.isdisjoint(name.parts):
+        is_passing = any(part.startswith(SCRATCH) or part == LOCK for part in name.parts)
+        if not is_folder and not is_passing and LITTER.isdisjoint(name.parts):
             names.append(name.as_posix())
     return sorted(names)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -81,16 +82,22 @@ class Findings(list[Finding]):
         return "".join(as_html(finding) for finding in self) or "No findings."
 
 
-def where(finding: Finding, full_path: bool = False) -> str:
-    """Such as 'net.py:12, module head'. Empty if nothing is known."""
-    file = finding.file or ""
+def line_text(file: str, line: int | None, full_path: bool = True) -> str:
+    """Such as net.py:12. A notebook's cell has a file's name that means nothing to its reader."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    if cell := shell and shell.compile.format_code_name(file):
+        return f"cell {cell[1]}, line {line}"
     if not full_path:
         file = file.replace("\\", "/").rpartition("/")[2]
+    return f"{file}:{line}" if line else file
+
+
+def where(finding: Finding, full_path: bool = False) -> str:
+    """Such as 'net.py:12, module head'. Empty if nothing is known."""
     parts = []
-    if file and finding.line:
-        parts.append(f"{file}:{finding.line}")
-    elif file:
-        parts.append(file)
+    if finding.file:
+        parts.append(line_text(finding.file, finding.line, full_path))
     if finding.module:
         parts.append(f"module {finding.module}")
     return ", ".join(parts)

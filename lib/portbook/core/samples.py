@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .running.progress import counted
 from .tensors import SAME, Tensors, relative_error, run_copy, shape_text, shapes_of, thinned, vary
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -61,7 +62,7 @@ class Samples:
         return self.read(self.names[index])
 
     def __iter__(self) -> Iterator[Tensors]:
-        return map(self.read, self.names)
+        return map(self.read, counted(self.names))
 
     def __repr__(self) -> str:
         shapes = self.distinct_shapes

@@ -22,6 +22,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from .files import checksum
 from .findings import first_line
 from .keys import Recipe
+from .running.progress import counted
 from .running.seeds import seeded
 from .running.source import PACKAGE, calling_frame
 from .running.standin import Redirect
@@ -77,7 +78,7 @@ def step_stamp(subject: str, recipe: Recipe, step: int) -> str:
 def samples_stamp(samples: Samples) -> str:
     """Of the tensors and labels as they are loaded, whichever files or code they come from."""
     stamp = Stamp(samples.input_names)
-    for name in samples.names:
+    for name in counted(samples.names):
         stamp.add(name, samples.read(name), samples.labels(name) if samples.labels else None)
     return str(stamp)
 

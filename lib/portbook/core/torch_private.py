@@ -42,6 +42,8 @@ def refuse_broken(tool: str, trial: Callable[[nn.Module, tuple[Tensor]], object]
         layer = nn.Linear(2, 2, dtype=torch.float32).eval()
     try:
         trial(layer, (torch.ones(2, 2, dtype=torch.float32),))
+    except InputError:
+        raise
     except Exception as error:  # A broken installation can raise anything.
         raise broken(tool, error) from error
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..core.findings import first_line, some
+from ..core.findings import first_line, line_text, some
 from ..core.running.source import failing_line
 from ..core.running.standin import Redirect
 from ..core.tensors import Tensors, nested_outputs
@@ -29,7 +29,7 @@ def cause_and_line(error: BaseException) -> str:
     place = failing_line(error)
     if not place.file:
         return first_line(error)
-    return f"{first_line(error)} ({place.file}:{place.line})"
+    return f"{first_line(error)} ({line_text(place.file, place.line)})"
 
 
 def package_fix(error: BaseException) -> str | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, InputError, ModelFault
+from ..core.running.progress import counted
 from ..core.running.standin import Redirect
 from ..core.samples import Samples
 from ..core.tensors import (
@@ -79,7 +80,7 @@ def first_outputs(model: nn.Module, samples: Samples) -> dict[str, Tensor]:
 def run_all(model: nn.Module, samples: Samples, role: str) -> None:
     copy = fresh_copy(model)
     with_nan = []
-    for name in samples.names:
+    for name in counted(samples.names):
         sample = checked(samples, name)
         outputs = None
         with suppress(Exception), Redirect():  # Whatever it raises is reported below.

@@ -1,13 +1,27 @@
 """Which files of an offline folder are portbook's, and whether they are still as it saved them."""
 
 import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.files import checksum, files_in, refuse_file_as_folder, write_json
+from ..core.files import (
+    SCRATCH,
+    checksum,
+    files_in,
+    locked,
+    move_files,
+    refuse_file_as_folder,
+    remove_files,
+    write_json,
+)
 from ..core.findings import InputError, some
 
 MANIFEST = "manifest.json"
+OUT_OF_DATE = "out of date"  # As its verdict.
 # What the saved scripts make from the files beside them, which a new save would outdate.
 COMPILED = (
     "model.cambricon",
@@ -18,8 +32,8 @@ COMPILED = (
     "compile.log",
     "failure.txt",
 )
-BUILDS = ("build/", "board/build/")  # Where the docs have CMake build.
-BUILT = "board/build/run_model"  # All that build_board leaves there.
+BUILDS = ("build/", "board/build/")  # Where the docs have CMake build. A save leaves them alone,
+BUILT = ("build/run_model", "board/build/run_model")  # but for the programs of the earlier model.
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -54,24 +68,49 @@ def changed_files(folder: Path) -> list[str]:
     return [name for name in listed if found.get(name) != listed[name]]
 
 
-def other_files(folder: Path) -> list[str]:
-    """What portbook did not write, and its scripts did not make."""
-    names = files_in(folder)
+def own_files(folder: Path) -> list[str]:
+    """What portbook wrote, and what its scripts made of that."""
     manifest = read_manifest(folder)
-    if not manifest:
-        return names
-    builds = [own for own in BUILDS if (folder / own / "CMakeCache.txt").exists()]
-    names = [name for name in names if not name.startswith(tuple(builds))]
-    ours = {MANIFEST, BUILT, *COMPILED, *manifest["checksums"]}
-    return [name for name in names if name not in ours]
+    ours = {MANIFEST, *BUILT, *COMPILED, *manifest["checksums"]} if manifest else ()
+    return [name for name in files_in(folder) if name in ours]
+
+
+def other_files(folder: Path) -> list[str]:
+    """The user's, outside the folders that CMake builds in."""
+    builds = tuple(own for own in BUILDS if (folder / own / "CMakeCache.txt").exists())
+    ours = set(own_files(folder))
+    return [name for name in files_in(folder) if name not in ours and not name.startswith(builds)]
 
 
 def refuse_other_files(folder: Path) -> None:
-    """Saving replaces the whole folder."""
     refuse_file_as_folder(folder)
     if others := other_files(folder):
-        message = f"{folder} holds other files, which saving would delete: {some(others)}."
+        message = f"{folder} holds other files, which would mix with the port's: {some(others)}."
         raise InputError(message, "Move them, or name a new or empty folder.")
-    if Path.cwd().is_relative_to(folder.resolve()):
-        message = f"Saving replaces {folder.resolve()}, and you are working inside it."
-        raise InputError(message, "Name a subfolder, such as offline.")
+
+
+@contextmanager
+def saving_into(folder: Path) -> Iterator[Path]:
+    """A new folder inside `folder`. If the block succeeds, its files replace portbook's own there.
+
+    No other file is touched, and nothing is written beside `folder`.
+    """
+    with locked(folder):
+        for left_over in folder.glob(f"{SCRATCH}*"):  # By a save that was killed.
+            shutil.rmtree(left_over, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=folder) as scratch:
+            yield Path(scratch)
+            swap_files(Path(scratch), folder)
+
+
+def swap_files(new: Path, folder: Path) -> None:
+    old = [name for name in own_files(folder) if name != MANIFEST]
+    names = [name for name in files_in(new) if name != MANIFEST]
+    if taken := sorted({*names, MANIFEST} & set(other_files(folder))):
+        message = f"{some(taken)} appeared in {folder} while portbook was saving there."
+        raise InputError(message, "Move that away, and save again.")
+    # Until the last line, the manifest gives no verdict, and claims the files of both saves.
+    between = {"verdict": OUT_OF_DATE, "stamp": None, "checksums": dict.fromkeys(old + names, "")}
+    write_json(folder / MANIFEST, {"versions": {"portbook": None}} | between)
+    remove_files(folder, old)
+    move_files(new, folder, [*names, MANIFEST])

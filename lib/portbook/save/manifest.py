@@ -14,11 +14,10 @@ from ..core.keys import LETTERBOX_GREY, Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
 from .decoding import decoding
-from .folder import MANIFEST, checksums, read_manifest, update_manifest
+from .folder import MANIFEST, OUT_OF_DATE, checksums, read_manifest, update_manifest
 from .runtime import Parts
 
 FORMAT = 1
-OUT_OF_DATE = "out of date"
 
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ..core.files import replacing
 from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
 from ..core.running.programs import run_program
@@ -18,7 +17,7 @@ from ..graph.plan import Port
 from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ..tasks import Task, task_of
 from .cambricon.runtime import Cambricon
-from .folder import changed_files, refuse_other_files
+from .folder import changed_files, refuse_other_files, saving_into
 from .libtorch.cpp import torchvision_library
 from .libtorch.runtime import Libtorch
 from .manifest import make_manifest, write_manifest
@@ -64,8 +63,7 @@ def save_offline(
     outputs = [hollow(run_copy(model, sample)) for sample in trace.samples]
     task = (task or task_of(recipe)).fitted(run_copy(model, sample) for sample in trace.samples)
     parts = Parts(recipe, model, trace, port if target.captured else None, task)
-    with replacing(folder) as new:
-        new.mkdir()
+    with saving_into(folder) as new:
         if trace.has_torchscript:
             (new / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
         if trace.program and not target.is_mlu:
@@ -106,9 +104,12 @@ def verify_offline(folder: str | Path) -> Findings:
     Returns:
         One finding: an error if the files fail there, or have changed since they were saved.
     """
-    if changed := changed_files(Path(folder)):  # First, since loading a file can run its code.
-        message = f"These files have changed since they were saved: {some(changed)}."
-        return Findings([Finding("reload-failed", "error", message, "Save them again.")])
+    changed = changed_files(Path(folder))
+    message = f"These files have changed since they were saved: {some(changed)}."
+    has_changed = Findings([Finding("reload-failed", "error", message, "Save them again.")])
+    # Only a bundle with reading.py is loaded in a way that runs no pickled code.
+    if changed and not Path(folder, "reading.py").exists():
+        return has_changed
     loader = script_name("load")
     command = [sys.executable, "-B", "-P", "-W", "ignore", str(RELOAD), str(folder), loader]
     done = run_program(command)
@@ -117,6 +118,8 @@ def verify_offline(folder: str | Path) -> Findings:
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
+    if changed:
+        return has_changed
     names = [SCRIPT_FILE, PROGRAM_FILE] if loader else [PROGRAM_FILE]
     loaded = [name for name in names if Path(folder, name).exists()]
     if Path(folder, "compile.py").exists():

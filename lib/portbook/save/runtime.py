@@ -45,6 +45,7 @@ class Outcome:
     score: Score | None = None  # Of the files themselves, if they can run here.
     table: Table | None = None  # Their latency and size.
     log: str = ""  # What the compiler or the C++ program printed.
+    folder: str = "offline"  # Where they are, as the user named it.
 
 
 class Runtime(ABC):
@@ -71,5 +72,5 @@ class Runtime(ABC):
         """Try the files, as far as this machine can."""
 
     @abstractmethod
-    def next_command(self, findings: Findings) -> str:
+    def next_command(self, findings: Findings, folder: str) -> str:
         """What the user does with the files of a port that passed."""

@@ -15,6 +15,8 @@ from .conversions import Conversion
 from .program import EXPORT
 from .recorder import Recorder, run_trace
 
+TIED = "An operator, such as an LSTM, has tied torch.export's trace to some sizes."
+
 
 class Stepped(Flat):
     """Returns the sums of every call's result, so that a trace of it can be followed."""
@@ -65,8 +67,8 @@ def blame(
     if culprit := first_difference(in_traced, in_failing) or first_data(in_traced):
         finding = culprit.finding("error", evidence)
     elif recorder is EXPORT and other_shape and math.isinf(error):
-        message = f"An operator has tied torch.export's trace to some sizes. {evidence}"
-        finding = Finding("frozen-shape", "error", message, "Resize or pad to one input shape.")
+        fix = "Resize or pad every input to one shape."
+        finding = Finding("frozen-shape", "error", f"{TIED} {evidence}", fix)
     else:
         return trace_differs(departure(recorder, model, traced_on, sample), evidence)
     if finding.code == "frozen-shape" and other_shape and not any(map(any, free_axes)):

@@ -13,11 +13,19 @@ from ..core.running.copies import deep_copy
 from ..core.running.source import return_line
 from ..core.running.standin import MIXED, OnDevice, move_weights, stand_in, to_cpu
 from ..core.samples import Samples, batch_size, largest_of, probes, stack, varying_axes
-from ..core.tensors import SAME, Tensors, hollow, nested_outputs, output_names, relative_error
+from ..core.tensors import (
+    SAME,
+    Tensors,
+    hollow,
+    nested_outputs,
+    output_names,
+    relative_error,
+    shapes_of,
+)
 from ..core.torch_private import is_script, refuse_broken
 from ..graph.exporting import Axes, quietly
 from ..graph.traced import Trace
-from .blame import blame, remarks, trace_failed
+from .blame import TIED, blame, remarks, trace_failed
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace
 from .script import SCRIPT, reloaded
@@ -41,7 +49,7 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
         model: It is recorded as a copy, and not changed.
         groups: Sets of samples. One of the usual shape is recorded. A few more, and those of other
             shapes, verify the recording.
-        for_libtorch: False for an MLU, whose bundle needs neither file, and no other batch size.
+        for_libtorch: False for an MLU, whose bundle needs neither file, and takes one shape.
 
     Returns:
         The trace. One right recording is enough; with none, its findings hold an error. A model
@@ -50,6 +58,9 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
     samples = probes(*groups, shapes=32)
     exported = try_recorder(EXPORT, model, export_examples(samples, for_libtorch), samples, groups)
     scripted = try_recorder(SCRIPT, model, [(samples[0], varying_axes(samples))], samples, groups)
+    if not for_libtorch and exported.fault and exported.fault.message.startswith(TIED):
+        usual = [own for own in samples if shapes_of(own) == shapes_of(samples[0])]
+        exported = try_recorder(EXPORT, model, export_examples(usual, False), usual, ())
     # Where both are as good, the lines are TorchScript's, as in users' baselines.
     best, other = sorted([scripted, exported], key=shortcomings)
     if exported.fault and best.fault and best.fault.code == "installation":

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from html import escape
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +12,18 @@ import ipywidgets as ui
 import yaml
 
 from ..core.files import write_text
-from ..core.findings import InputError
+from ..core.findings import InputError, ModelFault
 from ..core.keys import Recipe
-from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text
+from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text, refuse_model_file
 from ..core.targets import TARGETS
 from ..core.text import read_text
+from ..load import load_model, load_samples, try_model
+from ..load.task import load_task
 from ..tasks import TASKS
 from .widgets import WIDE, Panel, error_html
 
 HEADER = "# Saved from the form in 01_load_model.ipynb. Paths count from this file.\n"
+OF_ONE_MODEL = ("checkpoint", "labels", "mean", "std", "task")
 HINTS = {
     "model": "model.py:build, timm:NAME or yolov5",
     "checkpoint": "weights.pth",
@@ -36,12 +41,13 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
 
     Args:
         recipe: Fills the form. It may be keys that no longer work, such as a path that has moved.
-        path: The file that the form offers to write.
+        path: The file that the form offers to write. If it holds another recipe, a number is added.
 
     Returns:
         The widget. Nothing is written until its button is pressed.
     """
     given = recipe.model_dump(exclude_unset=True) if isinstance(recipe, Recipe) else dict(recipe)
+    opened = dict(given)
     target = str(given.get("target")).lower()
     if given.get("model") == DEMO["model"]:  # Its samples, shape and task would be in the way.
         given = {}
@@ -57,8 +63,9 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
     fields["target"] = ui.Dropdown(options=list(TARGETS), description="target", **WIDE)
     if target in TARGETS:
         fields["target"].value = target
-    others = other_keys({key: given[key] for key in given if key not in fields}, fields["model"])
-    file = ui.Text(str(path), description="save as", **WIDE)
+    others = other_keys({key: given[key] for key in given if key not in fields})
+    of_model = ModelFields(fields["model"], [others, *(fields[key] for key in OF_ONE_MODEL)])
+    file = ui.Text(str(name_to_offer(Path(path), opened)), description="save as", **WIDE)
     overwrite = ui.Checkbox(description="replace that file, whatever it holds", **WIDE)
     button = ui.Button(description="Save recipe", button_style="primary")
     status = ui.HTML()
@@ -68,16 +75,18 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
         try:
             keys = keys_in(others.value, "other keys") if others.value.strip() else {}
             keys |= {key: field.value.strip() for key, field in fields.items()}
-            chosen = usable_recipe(keys)
             where = Path(file.value).expanduser()
+            status.value = "Trying the recipe…"
+            chosen = usable_recipe(keys, where)
             if where.exists() and not overwrite.value:
                 refuse_to_replace(where, chosen, known)
             write_text(where, HEADER + recipe_text(chosen, where.absolute().parent))
             known.append(read_keys(where))
-        except (InputError, OSError) as error:
+        except (InputError, ModelFault, OSError) as error:
             status.value = error_html(error)
             return
         overwrite.value = False
+        of_model.remember()
         line = escape(f"recipe_file = {file.value!r}")
         status.value = f"Saved. Set <code>{line}</code> above, and run again from the top."
 
@@ -86,31 +95,53 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
     return Panel("write a recipe", *parts)
 
 
-def other_keys(keys: dict[str, Any], model: ui.Text) -> ui.Textarea:
-    """The rest of the recipe, in view. It belongs to its model, and goes when that one does."""
+def name_to_offer(path: Path, opened: dict[str, Any]) -> Path:
+    """`path`, if it is new or holds the recipe that the form shows. Otherwise a new name."""
+    with suppress(InputError):
+        there = read_keys(path)
+        if there == opened or make_recipe(there) == make_recipe(opened):
+            return path
+    names = (path.with_stem(f"{path.stem}_{number}") for number in count(2))
+    return next(name for name in names if not name.exists()) if path.exists() else path
+
+
+def other_keys(keys: dict[str, Any]) -> ui.Textarea:
+    """The rest of the recipe, in view."""
     if keys.get("import_paths") in ([], [os.getcwd()]):
         del keys["import_paths"]
     text = yaml.safe_dump(keys, sort_keys=False, allow_unicode=True) if keys else ""
     area = ui.Textarea(text, placeholder="resize: letterbox", description="other keys", **WIDE)
     area.rows = max(2, text.count("\n"))
-    owner = model.value
-
-    def follow_model(change: Any) -> None:
-        if area.value in (text, ""):  # What the user has typed here stays.
-            area.value = text if change.new == owner else ""
-
-    model.observe(follow_model, "value")
     return area
 
 
-def usable_recipe(keys: dict[str, Any]) -> Recipe:
-    recipe = make_recipe(keys)
-    if recipe.model.lower().endswith(".py"):
-        message = "model names a file, and no function or class in it."
-        raise InputError(message, "Write it as model.py:build.")
-    if not (recipe.calibration or recipe.evaluation or recipe.input_shape):
-        fix = "Fill in calibration, and for images input_shape."
-        raise InputError("The recipe has no samples.", fix)
+class ModelFields:
+    """They belong to one model, and are emptied for another. What the user has typed stays."""
+
+    def __init__(self, model: ui.Text, fields: list[Any]) -> None:
+        self.model = model
+        self.fields = fields
+        self.remember()
+        model.observe(self.follow, "value")
+
+    def remember(self) -> None:
+        self.owner = self.model.value
+        self.values = [field.value for field in self.fields]
+
+    def follow(self, change: Any) -> None:
+        for field, value in zip(self.fields, self.values, strict=True):
+            if field.value in (value, ""):
+                field.value = value if change.new == self.owner else ""
+
+
+def usable_recipe(keys: dict[str, Any], file: Path) -> Recipe:
+    """Do what the next cells will: load the model, and run it on a sample."""
+    refuse_model_file(str(file), "a name for a recipe")
+    recipe = make_recipe({"import_paths": [str(file.absolute().parent)]} | keys)
+    model = load_model(recipe).model
+    calibration, evaluation, _ = load_samples(recipe, model)
+    task = load_task(recipe, model, calibration)
+    try_model(model, calibration.spread(1), evaluation.spread(1), task=task)
     return recipe
 
 

@@ -7,12 +7,11 @@ import linecache
 from collections.abc import Callable, Mapping
 from functools import cache
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 
-from ..core.findings import InputError, ModelFault
+from ..core.findings import InputError, ModelFault, line_text
 from ..core.samples import Samples
 from ..core.targets import TARGETS
 from ..core.verdict import Verdict
@@ -57,7 +56,7 @@ def layer_text(graph: Graph, result: Quantization, name: str) -> str:
     )
     if file and line:
         text += (
-            f"<br>{escape(Path(file).name)}:{line}"
+            f"<br>{escape(line_text(file, line, full_path=False))}"
             f" <code>{escape(linecache.getline(file, line).strip())}</code>"
         )
     return text
@@ -132,7 +131,8 @@ def bits_switch(
             return
         text.value = (
             f"Kept {as_keys()} in the run folder, for notebook 5 to save. To keep them "
-            f"for good, add them to your recipe file.{verdict._repr_html_()}"
+            f"for good, add them to your recipe file. The report and the widgets follow the new"
+            f" port; run the cells above again for their figures.{verdict._repr_html_()}"
         )
 
     choice.observe(show, "value")

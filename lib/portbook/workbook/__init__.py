@@ -2,8 +2,8 @@
 
 from .driver import NOTEBOOKS, run_workbook
 from .kernel import refuse_other_parameters
+from .legacy import Run
 from .opening import check_recipe, open_run, stored_keys
-from .run import Run
 
 __all__ = [
     "NOTEBOOKS",

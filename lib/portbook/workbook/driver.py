@@ -7,21 +7,24 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.files import replacing, write_text
-from ..core.findings import Finding, Findings, InputError
+from ..core.findings import Findings, InputError
 from ..core.keys import Recipe
 from ..core.recipe import recipe_text
 from ..core.running.source import PACKAGE
 from .baseline import against_baseline
-from .folder import HEADER, refuse_other_files, staging
-from .opening import ONE_JOB, STAGING
+from .folder import HEADER, MARK, refuse_other_files, staging
+from .opening import STAGING
 from .page import write_report
 from .report import BASELINE_STEP, STEPS, Report, read_report
+from .run import ONE_JOB
+from .stored import StoredRecipe, origin_lines
 
 if TYPE_CHECKING:
     from jupyter_client.manager import AsyncKernelManager
@@ -152,7 +155,7 @@ def run_workbook(
     out: str | Path,
     baseline: str | Path | None = None,
     timeout: int = 3600,
-    notes: Sequence[Finding] = (),
+    source: Path | None = None,
 ) -> Report:
     """Port a model by running the five notebooks, as `portbook run` does.
 
@@ -161,16 +164,19 @@ def run_workbook(
         out: The run folder. Its results are replaced all at once, or not at all.
         baseline: An earlier run's report.json, to compare with.
         timeout: In seconds, for each cell.
-        notes: About the recipe's file, for step 1 of the report.
+        source: The recipe's file. The run folder remembers it.
 
     Returns:
         The report. Its `all` has the findings and the verdict.
     """
     out = Path(out).expanduser().absolute()
     earlier = read_report(Path(baseline)) if baseline else None
+    stored = StoredRecipe(out / "recipe.yaml")
+    file = stored.file if source and source.absolute() == stored.path else source
+    origin = origin_lines(file.absolute()) if file and file.is_file() else ""
     with staging(out) as stage:
         refuse_other_files(out)
-        write_text(stage / "recipe.yaml", HEADER + recipe_text(recipe))
+        write_text(stage / "recipe.yaml", HEADER + origin + recipe_text(recipe))
         (stage / "notebooks").mkdir()
         with own_kernel(**{STAGING: str(stage), ONE_JOB: "1"}), running_kernel() as kernel:
             for step in STEPS:
@@ -178,14 +184,36 @@ def run_workbook(
                     if not run_notebook(step, stage, out, timeout, kernel):
                         break
         report = read_report(stage / "report.json")
-        report.findings[1] += notes
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
             report.findings[BASELINE_STEP] = against_baseline(report, earlier, recipe.tolerance)
-        if earlier or notes:
             write_report(stage, recipe, report)
         refuse_other_files(out)  # A run takes minutes.
     return report
+
+
+def default_folder(recipe: Recipe, source: Path | None) -> Path:
+    """runs/NAME; or runs/NAME-2 and so on, where that holds the run of another recipe."""
+    name = Path(recipe.model.replace(".py:", "-").replace(":", "-")).name
+    name = source.stem if source else name.replace("demo-shapes", "demo")
+    folder = Path("runs", name)
+    for number in count(2):
+        if not holds_another(StoredRecipe(folder / "recipe.yaml"), recipe, source):
+            break
+        folder = Path("runs", f"{name}-{number}")
+    if folder.name != name:
+        print(f"runs/{name} is another recipe's, so this run goes to {folder}.", file=sys.stderr)
+    return folder
+
+
+def holds_another(stored: StoredRecipe, recipe: Recipe, source: Path | None) -> bool:
+    if not stored.text().startswith(MARK) or (source and source.samefile(stored.path)):
+        return False
+    if stored.file:
+        return not source or stored.file.resolve() != source.resolve()
+    # Earlier releases did not note the file, but import_paths has its folder.
+    keys = stored.keys()
+    return (keys.get("model"), keys["import_paths"]) != (recipe.model, recipe.import_paths)
 
 
 @contextmanager

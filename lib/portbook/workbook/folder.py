@@ -7,16 +7,13 @@ its files then move into place, and if that is interrupted, the next run finishe
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from ..core.files import files_in, refuse_file_as_folder
+from ..core.files import files_in, locked, move_files, refuse_file_as_folder, remove_files
 from ..core.findings import InputError, some
-from ..save.folder import MANIFEST, other_files
+from ..save.folder import BUILDS, BUILT, MANIFEST, other_files
 from .report import STEPS, read_report
 
 MARK = "# Written by portbook."  # What makes a folder a run folder.
@@ -65,24 +62,6 @@ def refuse_other_files(out: Path) -> None:
         raise InputError(message, "Move them, or name another folder with -o.")
 
 
-@contextmanager
-def locked(out: Path) -> Iterator[None]:
-    """Two runs or kernels take turns in one folder."""
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        print(f"Waiting for another run in {out}", file=sys.stderr)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # On Windows, releasing the lock removes its file.
-            (out / ".lock").unlink()
-        lock.release()
-
-
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -97,10 +76,17 @@ def finish_move(out: Path) -> None:
         return
     if not (new / "cleared").exists():
         for name in reversed(RESULTS):
+            if name == "offline":  # The user may keep files where CMake builds.
+                old = [own for own in files_in(out / name) if not own.startswith(BUILDS)]
+                remove_files(out / name, [*old, *BUILT])
+                if files_in(out / name):
+                    continue
             remove(out / name)
         (new / "cleared").touch()
     for name in RESULTS:
-        if (new / name).exists():
+        if (out / name).is_dir():
+            move_files(new / name, out / name, files_in(new / name))
+        elif (new / name).exists():
             os.replace(new / name, out / name)
     # Renamed first: without `cleared`, it would count again.
     shutil.rmtree(new.rename(out / ".staging"))
@@ -112,25 +98,17 @@ def staging(out: Path) -> Iterator[Path]:
 
     It replaces the results in `out` if the block succeeds.
     """
-    refuse_file_as_folder(out)
-    made = [folder for folder in (out, *out.parents) if not folder.exists()]
     stage = out / ".staging"
-    try:
-        with locked(out):
-            try:
-                remove(stage)
-                finish_move(out)
-                refuse_foreign(out)
-                stage.mkdir()
-                with suppress(OSError):  # The cache is disposable.
-                    shutil.copytree(out / ".cache", stage / ".cache")
-                yield stage
-                stage.rename(out / ".next")
-                finish_move(out)
-            finally:
-                shutil.rmtree(stage, ignore_errors=True)
-    except BaseException:  # Ctrl-C too must leave no new folder. It is raised again.
-        with suppress(OSError):
-            for folder in made:
-                folder.rmdir()
-        raise
+    with locked(out):
+        try:
+            remove(stage)
+            finish_move(out)
+            refuse_foreign(out)
+            stage.mkdir()
+            with suppress(OSError):  # The cache is disposable.
+                shutil.copytree(out / ".cache", stage / ".cache")
+            yield stage
+            stage.rename(out / ".next")
+            finish_move(out)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)

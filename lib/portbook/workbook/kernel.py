@@ -4,19 +4,18 @@ import ast
 import copy
 import re
 import traceback
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from os import PathLike
+from typing import Any
 
 from IPython import get_ipython
 from IPython.core.error import InputRejected
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from ..core.findings import InputError, nearest
+from .run import Run
 
-if TYPE_CHECKING:
-    from .run import Run
-
-FROM_THE_TOP = "Run this notebook again from the top."
+Reopen = Callable[[dict[str, Any]], None]  # Takes the parameters as they are now.
 INJECTED = "# Parameters\n"  # How papermill's cell of parameters begins.
 
 
@@ -56,16 +55,17 @@ class Cells(ast.NodeTransformer):
     """
 
     def __init__(
-        self, shell: InteractiveShell, run: "Run", parameters: Mapping[str, object]
+        self, shell: InteractiveShell, run: Run, parameters: Mapping[str, object], reopen: Reopen
     ) -> None:
         self.shell = shell
         self.run = run
+        self.reopen = reopen
         self.objects = [run, run.recipe, run.own_job]
-        self.parameters = {
-            name: copy.deepcopy(value)
-            for name, value in parameters.items()
-            if name in shell.user_ns and shell.user_ns[name] is value
-        }
+        self.parameters = copy.deepcopy(dict(parameters))
+        # Those that came from a variable of the same name, which the user may set again.
+        self.variables = [
+            name for name in parameters if shell.user_ns.get(name, ...) is parameters[name]
+        ]
         self.cell = ""
         self.seen: set[str] = set()
         self.belongs_to_step = True  # Of the running cell, which now is the one that opens the run.
@@ -80,11 +80,10 @@ class Cells(ast.NodeTransformer):
         read = {id(self.shell.user_ns.get(name)) for name in names}
         if "open_run" in names or read.isdisjoint(map(id, self.objects)):
             return tree
-        # Looking for edits means loading everything again, which a first run need not wait for.
         is_retry = self.last_failed or (self.cell in self.seen and id(self.run) in read)
         try:
-            self.refuse_changed_parameters()
-            self.run.start_cell(self.cell, look_for_edits=is_retry)
+            self.follow_parameters()
+            self.run.start_cell(self.cell, is_retry)
         except InputError as error:
             raise CellRefused(error.finding.message, error.finding.fix) from None
         self.seen.add(self.cell)
@@ -102,39 +101,43 @@ class Cells(ast.NodeTransformer):
 
     def stops_the_step(self, error: Exception) -> bool:
         """Whether it arose in this run's work, and not in the cell itself or in another job."""
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            if not frame.f_globals.get("__name__", "").startswith("portbook."):
-                continue
-            if not self.run.uses_job:  # The notebook calls the steps' functions itself.
-                return True
-            variables = frame.f_locals
-            if variables.get("self") is self.run or variables.get("job") is self.run.own_job:
-                return True
-        return False
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        ours = [own for own in frames if own.f_globals.get("__name__", "").startswith("portbook.")]
+        return any(self.run.owns(frame.f_locals) for frame in ours)
 
-    def refuse_changed_parameters(self) -> None:
-        for name, value in self.parameters.items():
-            now = self.shell.user_ns.get(name, value)
-            if isinstance(now, str | int | float | list | dict | None) and now != value:
-                message = f"The parameter {name} has changed since this step was opened."
-                raise InputError(message, FROM_THE_TOP)
+    def follow_parameters(self) -> None:
+        now = dict(self.parameters)
+        for name in self.variables:
+            # Released notebooks go on to use `calibration` and `model` for other things.
+            value = self.shell.user_ns.get(name, now[name])
+            if isinstance(value, str | PathLike | int | float | list | tuple | dict | None):
+                now[name] = value
+        if now != self.parameters and not self.run.refusal:
+            self.reopen(now)
+            self.parameters = copy.deepcopy(now)
 
 
-def stop_following() -> None:
+def followers() -> list[Cells]:
+    shell = get_ipython()
+    return [own for own in shell.ast_transformers if isinstance(own, Cells)] if shell else []
+
+
+def close_open_step() -> None:
+    """If the next one cannot be opened, the later cells must not go on with this one."""
+    for cells in followers():
+        message = "The step could not be opened, so `run` and `job` still hold the earlier one."
+        cells.run.refusal = InputError(message, "Correct the error, and run again from that cell.")
+
+
+def follow_cells(run: Run, parameters: Mapping[str, object], reopen: Reopen) -> None:
     if not (shell := get_ipython()):
         return
-    for cells in [own for own in shell.ast_transformers if isinstance(own, Cells)]:
+    for cells in followers():
+        cells.run.refusal = None  # It may serve another folder.
         shell.ast_transformers.remove(cells)
         shell.events.unregister("pre_run_cell", cells.before)
         shell.events.unregister("post_run_cell", cells.after)
-
-
-def follow(run: "Run", parameters: Mapping[str, object]) -> bool:
-    """Whether there is a kernel to follow."""
-    if not (shell := get_ipython()):
-        return False
-    cells = Cells(shell, run, parameters)
+    cells = Cells(shell, run, parameters, reopen)
     shell.ast_transformers.append(cells)
     shell.events.register("pre_run_cell", cells.before)
     shell.events.register("post_run_cell", cells.after)
-    return True

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.findings import Finding, Findings, InputError
+from ..core.files import locked
+from ..core.findings import Finding, Findings, InputError, ModelFault
 from ..core.keys import Recipe
 from ..core.stamps import step_stamp
+from ..job import Job
 from ..quantize import Quantization
 from ..save.folder import read_manifest, update_manifest
 from ..tasks.score import Score
-from .folder import FIGURE, locked
+from .folder import FIGURE
 from .page import holds_files_of, write_report
 from .report import BASELINE_STEP, STEPS, Entry, Report, read_report
 
@@ -23,15 +25,21 @@ NOT_SAVED = Finding(
 )
 
 
+def stamps_of(job: Job) -> dict[int, str]:
+    """A model that cannot be loaded has its error for a stamp."""
+    try:
+        with job.working():
+            return {step: job.stamp(step) for step in STEPS}
+    except (InputError, ModelFault) as error:
+        return {step: step_stamp(str(error), job.recipe, step) for step in STEPS}
+
+
 @dataclass
 class Ledger:
     folder: Path
     recipe: Recipe
-    subject: str | None  # The stamp of the model and the samples; None until they are loaded.
+    stamps: dict[int, str]  # By step. Empty until the model and the samples are loaded.
     report: Report = field(default_factory=Report)
-
-    def stamp(self, step: int) -> str:
-        return step_stamp(self.subject or "", self.recipe, step)
 
     def stored(self) -> Report:
         try:
@@ -53,9 +61,9 @@ class Ledger:
 
     def is_current(self, step: int, report: Report) -> bool:
         entry = report.entries.get(step, Entry())
-        if self.subject is None:
+        if not self.stamps:
             return not entry.stamp or entry.recipe == self.recipe.digest(step)
-        if step == BASELINE_STEP or entry.stamp != self.stamp(step):
+        if step == BASELINE_STEP or entry.stamp != self.stamps[step]:
             return False
         if step == 5 and entry.finished:
             return holds_files_of(self.folder, entry.stamp)
@@ -85,7 +93,7 @@ class Ledger:
     ) -> None:
         """Replace this step's part of the report. `readings` are its figures', by file name."""
         report = self.report
-        stamp = self.stamp(step)
+        stamp = self.stamps[step]
         if step == 5:
             self.claim_files(stamp)
             if not findings.errors and not holds_files_of(self.folder, stamp):

@@ -2,24 +2,24 @@
 
 import os
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..core.files import locked
 from ..core.findings import InputError
-from ..core.keys import Recipe
-from ..core.recipe import DEMO, make_recipe, read_keys, read_recipe, refuse_unknown
+from ..core.keys import FIRST_USED_IN, Recipe
+from ..core.recipe import read_keys, read_recipe, refuse_unknown
 from ..job import Job
 from ..quantize.vendor.firstconv import pixels_for
-from .folder import finish_move, locked, refuse_foreign
-from .kernel import follow, injected_parameters, stop_following
+from .folder import finish_move, refuse_foreign
+from .kernel import close_open_step, follow_cells, injected_parameters
+from .legacy import Run
 from .report import Report
-from .run import Run
+from .run import FROM_THE_TOP, ONE_JOB
 from .stored import StoredRecipe
 
 STAGING = "PORTBOOK_STAGING"  # Where the notebooks write until the whole run is done.
-ONE_JOB = "PORTBOOK_ONE_JOB"  # Set where the five notebooks run in one kernel, one after another.
 shared_jobs: list[Job] = []
 
 
@@ -42,61 +42,67 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     Returns:
         The run, which holds the job and records what it finds.
     """
-    stop_following()
-    parameters = {"out": out, "recipe_file": recipe, **keys}
-    # papermill passes on a parameter that the notebook lacks. Any recipe key is honoured.
-    injected = injected_parameters()
-    injected.pop("out", None)
-    injected_file = injected.pop("recipe_file", None)
-    recipe = recipe or injected_file
-    refuse_unknown(injected)
-    changes = {key: value for key, value in (injected | keys).items() if value is not None}
-
+    close_open_step()
     folder = run_folder(out)
     refuse_foreign(folder, but_recipe=True)
     if (folder / ".next").exists():
         with locked(folder):
             finish_move(folder)
-    source = Path(recipe).expanduser().absolute() if recipe else None
-    stored = StoredRecipe(folder / "recipe.yaml", source)
+    parameters = {"out": out, "recipe_file": recipe, **keys}
+    stored = StoredRecipe(folder / "recipe.yaml")
     is_first = not stored.path.exists()
-    chosen = choose_recipe(stored, changes)
+    earlier = stored.recipe()
+    chosen = recipe_for(stored, parameters)
     run = Run(folder, chosen, step, job_for(chosen), stored, str(out))
-    run.own_job.source = source
-    run.fell_back = is_first and not source and "model" not in changes
-    run.is_headless = bool(os.environ.get(ONE_JOB))
-    if is_first or source or changes:
-        store(run)
-    run.in_kernel = follow(run, parameters)
+    run.own_job.source = stored.file
+    if is_first and not stored.source and "model" not in stored.changes:
+        run.whereabouts = (
+            f"The run folder {out} had no recipe, so this is the demo, not your model."
+        )
+    if earlier != chosen and (folder / "report.json").exists():
+        run.withdraw_outdated()
+    follow_cells(run, parameters, partial(reopen, run))
     return run
 
 
-def choose_recipe(stored: StoredRecipe, changes: Mapping[str, object]) -> Recipe:
-    if stored.source:
-        return read_recipe(stored.source, **changes)
-    if "model" in changes:
-        return make_recipe(changes)
-    if not stored.path.exists():
-        return make_recipe({**DEMO, **changes})
-    stored.follow_origin()
-    try:
-        return make_recipe({**stored.keys(), **changes})
-    except InputError as error:
-        fix = f"Keys from earlier runs of any notebook stay in {stored.path}; edit them there."
-        raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
+def recipe_for(stored: StoredRecipe, parameters: dict[str, Any]) -> Recipe:
+    """The recipe that a notebook's parameters ask for. The run folder keeps it."""
+    if os.environ.get(ONE_JOB):  # The user's file may have been edited since the run began.
+        return read_recipe(stored.path)
+    # papermill passes on a parameter that the notebook lacks. Any recipe key is honoured.
+    given = injected_parameters() | parameters
+    file = given.pop("recipe_file") or injected_parameters().get("recipe_file")
+    del given["out"]
+    refuse_unknown(given)
+    stored.source = Path(file).expanduser().absolute() if file else None
+    stored.changes = {key: value for key, value in given.items() if value is not None}
+    earlier = stored.recipe()
+    recipe = stored.asked_for()
+    stored.write(recipe)
+    stored.earlier = None
+    if earlier and earlier != recipe and earlier.model == recipe.model:
+        name_dropped_keys(earlier, recipe)
+        # Never go back to another checkpoint or other samples: later notebooks would judge those.
+        stored.earlier = earlier if earlier.digest(1) == recipe.digest(1) else None
+    return recipe
 
 
-def store(run: Run) -> None:
-    """Write the run's recipe, and withdraw what ran under another."""
-    earlier = None
-    with suppress(InputError):
-        earlier = make_recipe(run.stored.keys())
-    # Another model's keys would be no help.
-    if earlier and earlier != run.recipe and earlier.model == run.recipe.model:
-        run.stored.earlier = earlier
-    run.stored.write(run.recipe)
-    if earlier != run.recipe and (run.folder / "report.json").exists():
-        run.withdraw_outdated()
+def name_dropped_keys(earlier: Recipe, recipe: Recipe) -> None:
+    """Those that later notebooks had set, such as the widths that notebook 3 has kept."""
+    later_keys = set(FIRST_USED_IN) - recipe.model_fields_set
+    if dropped := earlier.model_dump(include=later_keys, exclude_defaults=True):
+        keys = ", ".join(f"{key} = {value!r}" for key, value in dropped.items())
+        print(f"The recipe starts anew, without {keys}. To keep that, add it to your recipe.")
+
+
+def reopen(run: Run, parameters: dict[str, Any]) -> None:
+    """Take up the parameters as they are now."""
+    if str(parameters["out"]) != run.out:
+        raise InputError("The parameter out has changed since this step was opened.", FROM_THE_TOP)
+    recipe = recipe_for(run.stored, parameters)
+    run.own_job.source = run.stored.file
+    run.whereabouts = f"The run folder is {run.out}."
+    run.take_up(recipe, reload=True)
 
 
 def job_for(recipe: Recipe) -> Job:

@@ -10,9 +10,9 @@ from ..core.files import write_json, write_text
 from ..core.findings import where
 from ..core.keys import Recipe
 from ..graph.torch13.bill import bill_tables, bill_text
+from ..save.advice import what_next
 from ..save.folder import changed_files, read_manifest
 from ..save.manifest import withdraw_verdict, write_verdict
-from ..save.offline import RUNTIMES
 from ..tasks.score import plus_minus, tables_of
 from .report import BASELINE_STEP, STEPS, Entry, Report
 
@@ -37,14 +37,12 @@ def steps_left(report: Report) -> list[str]:
     return [name for step, name in STEPS.items() if not report.is_finished(step)]
 
 
-def next_command(recipe: Recipe, report: Report) -> str:
-    if report.all.errors:
-        return "Correct the first error, then run again."
+def next_command(recipe: Recipe, report: Report, folder: str = "offline") -> str:
+    command = ""
     if left := steps_left(report):
-        return (
-            f"Run {', '.join(left)}: the verdict does not cover {'them' if left[1:] else 'it'} yet."
-        )
-    return RUNTIMES[recipe.chip.runtime].next_command(report.all)
+        them = "them" if left[1:] else "it"
+        command = f"Run {', '.join(left)}: the verdict does not cover {them} yet."
+    return what_next(recipe, report.all, folder, command)
 
 
 def metric_text(metrics: dict[str, Any] | None, recipe: Recipe) -> str:

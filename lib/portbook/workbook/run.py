@@ -1,5 +1,6 @@
 """One notebook's view of the run folder: its job, and a place to record what the job finds."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,27 +9,24 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torch import Tensor, nn
-
-from ..core.files import replacing
 from ..core.findings import Finding, Findings, InputError, ModelFault, first_line
 from ..core.keys import FIRST_USED_IN, Recipe
-from ..core.samples import Samples
 from ..core.verdict import Verdict
-from ..graph.plan import Port
 from ..job import Job
-from ..load import read_vendor_scales, try_model
 from ..quantize import Quantization
 from ..save.runtime import Outcome
 from ..tasks.score import Score
 from ..views.picture import Picture
-from .cache import function_stamp, read_cache, write_cache
-from .kernel import FROM_THE_TOP
-from .ledger import Ledger
+from ..views.widgets import Panel
+from .cache import read_cache, write_cache
+from .figures import Figures
+from .ledger import Ledger, stamps_of
 from .report import Report
 from .stored import StoredRecipe
 
 T = TypeVar("T")
+ONE_JOB = "PORTBOOK_ONE_JOB"  # Set where `portbook run` gives the five notebooks one kernel.
+FROM_THE_TOP = "Run this notebook again from the top."
 REUSED = Finding(
     "reused", "note", "Nothing has changed since the last run, so its quantization is reused."
 )
@@ -56,25 +54,23 @@ class Run:
         out: str = "",
     ) -> None:
         self.folder = folder
-        self.recipe = recipe
         self.step = step
         self.own_job = job or Job(recipe)
         self.own_job.remember = self.remember
         self.stored = stored or StoredRecipe(folder / "recipe.yaml")
-        self.out = out or str(folder)  # As the user typed it.
-        self.fell_back = False  # To the demo, for want of a recipe.
-        self.in_kernel = False
-        self.is_headless = False  # One `portbook run` ports the model as it was at the start.
-        self.uses_job = False  # If so, the job's findings count, whichever cells have run.
-        self.subject: str | None = None  # The stamp that the report was last held against.
-        self.is_outdated = False  # The notebook's variables hold a model that has changed since.
+        self.out = out or str(folder)
+        self.whereabouts = f"The run folder is {self.out}."
+        self.refusal: InputError | None = None  # Why the step cannot go on.
+        self.stamps: dict[int, str] = {}  # Those that the report was last held against.
+        self.figures = Figures(folder, step)
+        self.widgets: list[tuple[Panel, Callable[[], Panel]]] = []
         self.cell = ""
         self.start_again()
 
     def start_again(self) -> None:
         self.added: dict[str, Findings] = {}  # By cell.
         self.raised: dict[str, Findings] = {}
-        self.figures: dict[str, str] = {}  # Each one's reading, by file name.
+        self.figures.outdate()
         self.is_recorded = False
         self.started = time.perf_counter()
 
@@ -88,15 +84,12 @@ class Run:
         return f"{title}\n{self.whereabouts}"
 
     @property
-    def whereabouts(self) -> str:
-        if self.fell_back:
-            return f"The run folder {self.out} had no recipe, so this is the demo, not your model."
-        return f"The run folder is {self.out}."
+    def job(self) -> Job:
+        return self.own_job
 
     @property
-    def job(self) -> Job:
-        self.uses_job = True
-        return self.own_job
+    def recipe(self) -> Recipe:
+        return self.own_job.recipe
 
     @property
     def offline(self) -> Path:
@@ -134,177 +127,137 @@ class Run:
             The same picture, to display.
         """
         self.withdraw_outdated()
-        name = f"{self.step}-{picture.name}.png"
-        path = self.folder / "figures" / name
-        if picture.says_more:
-            with replacing(path) as new:
-                new.write_bytes(picture.png)
-        else:
-            path.unlink(missing_ok=True)
-        self.figures[name] = picture.reading
+        self.figures.keep(picture)
         return picture
+
+    def live(self, make: Callable[[], Panel]) -> Panel:
+        """The widget that `make` gives. It is made again when `keep_widths` changes the port."""
+        self.widgets.append((panel := make(), make))
+        return panel
 
     def save(self) -> Outcome:
         """Run and record whatever is missing of steps 1 to 4, and save the offline files."""
         with self.recording_failure():
-            self.uses_job = True
-            self.follow_edits()
+            self.follow()
             self.record_earlier_steps()
             outcome = self.job.write(self.offline)
-        self.write_step()
+        outcome.folder = f"{self.out}/offline"
+        self.record_job()
         return outcome
 
     def finish(self) -> Verdict:
         """Record the whole step, whichever cells have run, and return its verdict."""
-        self.uses_job = True
-        self.record()
+        self.follow()
+        if self.step == 5 and not self.job.outcome:
+            self.save()
+        elif self.step == 5:
+            self.record_earlier_steps()
+        self.record_job()
         report = self.report()
         lines = [f"{self.job.title}.", self.whereabouts]
         if self.step == 5:
             return Verdict("Steps 1 to 5", report.all, lines)
         return Verdict(f"Step {self.step}", report.findings[self.step], lines)
 
-    def record(self, score: Score | None = None, result: Quantization | None = None) -> str:
-        """Replace this step's part of the report.
-
-        Args:
-            score: The port's score, in a notebook that does not use the job.
-            result: Its quantization, likewise.
-
-        Returns:
-            The step's verdict: pass, warn or fail.
-        """
-        self.follow_edits()
-        if self.uses_job and self.step == 5 and not self.job.outcome:
-            self.save()
-        return self.write_step(score, result)
-
-    def write_step(self, score: Score | None = None, result: Quantization | None = None) -> str:
-        findings = self.findings
-        job = self.own_job
-        if self.uses_job:
-            with self.recording_failure():
-                findings = job.findings(self.step)
-            findings = Findings(chain(findings, *self.added.values()))
-            if self.step == 3 and job.has("score"):
-                score = job.score
-                result = job.quantization
-            elif self.step == 5 and job.outcome:
-                score = job.outcome.score
-        if self.stored.is_taken_back and not findings.errors:
-            self.stored.write(self.recipe)
-        self.stored.earlier = None  # The keys have been accepted.
-        with self.ledger() as ledger:
-            ledger.put(self.step, findings, self.figures, score, result, self.seconds)
-        self.is_recorded = True
-        return ledger.report.findings[self.step].verdict
-
     def keep_widths(self, layer_bits: Mapping[str, int]) -> Verdict:
         """From now on, widen exactly these layers, and judge the port that has them."""
-        self.refuse_changes()
-        keys = self.recipe.model_dump(exclude_unset=True)
-        keys["layer_bits"] = dict(layer_bits)
+        self.follow(reload=False)
+        keys: dict[str, Any] = {"layer_bits": dict(layer_bits)}
         if self.recipe.chip.has_int16:
             keys["int16_share"] = 0  # Or the search might add others.
-        self.adopt(self.own_job.replace(**keys))
-        self.stored.write(self.recipe)
-        return self.finish()
+        recipe = Job.from_recipe(self.recipe, **keys).recipe
+        self.stored.write(recipe)
+        self.own_job.follow(recipe)
+        self.start_again()
+        self.withdraw_outdated()
+        verdict = self.finish()
+        for panel, make in self.widgets:
+            panel.children = make().children
+        return verdict
 
     def report(self) -> Report:
         """The report so far, without the steps that are out of date."""
-        return Ledger(self.folder, self.recipe, self.subject).read()
+        return Ledger(self.folder, self.recipe, self.stamps).read()
 
-    # For notebooks that call the steps' functions themselves.
+    # Following changes. The job decides what they make stale.
 
-    def load(self) -> tuple[nn.Module, Samples, Samples]:
-        """The model, the calibration samples and the evaluation samples."""
-        job = self.own_job
-        self.withdraw_outdated()
-        with self.recording_failure():
-            model = job.model
-            one_of_each = [group.spread(1) for group in job.groups]
-            try_model(model, *one_of_each, task=job.load_task())
-        return job.model, job.calibration, job.evaluation
+    def follow(self, reload: bool = True) -> None:
+        """Take up what has changed in the recipe and, with `reload`, in the model's files."""
+        if self.refusal:
+            raise self.refusal
+        if os.environ.get(ONE_JOB):  # It ports the model as it was at the start.
+            return
+        recipe = self.recipe
+        if self.stored.path.exists() and not self.is_taken_back:
+            recipe = self.stored.current()
+            self.stored.write(recipe)
+        self.take_up(recipe, reload)
 
-    def vendor_scales(self, model: nn.Module) -> dict[str, dict[str, Tensor]] | None:
-        """Read what the recipe's `vendor_checkpoint` holds beside the weights.
+    def take_up(self, recipe: Recipe, reload: bool) -> None:
+        has_new_keys = recipe.digest(self.step) != self.recipe.digest(self.step)
+        self.own_job.follow(recipe, reload)
+        held = self.stamps.get(self.step)
+        if has_new_keys or (held and held != stamps_of(self.own_job)[self.step]):
+            self.start_again()
+            self.withdraw_outdated()
+            self.announce_change()
 
-        Args:
-            model: Its layers give the names.
-
-        Returns:
-            The vendor's tensors by layer, or None if the recipe names no such file.
-        """
-        if not self.recipe.vendor_checkpoint:
-            return None
-        return read_vendor_scales(model, self.recipe.vendor_checkpoint)
-
-    def cached(self, name: str, compute: Callable[[], T]) -> T:
-        """Compute a result, unless the run folder has it already.
-
-        Args:
-            name: Names the file in the cache.
-            compute: Makes the result.
-
-        Returns:
-            `compute()`, or its result from a time when it, and all that it reads, was the same.
-        """
-        if not self.own_job.has("subject"):
-            return compute()
-        stamp = function_stamp(compute)
-        if not stamp:
-            return compute()
-        path = self.folder / ".cache" / f"{name}.own.pt"
-        step_stamp = self.own_job.stamp(3)
-        if (result := read_cache(path, f"{step_stamp} {stamp}")) is not None:
-            return self.reused(result)
-        result = compute()
-        write_cache(path, f"{step_stamp} {function_stamp(compute)}", result)
-        return result
-
-    def quantized(
-        self, model: nn.Module, calibration: Samples, evaluation: Samples
-    ) -> tuple[Port | None, Score | None]:
-        """Run step 3 on what `load` returned, and record the earlier steps that are missing.
-
-        Args:
-            model: The float model.
-            calibration: The samples that set the scales.
-            evaluation: The samples to score on.
-
-        Returns:
-            The port and its simulated score. Both are None for cuda.
-        """
-        job = self.own_job
-        with self.recording_failure():
-            job.groups  # noqa: B018  For step 1's findings, if `load` has not run.
-            job.take(model, calibration, evaluation)
-            port = job.port
-            score = job.score
-            self.record_earlier_steps(go_on=True)
-        if not self.recipe.chip.captured:
-            return None, None
-        return port, score
-
-    # Staying current.
+    def announce_change(self) -> None:
+        print("The recipe, the model or its samples have changed, so they were loaded again.")
 
     @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self.started
+    def is_taken_back(self) -> bool:
+        """Whether the folder has the earlier recipe again, since this one's keys were rejected."""
+        return bool(self.stored.earlier) and self.stored.recipe() == self.stored.earlier
+
+    def start_cell(self, cell: str, is_retry: bool) -> None:
+        """A cell that runs again replaces its findings. Only then is reloading worth the wait."""
+        self.follow(reload=is_retry)
+        self.cell = cell
+        self.added.pop(cell, None)
+        self.raised.pop(cell, None)
+
+    def owns(self, variables: Mapping[str, object]) -> bool:
+        """Whether a call with these local variables does this run's work, and not another job's."""
+        return variables.get("self") is self or variables.get("job") is self.own_job
+
+    # Recording.
 
     @contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        self.recipe = self.stored.in_force(self.recipe, self.step)
-        self.subject = subject_of(self.own_job)
+        self.stamps = stamps_of(self.own_job)
         title = f"{self.own_job.title}, in {self.out}"
-        with Ledger(self.folder, self.recipe, self.subject).editing(title) as ledger:
+        with Ledger(self.folder, self.recipe, self.stamps).editing(title) as ledger:
             yield ledger
 
     def withdraw_outdated(self) -> None:
         """As soon as the model and samples are known, drop the results of any others."""
-        if self.subject != subject_of(self.own_job):
+        if self.stamps != stamps_of(self.own_job):
             with self.ledger():
                 pass  # Opening the ledger withdraws them.
+
+    def record_job(self) -> None:
+        job = self.own_job
+        with self.recording_failure():
+            findings = Findings(chain(job.findings(self.step), *self.added.values()))
+        if not job.stops(findings):
+            self.figures.redraw(job)
+        if self.step == 3 and job.has("score"):
+            self.write_step(findings, job.score, job.quantization)
+        else:
+            self.write_step(findings, job.outcome.score if self.step == 5 and job.outcome else None)
+
+    def write_step(
+        self, findings: Findings, score: Score | None, result: Quantization | None = None
+    ) -> None:
+        if self.is_taken_back and not findings.errors:
+            self.stored.write(self.recipe)
+        if not self.is_taken_back:
+            self.stored.earlier = None  # The keys have been accepted.
+        with self.ledger() as ledger:
+            seconds = time.perf_counter() - self.started
+            ledger.put(self.step, findings, self.figures.readings, score, result, seconds)
+        self.is_recorded = True
 
     def record_earlier_steps(self, go_on: bool = False) -> None:
         job = self.own_job
@@ -320,81 +273,33 @@ class Run:
         """The job's way to keep step 3's results between notebooks."""
         path = self.folder / ".cache" / f"{name}.pt"
         stamp = self.own_job.stamp(3)
-        if (result := read_cache(path, stamp)) is not None:
-            return self.reused(result)
-        result = compute()
-        write_cache(path, stamp, result)
-        return result
-
-    def reused(self, result: Any) -> Any:
-        if self.step == 3 and isinstance(result, Quantization):
+        if (result := read_cache(path, stamp)) is None:
+            result = compute()
+            write_cache(path, stamp, result)
+        elif self.step == 3 and isinstance(result, Quantization):
             self.add([REUSED])
-            return replace(result, seconds=dict.fromkeys(result.seconds, 0.0))
+            result = replace(result, seconds=dict.fromkeys(result.seconds, 0.0))
         return result
-
-    def adopt(self, job: Job) -> None:
-        self.own_job.become(job)
-        self.recipe = job.recipe
-        self.start_again()
-
-    def refuse_changes(self) -> None:
-        self.recipe = self.stored.in_force(self.recipe, self.step)
-        if self.is_outdated:
-            message = "The model or its samples have changed since this notebook loaded them."
-            raise InputError(message, FROM_THE_TOP)
-
-    def start_cell(self, cell: str, look_for_edits: bool) -> None:
-        """A cell that runs again replaces its findings."""
-        self.refuse_changes()
-        if look_for_edits:
-            self.follow_edits()
-        self.cell = cell
-        self.added.pop(cell, None)
-        self.raised.pop(cell, None)
-
-    def follow_edits(self) -> None:
-        """Load everything again, and start anew if it is not what the results were made from."""
-        self.refuse_changes()
-        as_loaded = self.own_job.as_loaded or self.subject
-        if as_loaded is None or self.is_headless:
-            return
-        fresh = Job(self.recipe)
-        if subject_of(fresh) == as_loaded:
-            self.own_job.follow_weights()
-            return
-        self.adopt(fresh)
-        self.withdraw_outdated()
-        self.is_outdated = not self.uses_job
-        self.refuse_changes()
-        print("The model or its samples have changed, so they were loaded again.")
 
     def stop(self, error: Exception) -> None:
         """A step that stopped belongs in the report too. Later trials of a recorded one do not."""
-        if self.is_recorded or self.is_outdated:
+        if self.is_recorded or self.refusal:
             return
         self.raised[self.cell] = findings_of(error)
-        with suppress(InputError, OSError):  # The folder has another recipe by now, or is full.
+        with suppress(InputError, OSError):  # The disk is full, or the folder is read-only.
             with self.ledger() as ledger:
-                ledger.put(self.step, self.findings, self.figures, finished=False)
-            if isinstance(error, InputError) and self.stored.take_back():
+                ledger.put(self.step, self.findings, self.figures.readings, finished=False)
+            if isinstance(error, InputError) and self.stored.earlier and not self.is_taken_back:
+                self.stored.write(self.stored.earlier)
                 print(f"The changed keys were not stored in {self.out}.")
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            if not self.in_kernel:  # There, every cell is watched.
-                self.stop(error)
+        except Exception as error:  # Any failure belongs in the report. It is raised again.
+            self.stop(error)
             raise
-
-
-def subject_of(job: Job) -> str:
-    """A model that cannot be loaded has its error for a stamp."""
-    try:
-        return job.subject
-    except (InputError, ModelFault) as error:
-        return str(error)
 
 
 def findings_of(error: Exception) -> Findings:

@@ -1,86 +1,115 @@
-"""The recipe that a run folder keeps for its notebooks."""
+"""The recipe that a run folder keeps for its notebooks, and where its keys come from."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..core.files import write_text
 from ..core.findings import InputError
 from ..core.keys import Recipe
-from ..core.recipe import make_recipe, read_keys, recipe_text
+from ..core.recipe import DEMO, make_recipe, read_keys, read_recipe, recipe_text
 from ..core.stamps import Stamp
 from ..core.text import read_text
 from .folder import HEADER, refuse_foreign
-from .kernel import FROM_THE_TOP
 
-ORIGIN = re.compile(r"(?m)^# From (.+), when its keys had the digest \w+\.\n")
+# Folders from release c04e1df have only the first line.
+ORIGIN = re.compile(
+    r"(?m)^# From (.+), when its keys had the digest (\w+)\.\n(?:# They were (.+)\n)?"
+)
 
 
-def origin_line(file: Path) -> str:
+def digest_of(keys: dict[str, Any]) -> str:
+    return str(Stamp(sorted(keys.items())))
+
+
+def as_json(keys: dict[str, Any]) -> dict[str, str]:
+    return {key: repr(value) for key, value in keys.items()}
+
+
+def origin_lines(file: Path) -> str:
     keys = read_keys(file)
-    return f"# From {file}, when its keys had the digest {Stamp(sorted(keys.items()))}.\n"
-
-
-def contents(path: Path | None) -> bytes | None:
-    if path and path.is_file():
-        return path.read_bytes()
-    return None
+    first = f"# From {file}, when its keys had the digest {digest_of(keys)}.\n"
+    return f"{first}# They were {json.dumps(as_json(keys))}\n"
 
 
 @dataclass
 class StoredRecipe:
+    """`source` and `changes` are what the notebook's parameters ask for."""
+
     path: Path
-    source: Path | None = None  # The user's recipe file, if the step was opened from one.
+    source: Path | None = None
+    changes: Mapping[str, object] = field(default_factory=dict)
+    origin: str = ""  # The comment on the user's recipe file, for the next `write`.
     earlier: Recipe | None = None  # To go back to, if a changed key is rejected.
-    is_taken_back: bool = False
-
-    def __post_init__(self) -> None:
-        self.source_then = contents(self.source)
-        self.written = contents(self.path)
-        self.origin = ""
-        if self.source and self.source != self.path:
-            self.origin = origin_line(self.source)
-
-    def follow_origin(self) -> None:
-        """The later notebooks read this copy, and must not pass over an edit of the user's file."""
-        if not (found := ORIGIN.search(read_text(self.path, limit_mb=1))):
-            return
-        self.origin = found[0]
-        file = Path(found[1])
-        if file.is_file() and origin_line(file) != self.origin:
-            message = f"{file} has changed since notebook 1 read it."
-            raise InputError(message, "Run notebook 1 again.")
-
-    def write(self, recipe: Recipe) -> None:
-        refuse_foreign(self.path.parent)
-        write_text(self.path, HEADER + self.origin + recipe_text(recipe))
-        self.written = contents(self.path)
-        self.is_taken_back = False
-
-    def take_back(self) -> bool:
-        """Store the earlier recipe again. False if there is none, or that is done already."""
-        if not self.earlier or self.is_taken_back:
-            return False
-        self.write(self.earlier)
-        self.is_taken_back = True
-        return True
-
-    def in_force(self, recipe: Recipe, step: int) -> Recipe:
-        """`recipe`, with what other notebooks have changed for later steps.
-
-        Refuses other changes.
-        """
-        if contents(self.source) != self.source_then:
-            raise InputError(f"{self.source} has changed since this step was opened.", FROM_THE_TOP)
-        if contents(self.path) == self.written:
-            return recipe
-        stored = make_recipe(self.keys())
-        if stored.digest(step) != recipe.digest(step):
-            raise InputError(f"{self.path} has changed since this step was opened.", FROM_THE_TOP)
-        self.written = contents(self.path)
-        self.earlier = None
-        return stored
 
     def keys(self) -> dict[str, Any]:
         return read_keys(self.path)
+
+    def recipe(self) -> Recipe | None:
+        """None if there is none, or it no longer works."""
+        with suppress(InputError):
+            return make_recipe(self.keys())
+        return None
+
+    def text(self) -> str:
+        return read_text(self.path, limit_mb=1) if self.path.is_file() else ""
+
+    @property
+    def file(self) -> Path | None:
+        """The user's recipe file that the stored one comes from."""
+        found = ORIGIN.search(self.text())
+        return Path(found[1]) if found else None
+
+    def asked_for(self) -> Recipe:
+        """The recipe of a notebook that opens its step. A file or a model starts it anew."""
+        if self.source and self.source != self.path:
+            recipe = read_recipe(self.source, **self.changes)
+            self.origin = origin_lines(self.source)
+            return recipe
+        if "model" in self.changes:
+            self.origin = ""
+            return make_recipe(self.changes)
+        if not self.path.exists():
+            return make_recipe({**DEMO, **self.changes})
+        return self.current(self.changes)
+
+    def current(self, changes: Mapping[str, object] | None = None) -> Recipe:
+        """The stored recipe, with whatever has been edited in the user's file since."""
+        keys = self.keys()
+        found = ORIGIN.search(self.text())
+        self.origin = found[0] if found else ""
+        if found and (file := Path(found[1])).is_file() and digest_of(read_keys(file)) != found[2]:
+            keys = with_edits(keys, json.loads(found[3] or "{}"), read_keys(file))
+            changes = {**self.changes, **(changes or {})}  # A parameter overrides the file.
+            self.origin = origin_lines(file)
+        try:
+            return make_recipe({**keys, **(changes or {})})
+        except InputError as error:
+            fix = f"Keys from earlier runs of any notebook stay in {self.path}; edit them there."
+            raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
+
+    def write(self, recipe: Recipe) -> None:
+        """Only if that changes something, so that a user's own file stays as it is."""
+        if (
+            self.recipe() != recipe
+            or self.origin not in self.text()
+            or (self.file and not self.origin)
+        ):
+            refuse_foreign(self.path.parent)
+            write_text(self.path, HEADER + self.origin + recipe_text(recipe))
+
+
+def with_edits(
+    stored: dict[str, Any], before: dict[str, str], now: dict[str, Any]
+) -> dict[str, Any]:
+    """Keys that notebooks have set stay, unless the file has changed them, or names a new model."""
+    after = as_json(now)
+    edited = {key for key in before | after if before.get(key) != after.get(key)}
+    if "model" in edited:
+        return now
+    kept = {key: value for key, value in stored.items() if key not in edited}
+    return kept | {key: value for key, value in now.items() if key in edited}

@@ -38,7 +38,7 @@ class Cambricon(Runtime):
         findings, log = compile_offline(folder, parts.recipe.vendor_python)
         return Outcome(findings, log=log)
 
-    def next_command(self, findings: Findings) -> str:
+    def next_command(self, findings: Findings, folder: str) -> str:
         if any(finding.code == "compiled" for finding in findings):
-            return "Build offline/board/ as its README says. Then, on the board: run_model check"
-        return "In offline/, with the SDK's Python: python compile.py --mode offline"
+            return f"Build {folder}/board/ as its README says. Then, on the board: run_model check"
+        return f"In {folder}/, with the SDK's Python: python compile.py --mode offline"

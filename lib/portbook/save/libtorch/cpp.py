@@ -137,7 +137,7 @@ def run_on(device: str, folder: Path, build: Path, reason: str = "") -> CppRun:
         if done.returncode:
             files.remove(PROGRAM_FILE)
             not_compiled = failure("Compiling model.pt2 for", done.stdout)
-    if not files:
+    if not_compiled.findings and not files:
         return not_compiled
     done = run_program([build / "run_model", device, folder, package])
     if done.returncode:

@@ -33,11 +33,11 @@ class Libtorch(Runtime):
         cpp = build_and_run(folder)
         return Outcome(cpp.findings, log=cpp.log)
 
-    def next_command(self, findings: Findings) -> str:
+    def next_command(self, findings: Findings, folder: str) -> str:
         command = "cmake -S cpp -B build && cmake --build build && build/run_model"
         if not any(found.message.startswith(f"{PROGRAM_FILE} is left out") for found in findings):
             command = f"python cpp/compile_pt2.py && {command}"
-        return f"In offline/: {command}"
+        return f"In {folder}/: {command}"
 
 
 def as_findings(opset: int | None, export: Callable[[int], None]) -> Findings:

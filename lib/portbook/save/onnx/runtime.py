@@ -32,8 +32,8 @@ class OnnxRuntime(Runtime):
             outcome.log = cpp.log
         return outcome
 
-    def next_command(self, findings: Findings) -> str:
+    def next_command(self, findings: Findings, folder: str) -> str:
         return (
-            "Run offline/model.onnx with ONNX Runtime. "
+            f"Run {folder}/model.onnx with ONNX Runtime. "
             "manifest.json describes its inputs and outputs."
         )

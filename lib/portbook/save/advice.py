@@ -1,0 +1,29 @@
+"""What the user should do next: the first thing to correct, and then the next command."""
+
+from ..core.findings import Findings, where
+from ..core.keys import Recipe
+from .offline import RUNTIMES
+
+# These warnings spoil every later figure, so they come before the errors that they cause.
+CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
+# portbook has cured these in its own files, or the command itself does.
+CURED = ("baked-device", "tensor-constant", "dict-output", "training-mode", "out-of-date")
+
+
+def first_correction(findings: Findings) -> str:
+    """Empty if there is nothing to correct."""
+    problems = [own for own in findings if own.severity != "note"]
+    urgent = [own for own in problems if own.severity == "error" or own.code in CAUSES]
+    for first in urgent or [own for own in problems if own.code not in CURED]:
+        place = f" ({where(first)})" if where(first) else ""
+        return f"First correct {first.code}{place}. {first.fix}".strip()
+    return ""
+
+
+def what_next(recipe: Recipe, findings: Findings, folder: str, command: str = "") -> str:
+    """`command` takes the place of the one that uses the files in `folder`."""
+    first = first_correction(findings)
+    if findings.errors or any(own.code in CAUSES for own in findings if own.severity != "note"):
+        return f"{first} Then run again."
+    command = command or RUNTIMES[recipe.chip.runtime].next_command(findings, folder)
+    return f"{first} Then: {command}" if first else command
