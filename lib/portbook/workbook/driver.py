@@ -212,8 +212,8 @@ def holds_another(stored: StoredRecipe, recipe: Recipe, source: Path | None) -> 
     if stored.file:
         return not source or stored.file.resolve() != source.resolve()
     # Earlier releases did not note the file, but import_paths has its folder.
-    keys = stored.keys()
-    return (keys.get("model"), keys["import_paths"]) != (recipe.model, recipe.import_paths)
+    there = stored.recipe()
+    return not there or (there.model, there.import_paths) != (recipe.model, recipe.import_paths)
 
 
 @contextmanager

@@ -76,7 +76,8 @@ def finish_move(out: Path) -> None:
         return
     if not (new / "cleared").exists():
         for name in reversed(RESULTS):
-            if name == "offline":  # The user may keep files where CMake builds.
+            # The user may keep files where CMake builds.
+            if name == "offline" and not (out / name).is_symlink():
                 old = [own for own in files_in(out / name) if not own.startswith(BUILDS)]
                 remove_files(out / name, [*old, *BUILT])
                 if files_in(out / name):

@@ -59,7 +59,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
         run.whereabouts = (
             f"The run folder {out} had no recipe, so this is the demo, not your model."
         )
-    if earlier != chosen and (folder / "report.json").exists():
+    if not stored.holds(earlier) and (folder / "report.json").exists():
         run.withdraw_outdated()
     follow_cells(run, parameters, partial(reopen, run))
     return run
@@ -80,7 +80,7 @@ def recipe_for(stored: StoredRecipe, parameters: dict[str, Any]) -> Recipe:
     recipe = stored.asked_for()
     stored.write(recipe)
     stored.earlier = None
-    if earlier and earlier != recipe and earlier.model == recipe.model:
+    if earlier and not stored.holds(earlier) and earlier.model == recipe.model:
         name_dropped_keys(earlier, recipe)
         # Never go back to another checkpoint or other samples: later notebooks would judge those.
         stored.earlier = earlier if earlier.digest(1) == recipe.digest(1) else None

@@ -208,7 +208,7 @@ class Run:
     @property
     def is_taken_back(self) -> bool:
         """Whether the folder has the earlier recipe again, since this one's keys were rejected."""
-        return bool(self.stored.earlier) and self.stored.recipe() == self.stored.earlier
+        return bool(self.stored.earlier) and self.stored.holds(self.stored.earlier)
 
     def start_cell(self, cell: str, is_retry: bool) -> None:
         """A cell that runs again replaces its findings. Only then is reloading worth the wait."""

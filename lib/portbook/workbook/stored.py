@@ -26,14 +26,14 @@ def digest_of(keys: dict[str, Any]) -> str:
     return str(Stamp(sorted(keys.items())))
 
 
-def as_json(keys: dict[str, Any]) -> dict[str, str]:
+def as_texts(keys: dict[str, Any]) -> dict[str, str]:
     return {key: repr(value) for key, value in keys.items()}
 
 
 def origin_lines(file: Path) -> str:
     keys = read_keys(file)
     first = f"# From {file}, when its keys had the digest {digest_of(keys)}.\n"
-    return f"{first}# They were {json.dumps(as_json(keys))}\n"
+    return f"{first}# They were {json.dumps(as_texts(keys))}\n"
 
 
 @dataclass
@@ -54,6 +54,10 @@ class StoredRecipe:
         with suppress(InputError):
             return make_recipe(self.keys())
         return None
+
+    def holds(self, recipe: Recipe | None) -> bool:
+        stored = self.recipe()
+        return bool(stored and recipe and stored.digest(5) == recipe.digest(5))
 
     def text(self) -> str:
         return read_text(self.path, limit_mb=1) if self.path.is_file() else ""
@@ -94,11 +98,8 @@ class StoredRecipe:
 
     def write(self, recipe: Recipe) -> None:
         """Only if that changes something, so that a user's own file stays as it is."""
-        if (
-            self.recipe() != recipe
-            or self.origin not in self.text()
-            or (self.file and not self.origin)
-        ):
+        has_origin = self.origin in self.text() if self.origin else not self.file
+        if not self.holds(recipe) or not has_origin:
             refuse_foreign(self.path.parent)
             write_text(self.path, HEADER + self.origin + recipe_text(recipe))
 
@@ -107,7 +108,7 @@ def with_edits(
     stored: dict[str, Any], before: dict[str, str], now: dict[str, Any]
 ) -> dict[str, Any]:
     """Keys that notebooks have set stay, unless the file has changed them, or names a new model."""
-    after = as_json(now)
+    after = as_texts(now)
     edited = {key for key in before | after if before.get(key) != after.get(key)}
     if "model" in edited:
         return now
