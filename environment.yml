@@ -24,6 +24,7 @@ dependencies:
   - pyyaml
   - rapidfuzz
   - safetensors
+  - setuptools
   - timm
   - tqdm
   - typer

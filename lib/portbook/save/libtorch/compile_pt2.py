@@ -1,4 +1,4 @@
-"""Compile model.pt2 with AOTInductor, for run_model. It needs only torch and a C++ compiler.
+"""Compile model.pt2 with AOTInductor, for run_model. It needs torch and a C++ compiler.
 
 Run it on the machine that will run the model, since the result is made for that GPU or CPU.
 """

@@ -25,6 +25,7 @@ FIXES = {
     r"No CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER not set|Could not find (the )?compiler": (
         "Install a C++20 compiler, or name one in CXX."
     ),
+    r"No module named": "PyTorch's compiler needs that package. Install it.",
     r"CMAKE_MAKE_PROGRAM": "Install make.",
     r"CMake [\d.]+ or higher is required": "Install CMake 3.18 or later.",
     r"C\+\+20|CXX20|std=(c|gnu)\+\+2": "It needs a C++20 compiler. Name a newer one in CXX.",
