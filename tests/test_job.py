@@ -229,6 +229,18 @@ def test_every_result_and_every_replace_follows_an_edit_of_the_model(
         job.replace(outputs=[0])
 
 
+def test_the_port_follows_a_new_setting_and_a_new_hook():
+    job = portbook.port(nn.Sequential(nn.Linear(6, 3), nn.LeakyReLU()), ROWS)
+    edits = [
+        lambda: None,
+        lambda: setattr(job.model[1], "negative_slope", 0.9),
+        lambda: job.model[0].register_forward_hook(lambda _, inputs, output: -output),
+    ]
+    for edit in edits:
+        edit()
+        assert sqnr(job.model(ROWS).detach(), job.quantized(ROWS)) > 30
+
+
 def test_a_saved_job_names_its_folder_and_the_next_command(tmp_path, no_reload):
     job = portbook.port(small(), ROWS).save(folder := tmp_path / "o")
     assert f"Saved in {folder}.\nNext: In {folder}/, with the SDK's Python" in repr(job)

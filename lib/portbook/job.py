@@ -16,7 +16,7 @@ from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.running.progress import showing
-from .core.stamps import weights_stamp
+from .core.stamps import edit_stamp
 from .core.tensors import nested_like, nested_outputs
 from .core.verdict import Verdict
 from .graph.plan import Port
@@ -63,7 +63,7 @@ class Job(Results):
 
     @property
     def is_edited(self) -> bool:
-        return weights_stamp(self.model) != weights_stamp(self.original.model)
+        return edit_stamp(self.model) != edit_stamp(self.original.model)
 
     def quantized(self, *inputs: Any, **named: Any) -> Any:
         """Call the simulated port as you would call the model.

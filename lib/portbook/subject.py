@@ -16,7 +16,15 @@ from .core.keys import Recipe
 from .core.running.copies import deep_copy
 from .core.running.progress import showing
 from .core.samples import Samples
-from .core.stamps import Stamp, library_stamp, model_stamp, samples_stamp, step_stamp, weights_stamp
+from .core.stamps import (
+    Stamp,
+    edit_stamp,
+    library_stamp,
+    model_stamp,
+    samples_stamp,
+    step_stamp,
+    weights_stamp,
+)
 from .load.arguments import pass_by_name
 from .load.model import Loaded
 from .load.samples import SampleSets
@@ -89,8 +97,8 @@ class Subject:
 
     def computed(self, compute: Callable[[Any], T], keys: int, doing: str) -> T:
         # The stamps come before the result, so that any later change shows.
-        if keys and compute.__name__ != "weights":
-            _ = self.subject if keys > 1 else self.weights
+        if keys and compute.__name__ != "as_used":
+            _ = self.subject if keys > 1 else self.as_used
         if not doing:
             return compute(self)
         with showing(doing):
@@ -138,9 +146,9 @@ class Subject:
     # Their stamps.
 
     @once(1)
-    def weights(self) -> str:
-        """The stamp of the model's tensors, which is quick to take again."""
-        return weights_stamp(self.model)
+    def as_used(self) -> str:
+        """The model's `edit_stamp` before its first result. It is quick to take again."""
+        return edit_stamp(self.model)
 
     @once(1, "Step 1 of 5: reading the samples")
     def subject(self) -> str:
@@ -148,7 +156,7 @@ class Subject:
         samples = [samples_stamp(group) for group in self.groups]
         behaviour = model_stamp(self.model, *self.groups)
         task = task_stamp(self.load_task(), self.model, self.evaluation)
-        parts = self.weights, behaviour, samples, task, self.vendor_scales
+        parts = weights_stamp(self.model), behaviour, samples, task, self.vendor_scales
         return str(Stamp(library_stamp(), *parts))
 
     def stamp(self, step: int) -> str:
@@ -186,7 +194,7 @@ class Subject:
             new.results = {"original": self.original, "loaded": loaded}
             return False
         new.results = {name: own for name, own in self.results.items() if not KEYS_OF[name]}
-        return self.has("weights") and self.results["weights"] == weights_stamp(self.model)
+        return self.has("as_used") and self.results["as_used"] == edit_stamp(self.model)
 
     def reloaded_as(self, new: Self) -> bool:
         """Give `new` the model, if its files still give the same one. Do the results hold?"""

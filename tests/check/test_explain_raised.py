@@ -155,13 +155,13 @@ def a_pointer(fixed):
     torch.load(saved(X) if fixed else "w.pth", weights_only=False)
 
 
-@raises("lfs-pointer")
+@raises("lfs-pointer" if torch.__version__ < "2.16" else "pre-zip-checkpoint")
 def a_pointer_read_safely(fixed):
     Path("w.pth").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     torch.load(saved(X) if fixed else "w.pth")
 
 
-@raises("web-page")
+@raises("web-page" if torch.__version__ < "2.16" else "pre-zip-checkpoint")
 def a_page(fixed):
     Path("w.pth").write_text("<!DOCTYPE html><html></html>")
     torch.load(saved(X) if fixed else "w.pth")
@@ -181,8 +181,8 @@ def an_archive_as_a_checkpoint(fixed):
 @raises("baked-device")
 def moves_an_exported_program(fixed):
     program = torch.export.export(Calls(lambda x: x.double()), (X,))
-    module = move_to_device_pass(program, "meta").module() if fixed else program.module().to("meta")
-    module(X.to("meta"))
+    program = move_to_device_pass(program, "cpu" if fixed else "meta")
+    program.module().to("cpu")(X)
 
 
 if not hasattr(torch.jit, "trace"):

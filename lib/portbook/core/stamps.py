@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from itertools import chain
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -120,6 +120,18 @@ def weights_stamp(model: nn.Module) -> str:
     stamp = Stamp()
     for name, module in model.named_modules():
         stamp.add(name, type(module).__name__, module.training, dict(named_tensors(vars(module))))
+    return str(stamp)
+
+
+def edit_stamp(model: nn.Module) -> str:
+    """Shows an edit in place without running the model: of a tensor, a setting or a hook."""
+    stamp = Stamp(weights_stamp(model))
+    for module in model.modules():
+        for value in vars(module).values():
+            if isinstance(value, int | float | str | FunctionType):
+                stamp.add(getattr(value, "__code__", value))
+            elif isinstance(value, dict | list):
+                stamp.add(len(value))
     return str(stamp)
 
 

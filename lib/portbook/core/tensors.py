@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from types import BuiltinMethodType
 from typing import Any
 from unittest import mock
 
@@ -127,7 +128,7 @@ def nested_like(template: object, tensors: Sequence[Tensor]) -> Any:
 
 
 @contextmanager
-def inlined_functions() -> Iterator[None]:
+def inlined_functions(model: nn.Module) -> Iterator[None]:
     """A trace cannot save a Python autograd.Function, and needs only what its forward computes."""
 
     def forward_only(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -140,10 +141,15 @@ def inlined_functions() -> Iterator[None]:
         return function.forward(context, *args, **kwargs)
 
     with ExitStack() as undo:
-        # Before torch 2.16, the base serves a model that holds `swish = Swish.apply` too.
+        # Before torch 2.16, the base serves a global `swish = Swish.apply` too.
         for owner in (torch.autograd.Function, FunctionBase) if is_tracing() else ():
             inlined: Any = classmethod(forward_only)
             undo.enter_context(mock.patch.object(owner, "apply", inlined, create=True))
+        for module in model.modules() if is_tracing() else ():
+            for name, value in vars(module).items():  # Such as self.swish = Swish.apply
+                if isinstance(value, BuiltinMethodType) and value.__name__ == "apply":
+                    function: Any = value.__self__
+                    undo.enter_context(mock.patch.object(module, name, function.apply))
         yield
 
 
@@ -156,7 +162,7 @@ class Flat(nn.Module):
         self.training = False
 
     def forward(self, *inputs: Tensor) -> Tensor | Tensors:
-        with inlined_functions():
+        with inlined_functions(self.model):
             outputs = flatten(call_model(self.model, inputs))
         return outputs[0] if len(outputs) == 1 else outputs
 

@@ -85,9 +85,9 @@ entries:
   example: Cannot use ``weights_only=True`` with a checkpoint that is not in the zipfile format
   match: |
     with a checkpoint that is not in the zipfile format
-  cause: The file is in the format from before torch 1.6, as a bundle's files must be. From torch 2.16 on, torch.load refuses that format by default.
+  cause: The file is in the format from before torch 1.6, as a bundle's files must be. From torch 2.16 on, torch.load refuses that format by default. It says the same of a file that is no checkpoint, such as a Git LFS pointer or a web page.
   fix: In a bundle, use read from its reading.py. Name any other file as the recipe's checkpoint, or pass weights_only=False if you trust it.
-  cause_zh: 文件是 torch 1.6 之前的格式，部署包里的文件也必须用这种格式。从 torch 2.16 起，torch.load 默认拒绝它。
+  cause_zh: 文件是 torch 1.6 之前的格式，部署包里的文件也必须用这种格式。从 torch 2.16 起，torch.load 默认拒绝它。对于 Git LFS 指针、网页等根本不是权重的文件，报错也一样。
   fix_zh: 部署包里的文件请用其中 reading.py 的 read 读取。其他文件可填到 recipe 的 checkpoint；确信来源可靠时，也可以加 weights_only=False。
 - code: changed-behaviour
   example: Integer division of tensors using div or / is no longer supported
