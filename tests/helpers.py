@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import torch
 from torch import nn
 
@@ -140,3 +141,11 @@ def yolov5n_keys(data):
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def zoo_job(data, name, **keys):
+    """One of the trained edge models, whose recipes lie beside the data."""
+    recipe = data.parent / "zoo" / name / "recipe.yaml"
+    if not recipe.exists():
+        pytest.skip("needs the folder zoo beside PORTBOOK_DATA")
+    return Job.from_recipe(recipe, **keys)

@@ -30,6 +30,7 @@ ALWAYS_SHOWN = (
     "untested-torch",
     "file-left-out",
     "own-quantization",
+    "half-passes",
     "reused",
     "no-checkpoint",
     "unused-key",
@@ -112,7 +113,7 @@ def run(
     keys = open_recipe(recipe, context.obj)
     from .workbook import run_workbook
     from .workbook.driver import default_folder
-    from .workbook.page import metric_text, next_command
+    from .workbook.page import figures_of, next_command
 
     out = out or default_folder(keys, recipe)
     try:
@@ -122,7 +123,7 @@ def run(
         raise
     lines = [
         report.title,
-        metric_text(report.metrics, keys),
+        *figures_of(report, keys),
         f"Report: {out / 'report.html'}",
         f"Next: {next_command(keys, report, str(out / 'offline'))}",
     ]

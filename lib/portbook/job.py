@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import check, quantize, save
+from . import check, save
 from .check.unused import unused_keys
 from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
@@ -24,7 +24,7 @@ from .load.arguments import arguments_filled
 from .load.model import copy_of
 from .load.tensors import as_input, as_inputs, from_iterable, is_array
 from .results import FATAL, Results
-from .save.advice import what_next
+from .save.advice import figure_lines, what_next
 from .save.folder import refuse_other_files, saving_into
 from .save.manifest import write_verdict
 from .save.offline import RUNTIMES
@@ -109,6 +109,7 @@ class Job(Results):
             yield self.trace.findings
         elif step == 5:
             yield self.batch_check
+            yield self.in_half
             yield self.outcome.findings if self.outcome else []
         else:
             raise InputError(f"There is no step {step}.", "The steps are 1 to 5.")
@@ -148,11 +149,18 @@ class Job(Results):
         return f"{kind} ({self.recipe.origin}) for {self.recipe.chip.title}"
 
     @property
+    def figures(self) -> list[str]:
+        """The accuracy and the cost, in words."""
+        metrics = self.score.with_final(self.outcome.score if self.outcome else None)
+        bill, levels = self.quantization.bill, len(self.quantization.levels)
+        return figure_lines(metrics, bill.as_json() if bill else None, levels, self.recipe)
+
+    @property
     def verdict(self) -> Verdict:
         findings = self.findings()
         lines = [self.title]
         if self.has("score"):
-            lines.append(repr(self.outcome and self.outcome.score or self.score))
+            lines += self.figures
         if self.outcome:
             folder = self.outcome.folder
             lines += [f"Saved in {folder}.", f"Next: {what_next(self.recipe, findings, folder)}"]
@@ -219,7 +227,7 @@ class Job(Results):
             causes = [own for own in check.explain(outcome.log, "en") if own.code not in known]
             outcome.findings = Findings(causes + outcome.findings)
         if outcome.score:
-            outcome.findings += quantize.judge(outcome.score, None, self.recipe)
+            outcome.findings += self.judged(outcome.score)
         return outcome
 
 
@@ -232,7 +240,7 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
         calibration: Samples to choose the scales with: a path, or any iterable of tensors, tuples
             or dicts with a batch axis, such as a DataLoader.
         evaluation: Samples to judge by, in the same forms. By default, a quarter of calibration.
-        **recipe_keys: Those of docs/recipe.md. `decode` may be the function itself.
+        **recipe_keys: Those of docs/recipe.md. `decode` and `metric` may be functions.
 
     Returns:
         The job. Display it for its verdict, or call its `save`.
@@ -246,6 +254,8 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     given: dict[str, Any] = {"model": copy_of(model)[0]}
     if callable(recipe_keys.get("decode")):
         given["decode"] = recipe_keys.pop("decode")
+    if callable(recipe_keys.get("metric")):
+        given["metric"], recipe_keys["metric"] = recipe_keys["metric"], IN_MEMORY
     job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
     for key, samples in groups.items():
         if samples is not None and key not in paths:

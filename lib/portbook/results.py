@@ -1,6 +1,7 @@
 """What each step computes, and from what. A result is computed once, when it is first used."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -10,7 +11,8 @@ from . import check, load, quantize, trace
 from .check.host import Host
 from .check.operators import Operators
 from .check.preprocessing import check_preprocessing
-from .core.findings import Findings, InputError, ModelFault
+from .core.findings import Finding, Findings, InputError, ModelFault
+from .core.keys import Recipe
 from .graph import Graph, capture
 from .graph.capture import FrontGraph
 from .graph.front import Split
@@ -19,11 +21,15 @@ from .graph.traced import Trace
 from .load.outputs import spare_outputs
 from .load.task import fit_task
 from .quantize import Quantization
+from .quantize.advice import Advisor
 from .quantize.checks.classes import unseen_classes
 from .quantize.checks.overflow import check_half
 from .quantize.checks.sanity import check_calibration
+from .quantize.checks.verdict import Cure, misses
+from .quantize.evaluation import Evaluator
 from .quantize.vendor.imported import beside_vendor
 from .save.offline import RUNTIMES
+from .save.onnx.measure import score_as_file
 from .subject import Subject, once
 from .tasks import Task
 from .tasks.score import Score
@@ -119,14 +125,13 @@ class Results(Subject):
 
     @once(3, "Step 3 of 5: quantizing")
     def quantization(self) -> Quantization:
-        def compute() -> Quantization:
-            labelled = bool(self.evaluation.labels)
-            scales = self.vendor_scales
-            return quantize.quantize(
-                self.graph, self.calibration, self.recipe, scales, labelled, self.task
-            )
+        return self.remember("quantization", lambda: self.quantized_by(self.recipe))
 
-        return self.remember("quantization", compute)
+    def quantized_by(self, recipe: Recipe) -> Quantization:
+        scales = self.vendor_scales if recipe.vendor_checkpoint else None
+        return quantize.quantize(
+            self.graph, self.calibration, recipe, scales, task=self.task, evaluation=self.evaluation
+        )
 
     @once(3)
     def port(self) -> Port:
@@ -141,35 +146,59 @@ class Results(Subject):
     @once(3, "Step 3 of 5: scoring the port")
     def score(self) -> Score:
         """The task's metric and every output's, on the evaluation samples, simulated."""
+        return self.scored("score", lambda: self.quantization.score or self.simulated(self.port))
 
-        def compute() -> Score:
-            return quantize.evaluate(self.graph, self.port, self.evaluation, self.task)
+    @once(3)
+    def simulated(self) -> Evaluator:
+        """Gives the score of any port of this graph."""
+        return Evaluator(self.graph, self.evaluation, self.task)
 
-        return compute() if self.task.decode else self.remember("score", compute)
+    def scored(self, name: str, compute: Callable[[], T]) -> T:
+        """No stamp says all that the user's `decode` or `metric` does, so those run again."""
+        if self.task.decode or self.task.own_metric:
+            return compute()
+        return self.remember(name, compute)
 
     @once(3, "Step 3 of 5: judging the port")
     def judgement(self) -> Findings:
         """The score against the recipe's limits. These errors fail a port, and do not stop it."""
         score, graph = self.score, self.graph
-        worst = self.evaluation.only(score.worst_first[:8])
-        causes = check_half(self.port, chain(worst, graph.fitting(self.calibration).spread(8)))
+        causes = self.overflows(self.port)
         if self.recipe.chip.integer:
             causes += unseen_classes(graph, self.calibration, score, self.task)
         if self.vendor_scales:
             causes.append(beside_vendor(score, self.own_score))
-        return Findings(causes + quantize.judge(score, self.quantization, self.recipe))
+        return Findings(causes + self.judged(score))
+
+    def overflows(self, port: Port) -> Findings:
+        worst = self.evaluation.only(self.score.worst_first[:8])
+        return check_half(port, chain(worst, self.graph.fitting(self.calibration).spread(8)))
+
+    def judged(self, score: Score) -> Findings:
+        """With a cure that has been tried, if this score decides the verdict and misses."""
+        decides = self.recipe.chip.is_mlu or score.basis == "measured"
+        cure = self.cure if decides and misses(score, self.recipe) else None
+        return quantize.judge(score, self.quantization, self.recipe, cure)
+
+    @once(3, "Searching for a port that passes")
+    def cure(self) -> Cure:
+        def measured(port: Port) -> Score:
+            samples = self.graph.fitting(self.evaluation)
+            return score_as_file(port, self.front, self.trace, samples, self.task)
+
+        score_of = self.simulated if self.recipe.chip.is_mlu else measured
+        parts = self.graph, self.calibration, self.recipe, self.task, self.quantization
+        return self.scored("cure", Advisor(*parts, score_of, self.quantized_by).cure)
 
     @once(3)
     def own_score(self) -> Score:
         """What portbook's own quantization makes of a vendor_checkpoint's weights."""
 
         def compute() -> Score:
-            graph, labelled = self.graph, bool(self.evaluation.labels)
-            own = quantize.quantize(graph, self.calibration, self.recipe, None, labelled, self.task)
-            port = quantize.make_port(graph, own)
-            return quantize.evaluate(graph, port, self.evaluation, self.task)
+            own = self.quantized_by(self.recipe.model_copy(update={"vendor_checkpoint": None}))
+            return own.score or self.simulated(quantize.make_port(self.graph, own))
 
-        return compute() if self.task.decode else self.remember("own_score", compute)
+        return self.scored("own_score", compute)
 
     # Step 4: trace.
 
@@ -184,6 +213,22 @@ class Results(Subject):
     def batch_check(self) -> Findings:
         runtime = RUNTIMES[self.recipe.chip.runtime]
         return runtime.check_batch(self.recipe, self.front, self.graph, self.calibration)
+
+    @once(3, "Step 5 of 5: trying half precision")
+    def in_half(self) -> Findings:
+        """A note if an MLU's port passes in half precision too."""
+        recipe = self.recipe
+        is_open = recipe.chip.is_mlu and "half_input" not in recipe.model_fields_set
+        if not is_open or misses(self.score, recipe):
+            return Findings()
+        port = quantize.make_port(self.graph, replace(self.quantization, half=True))
+        score = self.scored("half_score", lambda: self.simulated(port))
+        too_large = any(own.code == "half-overflow" for own in self.quantization.findings)
+        if misses(score, recipe) or too_large or self.overflows(port):
+            return Findings()
+        message = f"The port passes in half precision too. {score}"
+        advice = "Set half_input: true. It is probably faster on the chip (inferred)."
+        return Findings([Finding("half-passes", "note", message, advice)])
 
     # For all the steps.
 

@@ -141,7 +141,7 @@ class Subject:
         return load.read_vendor_scales(self.model, path) if path else None
 
     def load_task(self) -> Task:
-        return load_task(self.recipe, self.model, self.calibration, self.given.get("decode"))
+        return load_task(self.recipe, self.model, self.calibration, self.given)
 
     # Their stamps.
 

@@ -26,7 +26,7 @@ void halves() {
 
 struct Case {
   int photo_width, photo_height, row_bytes, format;
-  int width, height, channels, resize, bgr, type;
+  int width, height, channels, resize, bgr, type, antialias, padding;
   float pixel_max, mean[4], deviation[4];
 };
 
@@ -43,7 +43,8 @@ void photos() {
     steps.channels = given.channels;
     steps.resize = static_cast<Resize>(given.resize);
     steps.bgr = given.bgr;
-    steps.padding = 114;
+    steps.antialias = given.antialias;
+    steps.padding = given.padding;
     steps.pixel_max = given.pixel_max;
     steps.mean.assign(given.mean, given.mean + steps.channels);
     steps.deviation.assign(given.deviation, given.deviation + steps.channels);

@@ -47,6 +47,7 @@ def make_case(random, photo_size, size, resize):
     if kind != np.uint8:
         mean, std = random.uniform(0.1, 1, (2, channels)).tolist()
         keys = {"pixel_max": int(random.choice([1, 255])), "mean": mean, "std": std}
+    keys |= {"antialias": bool(random.integers(2)), "pad_value": int(random.integers(256))}
     shape = [1, channels, size[1], size[0]]
     recipe = recipe_with(input_shape=shape, resize=resize, channel_order=order, **keys)
 
@@ -59,9 +60,9 @@ def make_case(random, photo_size, size, resize):
     rows = (pixels[..., ::-1] if FORMATS[form] == "bgr" else pixels).reshape(len(pixels), -1)
     rows = np.pad(rows, [(0, 0), (0, random.integers(2) * 5)])
     numbers = [*photo_size, rows.shape[1], form, *size, channels, RESIZES.index(resize)]
-    numbers += [order == "bgr", TYPES[kind], recipe.pixel_max]
+    numbers += [order == "bgr", TYPES[kind], recipe.antialias, recipe.pad_value, recipe.pixel_max]
     numbers += [*(recipe.mean * 4)[:4], *(recipe.std * 4)[:4]]
-    return struct.pack("10i9f", *numbers) + rows.tobytes(), expected
+    return struct.pack("12i9f", *numbers) + rows.tobytes(), expected
 
 
 def test_every_value_equals_pythons(program):

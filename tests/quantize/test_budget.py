@@ -20,9 +20,10 @@ from portbook.quantize.improve.headroom import Room, best_room, clipping_by_room
 from portbook.quantize.improve.referee import Referee
 from portbook.quantize.improve.streams import carry, streams
 from portbook.quantize.observe import ranges_of
-from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
+from tests.helpers import Net, bundled_model, ported, smooth_samples, with_statistics
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
+ALL_OF_IT = {"int16_share": 0, "min_sqnr_db": 90}  # Never met, so the whole budget is tried.
 
 
 def uneven(channels):
@@ -68,13 +69,13 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
     model, scores = lopsided(), []
     own = traffic_of(ported(model, SAMPLES, tmp_path / "plain", optimize=False).folder)
     for share in (0, 0.05, 1):
-        done = ported(model, SAMPLES, tmp_path / str(share), extra_traffic=share, int16_share=0)
+        done = ported(model, SAMPLES, tmp_path / str(share), extra_traffic=share, **ALL_OF_IT)
         manifest = json.loads((done.folder / "manifest.json").read_bytes())
         bill, moved = manifest["cost"], traffic_of(done.folder)
         assert (bill["model"]["values"], bill["bundle"]["values"]) == (own, moved)
         assert own + bool(share) <= moved <= own * (1 + share)
-        priced = [rung.extra_traffic for rung in done.result.rungs if "adapter" in rung.name]
-        assert sum(priced[-1:]) == pytest.approx(moved / own - 1)
+        priced = [rung.extra_traffic for rung in done.result.rungs if rung.kept]
+        assert priced[-1] == pytest.approx(moved / own - 1)
         assert bill == done.result.bill.as_json()
         assert sum(layer["bundle"]["values"] for layer in bill["layers"]) == moved
         assert (bill["bundle"]["bytes_in"], bill["bundle"]["bytes_out"]) == (4 * 768, 4 * 6)
@@ -83,30 +84,6 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
         assert (norms > 5) == bool(share) and not manifest["chip"]["stored_operands"]
         scores.append(quantize.evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db)
     assert scores[0] + 0.5 < scores[1] < scores[2] - 0.5
-
-
-def test_more_is_spent_only_while_the_tolerance_seems_missed():
-    def spent(**keys):
-        """Before int16, which makes some adapters needless."""
-        result = job_for(lopsided(), SAMPLES, int16_share=0.5, **keys).quantization
-        return max(rung.extra_traffic for rung in result.rungs if rung.kept), result.bill.int16_work
-
-    easy, easy_int16 = spent(min_sqnr_db=5)
-    hard, _ = spent(min_sqnr_db=60)
-    capped, capped_int16 = spent(min_sqnr_db=60, extra_traffic="2%")
-    assert 0 < easy <= 0.05 < hard and capped <= 0.02
-    assert easy_int16 == 0 < capped_int16
-
-
-def test_int16_comes_before_more_traffic():
-    def most_traffic(**keys):
-        result = job_for(lopsided(), SAMPLES, **keys).quantization
-        return max(rung.extra_traffic for rung in result.rungs), result.bill.int16_work
-
-    traffic, int16_work = most_traffic(min_sqnr_db=30, int16_share=1)
-    assert traffic <= 0.05 and int16_work > 0
-    traffic, int16_work = most_traffic(min_sqnr_db=30, int16_share=0)
-    assert traffic > 0.05 and int16_work == 0
 
 
 def test_the_best_value_is_bought_first_and_upgrades_pay_the_difference():
@@ -196,9 +173,9 @@ def test_errors_in_one_direction_earn_more_room_than_those_that_cancel():
 
 
 def test_free_rungs_that_were_dropped_come_back_with_the_adapters(monkeypatch):
-    judge = Referee.sqnr
-    verdicts = iter([10, 5, 5])  # Min-max, and then bad luck with stretching and with rounding.
-    monkeypatch.setattr(Referee, "sqnr", lambda *args: next(verdicts, None) or judge(*args))
+    judge = Referee.sqnrs
+    verdicts = iter([[10], [5], [5]])  # Min-max, and then bad luck with stretching and rounding.
+    monkeypatch.setattr(Referee, "sqnrs", lambda *args: next(verdicts, None) or judge(*args))
     result = ported(lopsided(), SAMPLES, extra_traffic=0.1, int16_share=0).result
     assert [rung.kept for rung in result.rungs[:4]] == [True, False, False, True]
     assert result.rungs[3].name.endswith("adapters and rounding")

@@ -19,20 +19,22 @@ def unused_keys(recipe: Recipe, step: int) -> Findings:
         idle("build_cpp", f"on {target.name}")
     else:
         idle("cut vendor_python core_number batch_size half_input", f"on {target.name}")
-        idle("extra_traffic firstconv", f"on {target.name}")
+        idle("int16_share int16_work extra_traffic firstconv", f"on {target.name}")
     if target.captured:
         idle("onnx_opset", f"on {target.name}")
     if not target.integer:
-        idle("optimize int16_share", f"on {target.name}")
-    elif not target.has_int16:
-        idle("int16_share", f"on {target.name}")
-    elif recipe.vendor_checkpoint:
-        idle("int16_share extra_traffic", "with a vendor_checkpoint")
-    elif not recipe.optimize:
-        idle("int16_share extra_traffic", "with optimize: false")
+        idle("optimize", f"on {target.name}")
+    if target.is_mlu and (recipe.vendor_checkpoint or not recipe.optimize):
+        reason = "with a vendor_checkpoint" if recipe.vendor_checkpoint else "with optimize: false"
+        idle("int16_share int16_work extra_traffic", reason)
     if not recipe.reads_images:
         scaling = "" if recipe.firstconv else "mean std pixel_max"  # The chip applies these.
-        idle(f"resize channel_order {scaling}", "on samples that are tensors already")
+        resizing = "resize antialias pad_value"
+        idle(f"{resizing} channel_order {scaling}", "on samples that are tensors already")
+    elif recipe.resize in ("crop", "stretch"):
+        idle("pad_value", f"with resize: {recipe.resize}")
+    if recipe.metric:
+        idle("min_sqnr_db", "with a metric")
     if not recipe.checkpoint:
         idle("weights_key", "without a checkpoint")
     if recipe.model in ("yolov5", "demo:shapes"):

@@ -13,9 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from .targets import TARGETS, Target
 from .typed_yaml import parse_yaml
 
-LETTERBOX_GREY = 114  # The value that YOLO models are trained with.
 MOST_INPUT_VALUES = 4 * 8192 * 8192
-IN_MEMORY = "memory:model"  # As the `model` of a job whose model is given in Python.
+IN_MEMORY = "memory:model"  # As the `model` or the `metric` of a job that is given it in Python.
 # The first step that reads a key; 1 for those that are not listed.
 FIRST_USED_IN = {
     "target": 2,
@@ -23,6 +22,7 @@ FIRST_USED_IN = {
     "onnx_opset": 2,
     "optimize": 3,
     "int16_share": 3,
+    "int16_work": 3,
     "layer_bits": 3,
     "tolerance": 3,
     "min_sqnr_db": 3,
@@ -114,7 +114,7 @@ class Recipe(BaseModel):
     optimize: bool = True
     int16_share: Share = 0.1
     layer_bits: Annotated[dict[str, int], BeforeValidator(text_keys)] = {}
-    tolerance: Share | None = None
+    tolerance: Annotated[Number, Field(ge=0)] | None = None
     min_sqnr_db: Number = 20.0
     cut: Annotated[list[str], BeforeValidator(names)] = []
     vendor_python: str | None = None
@@ -129,6 +129,11 @@ class Recipe(BaseModel):
     extra_traffic: Annotated[Number, Field(ge=0)] | None = None
     firstconv: bool = False
     onnx_opset: Count | None = None
+    metric: str | None = None
+    int16_work: Share | None = None
+    antialias: bool = True
+    # The default is the grey that YOLO models are trained with.
+    pad_value: Annotated[int, BeforeValidator(number), Field(ge=0, le=255)] = 114
 
     @property
     def chip(self) -> Target:
@@ -169,6 +174,8 @@ class Recipe(BaseModel):
         keys = self.model_dump(exclude=later, exclude_defaults=True)
         if "batch_size" not in later and self.board_batch != self.batch_size:
             keys["batch_size"] = self.board_batch
+        if "int16_share" in self.model_fields_set - later:  # Even its default lifts int16_work.
+            keys["int16_share"] = self.int16_share
         return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()[:16]
 
     @model_validator(mode="after")
@@ -182,6 +189,8 @@ class Recipe(BaseModel):
             )
         if set(self.layer_bits.values()) - set(widths):
             raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
+        if (self.tolerance or 0) > 1 and not self.metric:
+            raise ValueError("tolerance should be at most 1; write one point as 0.01")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
         if self.vendor_checkpoint and not self.chip.is_mlu:

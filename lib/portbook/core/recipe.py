@@ -27,6 +27,7 @@ PATH_KEYS = (
     "labels",
     "vendor_python",
     "decode",
+    "metric",
 )
 RELEASED_KEYS = """
     model model_args checkpoint weights_key vendor_checkpoint import_paths calibration evaluation
@@ -143,7 +144,8 @@ def file_of(key: str, value: object) -> str | None:
         return file
     if key == "model":
         return value if value.lower().endswith(".py") else None
-    if key in ("calibration", "evaluation", "decode") and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
+    may_be_code = key in ("calibration", "evaluation", "decode", "metric")
+    if may_be_code and re.fullmatch(r"[\w.]{2,}:[\w.]+", value):
         return None
     # A bare name is found on PATH.
     is_bare = os.path.basename(value) == value

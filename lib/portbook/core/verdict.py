@@ -16,11 +16,11 @@ class Verdict:
 
     @property
     def reasons(self) -> Findings:
-        """The errors and warnings, and portbook's own result where the vendor's was judged."""
+        """The errors and warnings, and the notes that offer a better port."""
         return Findings(
             finding
             for finding in self.findings
-            if finding.severity != "note" or finding.code == "own-quantization"
+            if finding.severity != "note" or finding.code in ("own-quantization", "half-passes")
         )
 
     def __repr__(self) -> str:

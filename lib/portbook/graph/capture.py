@@ -38,6 +38,7 @@ from ..core.tensors import (
     thinned,
 )
 from ..core.torch_private import refuse_broken
+from .dead import fold_dead_channels
 from .eager import eager_graph
 from .exporting import export, quietly
 from .front import Split, split_at
@@ -119,6 +120,8 @@ def capture(
     else:
         graph = first_capture(model, target, groups[0].input_names, inputs)
     mark_points(graph, target)
+    if target.integer_between_layers:
+        fold_dead_channels(graph)
     others = []
     for group in groups:
         others += [shapes for shapes in group.shapes.values() if not graph.accepts(shapes)]

@@ -102,6 +102,9 @@ class Split:
             return Answers(task.answers(flatten(self.rest(tensors))))
 
         own = replace(task, decode=decode, output_names=self.output_names, reads=())
+        if metric := task.own_metric:
+            whole = metric._replace(entry=lambda tensors: metric.entry(flatten(self.rest(tensors))))
+            own = replace(own, own_metric=whole)
         # Else the model has outputs beside its answers, for which the front's SQNR must vouch.
         if len(task.reads) == len(task.output_names):
             outputs = (run_copy(self.front, sample) for sample in samples)

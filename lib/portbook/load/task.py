@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, wraps
+from inspect import unwrap
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from ..core.findings import InputError, ModelFault, first_line
 from ..core.keys import Recipe
+from ..core.running.seeds import seeded
 from ..core.running.standin import Redirect
 from ..core.samples import Samples
 from ..core.stamps import Stamp
@@ -26,6 +29,7 @@ from ..tasks import Task, task_of
 from ..tasks.boxes import dict_rows, other_columns
 from ..tasks.detection import Detection
 from ..tasks.labels.classes import listed_classes
+from ..tasks.metric import OwnMetric
 from .code import find_callable
 from .configs import as_list
 from .failures import cause_and_line
@@ -51,15 +55,44 @@ def class_names(recipe: Recipe, model: nn.Module) -> list[str]:
 
 
 def load_task(
-    recipe: Recipe, model: nn.Module, samples: Samples, decode: Callable[..., object] | None = None
+    recipe: Recipe, model: nn.Module, samples: Samples, given: Mapping[str, Any] | None = None
 ) -> Task:
-    """`decode` takes the place of the recipe's. `fit_task` then fixes the conventions."""
+    """`given` may hold the functions `decode` and `metric`. `fit_task` fixes the conventions."""
+
+    def function(key: str) -> Any:
+        if given and key in given:
+            return given[key]
+        return getattr(recipe, key) and find_callable(getattr(recipe, key), recipe.import_paths)
+
     task = replace(task_of(recipe), class_names=class_names(recipe, model))
-    if recipe.decode and not decode:
-        decode = find_callable(recipe.decode, recipe.import_paths)
-    if decode:
-        task = replace(task, decode=taking_flat_outputs(decode, model, samples))
+    decode, metric = function("decode"), function("metric")
+    entry = taking_flat_outputs(decode or (lambda returned: returned), model, samples)
+    if metric:
+        name = getattr(metric, "__name__", "metric").strip("<>")
+        task = replace(task, own_metric=OwnMetric(name, entry, giving_a_number(metric)))
+    if decode and (task.has_answers or not metric):  # Else it may return anything.
+        task = replace(task, decode=entry)
     return task
+
+
+def giving_a_number(metric: Callable[..., Any]) -> Callable[..., float]:
+    @wraps(metric)
+    def call(*lists: object) -> float:
+        fix = (
+            "It takes three lists with an entry for each sample: the outputs, the float outputs and"
+            " the names. It returns one number."
+        )
+        try:
+            with torch.no_grad(), seeded():
+                figure = call_model(metric, lists)
+        except Exception as error:  # The user's metric may raise anything.
+            raise InputError(f"metric raised {cause_and_line(error)}", fix) from None
+        try:
+            return float(figure)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"metric returned a {type(figure).__name__}.", fix) from None
+
+    return call
 
 
 def taking_flat_outputs(
@@ -100,6 +133,9 @@ def fit_task(task: Task, model: nn.Module, *groups: Samples) -> Task:
     if isinstance(task, Detection) and not task.decode and set(task.output_names) == TORCHVISION:
         task = replace(task, decode=taking_flat_outputs(dict_rows, model, groups[0]))
     task = task.fitted(float_outputs(model, *groups, count=32))
+    if metric := task.own_metric:  # A fault in it should show before the slow steps.
+        outputs = float_outputs(model, groups[-1], count=len(groups[-1]))
+        metric.of_float(list(map(metric.entry, outputs)), groups[-1].names)
     if isinstance(task, Detection) and task.layout and not task.decode:
         table = flatten(returned)[0]
         if fault := other_columns(table, task.layout, class_count(model)):
@@ -117,13 +153,17 @@ def class_count(model: nn.Module) -> int | None:
 
 
 def task_stamp(task: Task, model: nn.Module, samples: Samples) -> str:
-    """`decode` may use any library, so it counts by what it returns for some samples."""
+    """`decode` and `metric` may use any library or file, so they count by what they return."""
     stamp = Stamp(task.class_names)
-    if not task.decode:
-        return str(stamp)
     try:
-        for outputs in float_outputs(model, samples, count=16):
-            stamp.add(task.decode(outputs))
-    except Exception as error:  # Step 1 reports it.
+        if task.decode:
+            for outputs in float_outputs(model, samples, count=16):
+                stamp.add(task.decode(outputs))
+        if metric := task.own_metric:
+            entries = list(map(metric.entry, float_outputs(model, samples, count=len(samples))))
+            stamp.add(metric.name, getattr(unwrap(metric.function), "__code__", None), entries)
+            stamp.add(metric.of(entries, entries, samples.names))
+            stamp.add(metric.of(entries[::-1], entries, samples.names))  # As for a poor port.
+    except Exception as error:  # Step 1 or 3 reports it.
         stamp.add(first_line(error))
     return str(stamp)

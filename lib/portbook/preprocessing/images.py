@@ -12,7 +12,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from ..core.findings import InputError, first_line
-from ..core.keys import LETTERBOX_GREY, Recipe
+from ..core.keys import Recipe
+from .bilinear import resized
 
 SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .gif .ppm .pgm".split())
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -150,7 +151,11 @@ def fit(image: Image.Image, recipe: Recipe, fill: float, method: Image.Resamplin
     bands = len(image.getbands())
     colour = (fill,) * bands if bands > 1 else fill
     canvas = Image.new(image.mode, (width, height), colour)
-    canvas.paste(image.resize((spot.width, spot.height), method), (spot.left, spot.top))
+    if method == Image.Resampling.BILINEAR and not recipe.antialias:
+        image = resized(image, spot.width, spot.height)
+    else:
+        image = image.resize((spot.width, spot.height), method)
+    canvas.paste(image, (spot.left, spot.top))
     return canvas
 
 
@@ -176,10 +181,10 @@ def preprocess(image: Image.Image, recipe: Recipe) -> Tensor:
     if image.mode == "F" or image.mode.startswith("I"):  # Deep greys, which 8 bits would ruin.
         white = recipe.pixel_max or FULL_16_BITS
         image = Image.fromarray(np.asarray(image).astype(np.float32))
-        grey: float = LETTERBOX_GREY / 255 * white
+        grey: float = recipe.pad_value / 255 * white
     else:
         white = recipe.pixel_max or 255
-        grey = LETTERBOX_GREY
+        grey = recipe.pad_value
         if image.mode == "P":  # A palette may hold transparency.
             image = image.convert("RGBA")
         image = image.convert(MODES[channels])

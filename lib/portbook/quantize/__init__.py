@@ -2,9 +2,10 @@
 
 from .checks.sanity import check_samples
 from .checks.verdict import in_words, judge
+from .evaluation import evaluate
 from .layerwise import rank_layers
 from .port import make_port
-from .quantizer import evaluate, quantize
+from .quantizer import quantize
 from .result import Quantization
 
 __all__ = [

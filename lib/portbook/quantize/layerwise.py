@@ -13,7 +13,7 @@ from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.eager import eager_graph
 from ..graph.plan import Plan
-from ..tasks import as_task
+from ..tasks import Task, as_task
 from .choices import min_max_plan
 from .observe import observe
 from .rank import Harm, harm_by_layer
@@ -56,6 +56,10 @@ def powers_by_layer(graph: Graph, plan: Plan, samples: Sequence[Tensors]) -> dic
             graph.run(sample, None, in_float)
             graph.run(sample, plan.round, quantized)
     return powers
+
+
+def ranked(graph: Graph, plan: Plan, batches: Sequence[Tensors], task: Task) -> list[Layer]:
+    return describe_layers(graph, plan, harm_by_layer(graph, plan, batches, task), batches[:1])
 
 
 def describe_layers(

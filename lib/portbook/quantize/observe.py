@@ -22,19 +22,20 @@ class Ranges:
     low: Tensor
     high: Tensor
     runner_up: Tensor  # The largest magnitude, without the item that has the very largest.
+    count: int = 0  # How many values each channel has shown.
 
     @property
     def largest(self) -> Tensor:
         return torch.maximum(-self.low, self.high)
 
     def scaled(self, gain: Tensor) -> "Ranges":
-        return Ranges(self.low * gain, self.high * gain, self.runner_up * gain)
+        return Ranges(self.low * gain, self.high * gain, self.runner_up * gain, self.count)
 
     def __add__(self, other: "Ranges") -> "Ranges":
         low, high = self.low.minimum(other.low), self.high.maximum(other.high)
         runner_up = self.largest.minimum(other.largest)
         runner_up = runner_up.maximum(self.runner_up).maximum(other.runner_up)
-        return Ranges(low, high, runner_up)
+        return Ranges(low, high, runner_up, self.count + other.count)
 
 
 RangesAt = Mapping[str, Ranges]  # By point.
@@ -67,7 +68,7 @@ def ranges_of(planes: Tensor) -> Ranges:
     lows, highs = planes.amin(2), planes.amax(2)
     loudest = torch.maximum(-lows, highs).sort(0, descending=True).values
     runner_up = loudest[1] if len(loudest) > 1 else torch.zeros_like(loudest[0])
-    return Ranges(lows.amin(0), highs.amax(0), runner_up)
+    return Ranges(lows.amin(0), highs.amax(0), runner_up, planes[:, 0].numel())
 
 
 def observe(graph: Graph, batches: Iterable[Tensors]) -> Seen:

@@ -9,8 +9,9 @@ from ..core.findings import Finding
 from ..core.table import Table
 from ..core.targets import TARGETS
 from ..graph.plan import Grid, Pixels, Plan, Weights
-from ..graph.torch13.bill import Bill, Work
+from ..graph.torch13.bill import Bill, Work, bill_text
 from ..graph.torch13.cost import Cost
+from ..tasks.score import Score
 from .observe import Ranges
 
 
@@ -21,6 +22,20 @@ class Rung:
     kept: bool
     extra_traffic: float = 0.0  # Counted, as a share of the model's own.
     int16_work: float = 0.0  # The share of the multiply-adds that are in int16.
+
+
+@dataclass
+class Level:
+    """One level of cost, judged on the evaluation samples."""
+
+    name: str
+    extra_traffic: float
+    int16_work: float
+    metric: str
+    figure: float
+    uncertainty: float
+    passes: bool
+    kept: bool
 
 
 @dataclass
@@ -54,6 +69,9 @@ class Quantization:
     histograms: dict[str, Tensor] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    levels: list[Level] = field(default_factory=list)  # Those tried, the cheapest first.
+    score: Score | None = None  # On the evaluation samples, if the levels were judged on those.
+    lean: Plan | None = None  # If no level passes, the plan on which advice tries wider layers.
 
     def __repr__(self) -> str:
         widths = list(self.bits.values())
@@ -67,6 +85,11 @@ class Quantization:
             for bits in sorted(set(widths))
         ]
         return ", ".join(counts) or "No layers"
+
+    @property
+    def cost(self) -> str:
+        """In words. Empty unless the target is an MLU."""
+        return bill_text(self.bill.as_json(), len(self.levels)) if self.bill else ""
 
     @property
     def worst_first(self) -> list[Layer]:
@@ -104,4 +127,4 @@ class Quantization:
 
 
 # The classes that a cache may hold.
-PARTS = [Quantization, Rung, Layer, Ranges, Plan, Grid, Weights, Pixels, Bill, Work, Cost]
+PARTS = [Quantization, Rung, Level, Layer, Ranges, Plan, Grid, Weights, Pixels, Bill, Work, Cost]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..core.keys import Recipe
 from ..core.samples import Samples
@@ -12,7 +13,6 @@ from ..core.tensors import Tensors, to_device
 from ..graph import Graph
 from ..graph.plan import Pixels
 from ..tasks import Task
-from .improve.referee import Referee
 
 # How many input values the samples in memory may hold, so that memory does not grow with their
 # number.
@@ -29,14 +29,16 @@ class Work:
     task: Task
     device: str
     pins: dict[str, int]  # The recipe's widths, by layer.
-    labelled: bool
     pixels: Pixels | None
 
     def batches(self, samples: Samples) -> Iterator[Tensors]:
         return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))
 
-    def referee(self, batches: list[Tensors]) -> Referee:
-        return Referee(self.graph, batches, self.task, self.recipe, self.labelled)
+    @cached_property
+    def few(self) -> list[Tensors]:
+        """Enough to rank the layers. That takes as long as five passes over them."""
+        third = self.samples.spread(max(8, len(self.samples) // 3))
+        return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest=4)))
 
 
 def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:
@@ -48,4 +50,4 @@ def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:
 def timed(seconds: dict[str, float], name: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    seconds[name] = time.perf_counter() - started
+    seconds[name] = seconds.get(name, 0) + time.perf_counter() - started

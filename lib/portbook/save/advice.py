@@ -1,13 +1,34 @@
-"""What the user should do next: the first thing to correct, and then the next command."""
+"""The end of a port in words: its accuracy, its cost, and what the user should do next."""
+
+from typing import Any
 
 from ..core.findings import Findings, where
 from ..core.keys import Recipe
+from ..graph.torch13.bill import bill_text
+from ..tasks.score import score_text
 from .offline import RUNTIMES
 
 # These warnings spoil every later figure, so they come before the errors that they cause.
 CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
 # portbook has cured these in its own files, or the command itself does.
 CURED = ("baked-device", "tensor-constant", "dict-output", "training-mode", "out-of-date")
+
+
+def figure_lines(
+    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, recipe: Recipe
+) -> list[str]:
+    """The accuracy, and then the cost. `metrics` and `bill` are as in report.json."""
+    if not metrics:
+        return []
+    lines = [score_text(metrics)]
+    if not recipe.chip.captured:
+        lines[0] += " That is half precision; the saved model is float32."
+    if bill:
+        lines.append(bill_text(bill, levels))
+    if times := metrics.get("milliseconds"):
+        in_float = f", and {times['float']:.2f} ms in float" if times["float"] else ""
+        lines.append(f"Cost: {times['int8']:.2f} ms for a sample{in_float} (measured, one thread).")
+    return lines
 
 
 def first_correction(findings: Findings) -> str:

@@ -10,7 +10,7 @@ import torch
 from .. import __version__
 from ..core.files import files_in, write_json
 from ..core.findings import Findings
-from ..core.keys import LETTERBOX_GREY, Recipe
+from ..core.keys import Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
 from .decoding import decoding
@@ -36,8 +36,8 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     )
     if not recipe.pixel_max:
         steps = steps.replace("pixel_max", "255 (65535 for 16 bits)")
-    keys = recipe.model_dump(include={"resize", "channel_order", "mean", "std"})
-    return {"steps": steps, "padding_value": LETTERBOX_GREY, "pixel_max": recipe.pixel_max} | keys
+    keys = recipe.model_dump(include={"resize", "antialias", "channel_order", "mean", "std"})
+    return {"steps": steps, "padding_value": recipe.pad_value, "pixel_max": recipe.pixel_max} | keys
 
 
 def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ..core.findings import InputError
 from ..core.samples import Samples
 from ..core.tensors import Tensors, decibels
 from . import Task, as_task
+from .metric import OwnMetric
 from .outputs import Tally, deciding
 from .score import ClassScore, Score
 from .sketch import sketch
@@ -88,6 +89,7 @@ class Scoring:
         self.outputs: list[Tally] = []
         self.decoded: list[Tally] = []  # Of what `decode` returns, if that is tensors.
         self.items: list[Item] = []
+        self.entries: list[tuple[object, object]] = []  # Float and ported, for the user's metric.
         self.classes: dict[int, ClassScore] = {}
         self.recorded = set(samples.spread(MOST_RECORDED).names)
         self.record: dict[str, dict[str, object]] = {}
@@ -97,6 +99,18 @@ class Scoring:
         self.names.append(name)
         names = task.output_names or [f"output_{index}" for index in range(len(want))]
         tally(self.outputs, names, name, want, got)
+        if task.own_metric:
+            entry = task.own_metric.entry
+            self.entries.append((entry(without_nan(want)), entry(without_nan(got))))
+            record: dict[str, object] = {"float": [sketch(x) for x in want]}
+        else:
+            record = self.add_answers(name, want, got)
+        if name in self.recorded:
+            self.record[name] = record
+
+    def add_answers(self, name: str, want: Tensors, got: Tensors) -> dict[str, object]:
+        """Returns the sample's record."""
+        task = self.task
         has_nan = [self.reads_nan(want), self.reads_nan(got)]
         if task.decode:  # It need not expect NaN, which is reported anyway.
             want, got = without_nan(want), without_nan(got)
@@ -108,10 +122,9 @@ class Scoring:
         elif task.decode:
             names = [f"decoded_{index}" for index in range(len(in_float[0]))]
             tally(self.decoded, names, name, in_float[0], in_port[0])
-        if name in self.recorded:
-            others = [sketch(x) for index, x in enumerate(want) if index not in task.reads]
-            summaries = [task.summary(answer) for answer in in_float[:1]]
-            self.record[name] = {"float": summaries + others, **self.figures(self.items[first:])}
+        others = [sketch(x) for index, x in enumerate(want) if index not in task.reads]
+        summaries = [task.summary(answer) for answer in in_float[:1]]
+        return {"float": summaries + others, **self.figures(self.items[first:])}
 
     def reads_nan(self, outputs: Tensors) -> bool:
         return any(outputs[index].isnan().any() for index in self.task.reads)
@@ -165,8 +178,11 @@ class Scoring:
 
     def score(self) -> Score:
         task = self.task
-        score = self.answers_score() if task.has_answers else self.tensor_score()
-        covered = task.reads if task.has_answers or task.decode else ()
+        covered: Sequence[int] = task.reads if task.has_answers or task.decode else ()
+        if task.own_metric:
+            score, covered = self.own_score(task.own_metric), range(len(self.outputs))
+        else:
+            score = self.answers_score() if task.has_answers else self.tensor_score()
         score.outputs = [own.score(index in covered) for index, own in enumerate(self.outputs)]
         score.outputs += [own.score(in_metric=False) for own in self.decoded]
         score.classes = [self.classes[number] for number in sorted(self.classes)]
@@ -181,6 +197,25 @@ class Scoring:
 
     def plain_db(self) -> float:
         return min(own.score(in_metric=False).plain_db for own in deciding(self.outputs))
+
+    def own_score(self, metric: OwnMetric) -> Score:
+        in_float, ported = map(list, zip(*self.entries, strict=True))
+        names, count = self.names, len(self.names)
+        before = metric.of_float(in_float, names)
+        after, *parts = (metric.of_part(ported, in_float, names, part) for part in folds(count))
+        shares = [len(part) / count for part in folds(count)[1:]]
+        losses = [(before - own) / share for own, share in zip(parts, shares, strict=True)]
+        return Score(
+            name=metric.name,
+            original=before,
+            ported=after,
+            agreement=None,
+            uncertainty=jackknife(losses),
+            sqnr_db=self.plain_db(),
+            samples=count,
+            labelled=False,
+            own_metric=True,
+        )
 
     def tensor_score(self) -> Score:
         tallies = deciding(self.decoded or self.outputs)
@@ -226,6 +261,7 @@ class Scoring:
             labelled=labelled,
             chance=task.chance(items) if labelled else None,
             details=task.details(items),
+            agreement_error=max(jackknife(agreement[1:]), 1 / (len(items) + 1)),
         )
 
 

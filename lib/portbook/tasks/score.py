@@ -84,6 +84,8 @@ class Score:
     classes: list[ClassScore] = field(default_factory=list)
     record: dict[str, str] = field(default_factory=dict)  # By sample, for a later run's --baseline.
     worst_first: list[str] = field(default_factory=list)
+    agreement_error: float = 0.0  # One standard error.
+    own_metric: bool = False  # The figures are those of the user's `metric`, in its own unit.
 
     @property
     def loss(self) -> float:
@@ -98,7 +100,7 @@ class Score:
         return None
 
     def tolerance(self, given: float | None) -> float:
-        return allowed_loss(given, self.labelled)
+        return allowed_loss(given, self.labelled or self.own_metric)
 
     def margin(self, tolerance: float | None, min_sqnr_db: float) -> float:
         """By how much the metric passes; negative if it does not."""
@@ -114,8 +116,8 @@ class Score:
     def as_json(self) -> dict[str, Any]:
         main = {"name": self.name, "float": self.original, "quantized": self.ported}
         rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis", "chance")
-        outputs = {"outputs": [asdict(own) for own in self.outputs]}
-        return main | {key: getattr(self, key) for key in rest} | self.details | outputs
+        more = {"outputs": [asdict(own) for own in self.outputs], "own_metric": self.own_metric}
+        return main | {key: getattr(self, key) for key in rest} | self.details | more
 
     def with_final(self, final: "Score | None") -> dict[str, Any]:
         """As JSON: the score of the saved files if they have one, with this one beside it."""
@@ -127,16 +129,24 @@ class Score:
         return tables_of(self.as_json())
 
     def __repr__(self) -> str:
-        basis = f"{self.basis}, {self.samples} samples"
-        if self.original is None:
-            return f"Output SQNR {self.ported:.1f} {plus_minus(self.uncertainty)} dB ({basis})."
-        error = plus_minus(100 * self.uncertainty)
-        if not self.labelled:
-            return f"Agreement with the float model {self.ported:.1%} {error} ({basis})."
-        return (
-            f"{self.name} {self.original:.1%} in float, {self.ported:.1%} ported: a loss of "
-            f"{100 * self.loss:z.1f} {error} points. Agreement {self.agreement:.1%} ({basis})."
-        )
+        return score_text(self.as_json())
+
+
+def score_text(metrics: dict[str, Any]) -> str:
+    """`metrics` is a score as JSON."""
+    name, before, after = metrics["name"], metrics["float"], metrics["quantized"]
+    basis = f"{metrics['basis']}, {metrics['samples']} samples"
+    error = metrics["uncertainty"]
+    if metrics.get("own_metric"):
+        loss = f"a loss of {before - after:z.3g} ± {error:.2g}"
+        return f"{name} {before:.4g} in float, {after:.4g} ported: {loss} ({basis})."
+    if before is None:
+        return f"Output SQNR {after:.1f} {plus_minus(error)} dB ({basis})."
+    if not metrics["labelled"]:
+        return f"Agreement with the float model {after:.1%} {plus_minus(100 * error)} ({basis})."
+    loss = f"a loss of {100 * (before - after):z.1f} {plus_minus(100 * error)} points"
+    agreement = f"Agreement {metrics['agreement']:.1%} ({basis})"
+    return f"{name} {before:.1%} in float, {after:.1%} ported: {loss}. {agreement}."
 
 
 def tables_of(metrics: dict[str, Any]) -> list[Table]:

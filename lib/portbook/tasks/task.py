@@ -16,6 +16,7 @@ from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.tensors import Tensors, shape_text
 from .labels.pairing import Labels
+from .metric import OwnMetric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,6 +65,7 @@ class Task(ABC):
 
     threshold: float | None = None  # The recipe's.
     decode: Callable[[Tensors], object] | None = None  # The user's, made to take flat outputs.
+    own_metric: OwnMetric | None = None  # The user's. It takes the place of `metric`.
     class_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     # Conventions. `fitted` fixes them once, from the float model, for both models and all samples.
@@ -175,7 +177,8 @@ class Task(ABC):
 
     def what_counts(self, outputs: Tensors, reference: Tensors) -> list[Tensor]:
         """The outputs, weighted so that their squared error follows the metric."""
-        floats = [output for output in outputs if output.is_floating_point()]
+        pairs = zip(outputs, reference, strict=False)
+        floats = [before_softmax(x, true) for x, true in pairs if x.is_floating_point()]
         floats = floats or [x.float() for x in outputs]
         return [x if x.sum().isfinite() else x.nan_to_num(0, 0, 0) for x in floats]
 
@@ -206,3 +209,17 @@ class Task(ABC):
         if len(self.output_names) > 1:
             fix = f"Pick the right one of {some(self.output_names, 8)} with outputs. Or: {fix}"
         return InputError(message, fix)
+
+
+def before_softmax(output: Tensor, reference: Tensor) -> Tensor:
+    """A classifier's probabilities as logits, and any other output as it is.
+
+    Probabilities hardly move on a sample that the model is sure of. Every choice would then be
+    fitted to the one or two samples that it is not sure of.
+    """
+    if reference.dim() != 2 or reference.shape[1] < 2 or not reference.numel():
+        return output
+    if reference.min() < 0 or (reference.sum(1) - 1).abs().max() > 1e-3:
+        return output
+    logits = output.clamp(min=1e-30).log()
+    return logits - logits.mean(1, keepdim=True)

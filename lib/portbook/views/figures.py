@@ -14,7 +14,7 @@ from ..graph.plan import per_column, per_row
 from ..graph.traced import Trace
 from ..quantize import Quantization
 from ..quantize.observe import with_margin
-from ..quantize.result import Rung
+from ..quantize.result import Level, Rung
 from ..tasks.drawing import BLUE, GREY, ORANGE, PALE, RED
 from .picture import Picture, drawing, log_axis, short
 
@@ -47,22 +47,23 @@ def operator_counts(table: Table) -> Picture:
 
 
 def ladder(result: Quantization) -> Picture:
-    """What each rung gains and, on an MLU, what it costs."""
-    rungs, picture = result.rungs, Picture("ladder")
+    """What each rung gains and, on an MLU, the levels of cost that were tried."""
+    rungs, levels, picture = result.rungs, result.levels, Picture("ladder")
     places, colours = range(len(rungs)), [BLUE if rung.kept else GREY for rung in rungs]
-    columns = 2 if result.bill else 1
-    with drawing(picture, 5 + 2 * columns, 1.3 + 0.3 * len(rungs), columns=columns) as (panels,):
+    columns = 2 if levels else 1
+    height = 1.4 + max(0.3 * len(rungs), 0.55 * len(levels))
+    with drawing(picture, 4 + 3 * columns, height, columns=columns) as (panels,):
         bars = panels[0].barh(places, [rung.sqnr_db for rung in rungs], color=colours)
         gains = [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
         panels[0].bar_label(bars, gains)
         panels[0].set_yticks(places, [rung.name for rung in rungs])
-        panels[0].set(title="What did each rung buy?", xmargin=0.35)
-        panels[0].set_xlabel("output SQNR, dB (simulated)")
-        if result.bill:
-            draw_costs(panels[1], rungs)
-        for axes in panels:
-            axes.set_ylim(max(len(rungs), 1) - 0.5, -0.5)
+        panels[0].set(title="What did each rung gain?", xmargin=0.5)
+        panels[0].set_xlabel("SQNR on held-out samples, dB (simulated)")
+        panels[0].set_ylim(max(len(rungs), 1) - 0.5, -0.5)
+        if levels:
+            draw_levels(panels[1], levels)
     picture.reading, picture.says_more = ladder_reading(rungs), len(rungs) > 1
+    picture.reading += "".join(f" The level of cost is: {own.name}." for own in levels if own.kept)
     return picture
 
 
@@ -79,19 +80,18 @@ def ladder_reading(rungs: list[Rung]) -> str:
     )
 
 
-def draw_costs(axes: "Axes", rungs: list[Rung]) -> None:
-    shares = [100 * rung.extra_traffic for rung in rungs]
-    colours = [ORANGE if rung.kept else GREY for rung in rungs]
-    labels = [f" {share:.1f}%" if share > 0 else " free" for share in shares]
-    for index, rung in enumerate(rungs):
-        if rung.int16_work:
-            labels[index] = (
-                f" {shares[index]:.1f}%; {rung.int16_work:.0%} of multiply-adds in int16"
-            )
-    axes.bar_label(axes.barh(range(len(rungs)), shares, color=colours), labels)
-    room = 4.5 if any(rung.int16_work for rung in rungs) else 1.3
-    axes.set(title="What does it cost the chip?", yticks=[], xlim=(0, room * max(*shares, 1)))
-    axes.set_xlabel("more values moved in all, % (counted)")
+def draw_levels(axes: "Axes", levels: list[Level]) -> None:
+    labels = []
+    for place, level in enumerate(levels):
+        colour = BLUE if level.kept else GREY
+        axes.errorbar(level.figure, place, xerr=level.uncertainty, fmt="o", color=colour)
+        outcome = ("passes" if level.passes else "misses") + (", kept" if level.kept else "")
+        cost = f"{level.extra_traffic:+z.1%} traffic, {level.int16_work:.0%} int16"
+        labels.append(f"{level.name}: {outcome}\n{cost}")
+    axes.set_yticks(range(len(levels)), labels)
+    axes.set(title="Which levels were tried?", ylim=(len(levels) - 0.5, -0.5), xmargin=0.2)
+    axes.set_xlabel(f"{levels[0].metric} (simulated)")
+    axes.locator_params("x", nbins=4)
 
 
 def errors_by_layer(result: Quantization) -> Picture:

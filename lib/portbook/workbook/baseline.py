@@ -66,8 +66,8 @@ def compare_scores(
         compare_paired(before, after, changes)
     elif not new["labelled"]:
         changes.notes.append("it holds no answers for these samples, so a changed model can pass")
-    # mAP is no mean over samples, so pairs of them cannot speak for it.
-    figure_decides = not is_paired or new["name"] == "map50"
+    # mAP and the user's metric are no means over samples, so pairs cannot speak for them.
+    figure_decides = not is_paired or new["name"] == "map50" or bool(new.get("own_metric"))
     compare_figure(old, new, tolerance, changes, figure_decides)
     compare_outputs(old, new, changes)
 
@@ -197,8 +197,8 @@ def compare_findings(old: Findings, new: Findings, changes: Changes) -> None:
     for found in new:
         if identity(found) in unmatched:
             unmatched.remove(identity(found))
-        elif found.severity == "note":
-            changes.notes.append(f"new note {found.code}")
+        elif found.severity == "note" or found.code == "no-speedup":  # A time is the machine's.
+            changes.notes.append(f"new {found.severity} {found.code}")
         else:
             message = f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip()
             place = found.file, found.line, found.module

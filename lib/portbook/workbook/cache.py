@@ -9,15 +9,18 @@ import torch
 
 from ..core.files import replacing
 from ..core.findings import Finding
+from ..core.running.source import Place
+from ..quantize.checks.verdict import Cure
 from ..quantize.result import PARTS
 from ..tasks.score import ClassScore, OutputScore, Score
 
+CLASSES: list[Any] = [*PARTS, Score, OutputScore, ClassScore, Finding, Cure, Place]
 DAMAGED = (OSError, RuntimeError, EOFError, ValueError, TypeError, LookupError, pickle.PickleError)
 
 
 def read_cache(path: Path, stamp: str) -> Any:
     """None if there is no result under this stamp. A cache that cannot be read is no fault."""
-    allowed = torch.serialization.safe_globals([*PARTS, Score, OutputScore, ClassScore, Finding])
+    allowed = torch.serialization.safe_globals(CLASSES)
     with suppress(*DAMAGED), allowed:
         stored_stamp, result = torch.load(path, weights_only=True)
         if stored_stamp == stamp:

@@ -118,6 +118,7 @@ class Ledger:
         if result:
             report.layers = result.layers_as_json()
             report.ladder = [vars(rung) for rung in result.rungs]
+            report.levels = [vars(level) for level in result.levels]
             report.cost = result.bill.as_json() if result.bill else None
             report.seconds |= {name: round(own, 2) for name, own in result.seconds.items()}
 

@@ -2,18 +2,19 @@
 
 import base64
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
 from ..core.files import write_json, write_text
 from ..core.findings import where
 from ..core.keys import Recipe
-from ..graph.torch13.bill import bill_tables, bill_text
-from ..save.advice import what_next
+from ..core.verdict import Verdict
+from ..graph.torch13.bill import bill_tables
+from ..save.advice import figure_lines, what_next
 from ..save.folder import changed_files, read_manifest
 from ..save.manifest import withdraw_verdict, write_verdict
-from ..tasks.score import plus_minus, tables_of
+from ..tasks.score import tables_of
 from .report import BASELINE_STEP, STEPS, Entry, Report
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -45,21 +46,8 @@ def next_command(recipe: Recipe, report: Report, folder: str = "offline") -> str
     return what_next(recipe, report.all, folder, command)
 
 
-def metric_text(metrics: dict[str, Any] | None, recipe: Recipe) -> str:
-    if not metrics:
-        return ""
-    basis = f"{metrics['basis']}, {metrics['samples']} samples"
-    if metrics["basis"] == "simulated" and not recipe.chip.captured:
-        basis += "; this is half precision, and the saved model is float32"
-    ported, error = metrics["quantized"], metrics["uncertainty"]
-    if metrics["name"] == "sqnr":
-        return f"Output SQNR {ported:.1f} {plus_minus(error)} dB ({basis})"
-    if not metrics["labelled"]:
-        return f"Agreement with the float model {ported:.1%} {plus_minus(100 * error)} ({basis})"
-    return (
-        f"{metrics['name']} {metrics['float']:.1%} in float, {ported:.1%} {plus_minus(100 * error)}"
-        f" ported; agreement {metrics['agreement']:.1%} ({basis})"
-    )
+def figures_of(report: Report, recipe: Recipe) -> list[str]:
+    return figure_lines(report.metrics, report.cost, len(report.levels), recipe)
 
 
 def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
@@ -110,10 +98,9 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
         problems=[finding for finding in findings if finding.severity != "note"],
         where=where,
         next=next_command(recipe, report),
-        metric=metric_text(report.metrics, recipe),
+        figures=figures_of(report, recipe),
         tables=tables_of(report.metrics or {}),
-        comparisons=[finding for finding in findings if finding.code == "own-quantization"],
-        cost=bill_text(report.cost) if report.cost else "",
+        comparisons=[own for own in Verdict("", findings, []).reasons if own.severity == "note"],
         bill=bill_tables(report.cost) if report.cost else [],
         steps=steps,
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:10],

@@ -45,6 +45,7 @@ class Report:
     layers: list[Json] = field(default_factory=list)
     ladder: list[Json] = field(default_factory=list)
     cost: Json | None = None  # An MLU's bill.
+    levels: list[Json] = field(default_factory=list)  # Of cost: those that were tried.
     seconds: dict[str, float] = field(default_factory=dict)
     title: str = ""  # The model, its checkpoint, the target and the folder.
     out_of_date: list[int] = field(default_factory=list)  # Steps that were withdrawn.
@@ -97,6 +98,7 @@ class Report:
         if not simulated:  # All that step 3 recorded goes with its metrics.
             self.layers = []
             self.ladder = []
+            self.levels = []
             self.answers = {}
             self.cost = None
             # Only the notebooks' own times stay. Their names start with a number.
@@ -120,6 +122,8 @@ class Report:
         }
         if self.cost:
             data["cost"] = self.cost
+        if self.levels:
+            data["levels"] = self.levels
         if self.title:
             data |= {"title": self.title, "out_of_date": self.out_of_date, "answers": self.answers}
         return data
@@ -138,7 +142,7 @@ def read_report(path: Path) -> Report:
 
 
 def report_from(data: Json) -> Report:
-    keys = ("metrics", "layers", "ladder", "cost", "seconds", "title", "out_of_date", "answers")
+    keys = "metrics layers ladder levels cost seconds title out_of_date answers".split()
     report = Report(**{key: data[key] for key in keys if data.get(key)})
     findings = [Finding(**finding) for finding in data["findings"]]
     for step, stored in (data.get("steps") or {}).items():

@@ -21,6 +21,7 @@ from ..views.widgets import Panel
 from .cache import read_cache, write_cache
 from .figures import Figures
 from .ledger import Ledger, stamps_of
+from .page import figures_of
 from .report import Report
 from .stored import StoredRecipe
 
@@ -154,7 +155,8 @@ class Run:
             self.record_earlier_steps()
         self.record_job()
         report = self.report()
-        lines = [f"{self.job.title}.", self.whereabouts]
+        figures = figures_of(report, self.recipe) if self.step in (3, 5) else []
+        lines = [f"{self.job.title}.", *figures, self.whereabouts]
         if self.step == 5:
             return Verdict("Steps 1 to 5", report.all, lines)
         return Verdict(f"Step {self.step}", report.findings[self.step], lines)
@@ -276,9 +278,10 @@ class Run:
         if (result := read_cache(path, stamp)) is None:
             result = compute()
             write_cache(path, stamp, result)
-        elif self.step == 3 and isinstance(result, Quantization):
-            self.add([REUSED])
-            result = replace(result, seconds=dict.fromkeys(result.seconds, 0.0))
+        elif isinstance(result, Quantization):  # The job decides whether a score may be reused.
+            result = replace(result, seconds=dict.fromkeys(result.seconds, 0.0), score=None)
+            if self.step == 3:
+                self.add([REUSED])
         return result
 
     def stop(self, error: Exception) -> None:

@@ -85,11 +85,17 @@ def work_of(graph: Graph, half: bool) -> Work:
     return Work(costs_by_layer(graph, sizes), bytes_of(inputs), bytes_of(crossing(graph)))
 
 
-def bill_text(bill: dict[str, Any]) -> str:
-    text = f"The bundle moves {bill['extra_traffic']:z.1%} more values than the model"
-    if bill["int16_work"]:
-        text += f", and does {bill['int16_work']:.1%} of its multiply-adds in int16"
-    return f"{text} (counted)."
+def cost_words(bill: dict[str, Any]) -> str:
+    work = f"{bill['int16_work']:.1%} of the multiply-adds in" if bill["int16_work"] else "no"
+    return f"{bill['extra_traffic']:z.1%} more memory traffic and {work} int16"
+
+
+def bill_text(bill: dict[str, Any], levels: int = 0) -> str:
+    """`levels` is how many levels of cost were tried."""
+    text = f"Cost: {cost_words(bill)} (counted)."
+    if levels > 1:
+        text += f" {levels} levels of cost were tried on these samples, which flatters the figure."
+    return text
 
 
 def bill_tables(bill: dict[str, Any], count: int | None = None) -> list[Table]:

@@ -13,8 +13,9 @@ from ...core.samples import batch_size
 from ...core.tensors import flatten
 from ..graph import LAYER_KINDS, Graph, operator_name
 
-# As in PyTorch, these only look at the same values in another way.
-VIEWS = "expand getitem permute point reshape select slice squeeze transpose unsqueeze".split()
+# These only look at the same values in another way. For a slice, the vendor's compiler may differ.
+VIEWS = ("expand", "getitem", "point", "select", "slice")
+RESHAPES = ("reshape", "squeeze", "unsqueeze")
 
 
 @dataclass
@@ -49,9 +50,23 @@ def sizes_of(graph: Graph) -> dict[fx.Node, int]:
     return sizes
 
 
+def planes_of(node: fx.Node) -> tuple[int, int] | None:
+    """Channels and positions, which NHWC interleaves. None if it has PyTorch's order."""
+    shape = torch.Size(node.meta["example_shape"])
+    planes = shape[1:2].numel(), shape[2:].numel()
+    return None if 1 in planes else planes
+
+
+def is_view(node: fx.Node) -> bool:
+    """The chip keeps tensors as NHWC, so a permute moves every value, and so do most reshapes."""
+    if operator_name(node) in RESHAPES:
+        return planes_of(node) == planes_of(node.all_input_nodes[0])
+    return operator_name(node) in VIEWS
+
+
 def cost_of(graph: Graph, node: fx.Node, sizes: dict[fx.Node, int]) -> Cost:
     name, written = operator_name(node), sizes.get(node, 0)
-    if not node.op.startswith("call") or name in VIEWS or not written:
+    if not node.op.startswith("call") or not written or is_view(node):
         return Cost()
     operands: list[fx.Node] = []
     fx.map_arg((node.args, node.kwargs), operands.append)

@@ -1,9 +1,12 @@
 """Hold a score against the recipe's limits, and say what it means."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
-from ...core.findings import Finding, Findings, Severity
+from ...core.findings import Finding, Findings, Severity, some
 from ...core.keys import Recipe
+from ...core.running.source import Place
 from ...preprocessing.witness import PREPROCESSING
 from ...tasks.score import OutputScore, Score, allowed_loss
 from ..result import Quantization
@@ -15,19 +18,38 @@ USELESS, POOR = 0.05, 0.25
 MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
 
 
-def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings:
-    """The verdict on a score. Where the saved files can run here, only their score fails a port."""
+class Cure(NamedTuple):
+    """What to change, so that a port passes."""
+
+    text: str  # A sentence without its full stop.
+    place: Place = Place()
+
+
+def judge(
+    score: Score, result: Quantization | None, recipe: Recipe, cure: Cure | None = None
+) -> Findings:
+    """The verdict on a score. Where the saved files can run here, only their score fails a port.
+
+    A job passes the `cure` that it has tried.
+    """
     findings = Findings()
     if score.basis != "measured":
-        findings += float_fails(score)
+        findings += float_fails(score) + reversed_metric(score, recipe)
         if not recipe.chip.is_mlu:
             return findings
-    worst = worst_narrow_layer(result, recipe)
-    cure = cure_for(recipe, worst or "the layer with rank 1")
-    findings += [not_finite(own, recipe) for own in score.outputs if own.not_finite]
-    findings += lost_detections(score, recipe, cure, worst)
+    worst = [layer.name for layer in result.worst_first[:3]] if result else ["the worst layers"]
+    untried = Cure(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
+    found = misses(score, recipe, (cure or untried).text, may_accept=not findings.errors)
+    findings += [replace(own, **(cure or untried).place._asdict()) for own in found]
+    return findings
+
+
+def misses(score: Score, recipe: Recipe, cure: str = "", may_accept: bool = True) -> list[Finding]:
+    """Each way in which the port is worse than the recipe allows."""
+    findings = [not_finite(own, cure) for own in score.outputs if own.not_finite]
+    findings += lost_detections(score, recipe, cure)
     if score.original is not None and score.margin(recipe.tolerance, 0) < -1e-9:
-        findings.append(missed(score, recipe, cure, is_only_fault=not findings.errors))
+        findings.append(missed(score, recipe, cure, is_only_fault=may_accept and not findings))
     else:
         findings += lost_classes(score)
     for own in score.outputs:
@@ -40,11 +62,14 @@ def judge(score: Score, result: Quantization | None, recipe: Recipe) -> Findings
     return findings
 
 
-def worst_narrow_layer(result: Quantization | None, recipe: Recipe) -> str | None:
-    """The layer that hurts most, among those that are not wide already."""
-    names = [layer.name for layer in result.worst_first] if result else []
-    narrow = (name for name in names if result and result.bits[name] == recipe.chip.widths[0])
-    return next(narrow, names[0] if names else None)
+def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
+    """With an error as the metric, every port would pass."""
+    by_chance = score.tolerance(recipe.tolerance) + 3 * score.uncertainty
+    if not score.own_metric or -score.loss <= by_chance:
+        return []
+    message = f"The port beats the float model by more than chance explains. {score}"
+    fix = "A higher figure must be better. If metric returns an error, return its negative."
+    return [Finding("metric-reversed", "warning", message, fix)]
 
 
 def float_fails(score: Score) -> list[Finding]:
@@ -73,44 +98,20 @@ def float_fails(score: Score) -> list[Finding]:
     return [Finding("float-fails", severity, f"{message}.", fix)]
 
 
-def cure_for(recipe: Recipe, culprit: str) -> str:
-    if not recipe.chip.integer:
-        return f"Scale the values around {culprit} to suit half precision"
-    if recipe.vendor_checkpoint:
-        return (
-            "Give the float weights as checkpoint in place of vendor_checkpoint, and let portbook"
-            " quantize"
-        )
-    cures = ["half_input: false"] if recipe.is_half else []
-    if not recipe.optimize:
-        cures.append("optimize: true")
-    elif recipe.chip.has_int16:
-        if recipe.extra_traffic is not None:
-            cures.append("a larger extra_traffic (or leave it unset)")
-        if recipe.int16_share < 1:
-            cures.append("a larger int16_share")
-        cures.append(f"16 bits for {culprit} in layer_bits")
-    else:
-        cures.append(f"32 bits for {culprit} in layer_bits")
-    return f"Set {', or '.join(cures)}"
-
-
 def or_accept(cure: str, limit: str, is_usable: bool) -> str:
     """A limit that would pass a useless port is no fix."""
-    return f"{cure}; or accept it with {limit}." if is_usable else f"{cure}."
+    return f"{cure}. Or accept the loss, with {limit}." if is_usable else f"{cure}."
 
 
-def not_finite(output: OutputScore, recipe: Recipe) -> Finding:
+def not_finite(output: OutputScore, cure: str) -> Finding:
     message = (
         f"The port's {output.name} holds NaN or a new infinity for sample {output.not_finite}."
     )
     fix = "Look for a root, log or division of a value that rounding can take to 0 or below."
-    if recipe.is_half:
-        fix = f"Half precision may overflow; set half_input: false. {fix}"
-    return Finding("not-finite", "error", message, fix)
+    return Finding("not-finite", "error", message, f"{fix} {cure}.")
 
 
-def lost_detections(score: Score, recipe: Recipe, cure: str, worst: str | None) -> list[Finding]:
+def lost_detections(score: Score, recipe: Recipe, cure: str) -> list[Finding]:
     """mAP does not change when all scores sink, though a threshold then finds nothing."""
     if not score.boxes:
         return []
@@ -123,15 +124,17 @@ def lost_detections(score: Score, recipe: Recipe, cure: str, worst: str | None) 
         f"From a score of {score.details['threshold']:g}, the float model finds {in_float} boxes"
         f" and the port {in_port}, though their outputs agree to {score.sqnr_db:.0f} dB."
     )
-    return [Finding("lost-detections", "error", message, f"{cure}.", module=worst)]
+    return [Finding("lost-detections", "error", message, f"{cure}.")]
 
 
 def missed(score: Score, recipe: Recipe, cure: str, is_only_fault: bool) -> Finding:
-    message = f"{score} The tolerance is a loss of {100 * score.tolerance(recipe.tolerance):g}%."
+    tolerance = score.tolerance(recipe.tolerance)
+    allowed = f"{tolerance:g}" if score.own_metric else f"{100 * tolerance:g}%"
+    message = f"{score} The tolerance is a loss of {allowed}."
     for lost in lost_classes(score):
         message += f" {lost.message}"
-    limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}"
-    is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * (score.original or 0)
+    is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * abs(score.original or 0)
+    limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}" if is_usable else ""
     return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))
 
 
@@ -156,9 +159,7 @@ def faint(output: OutputScore, cure: str) -> Finding:
         f"{output.name} has an SQNR of {output.range_db:.1f} dB against its range, but only "
         f"{output.sqnr_db:.1f} dB against what changes from sample to sample."
     )
-    fix = (
-        f"That is usual with random weights. If those changes matter: {cure[0].lower()}{cure[1:]}."
-    )
+    fix = f"That is usual with random weights, and then no fault. Otherwise: {cure}."
     return Finding("faint-output", "warning", message, fix)
 
 
@@ -174,6 +175,8 @@ def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
         words = f"{score} That is outside the tolerance."
     if abs(score.margin(*limits)) < 2 * score.uncertainty:
         words += " The margin is less than two standard errors, so more samples could change that."
+    if result.bill:
+        words += f" {result.cost}"
     if not recipe.chip.captured:
         words += " It is what half precision would cost; the saved model stays in float32."
     if result.layers:

@@ -55,12 +55,12 @@ def inlet_noises(
     return noises
 
 
-def offers_for(model: NoiseModel, choices: Choices, wide: set[str]) -> list[Offer]:
-    """Every adapter that is worth an operator. The `wide` layers need none."""
+def offers_for(model: NoiseModel, choices: Choices) -> list[Offer]:
+    """Every adapter that is worth an operator."""
     graph, offers, all_noise = model.graph, [], 0.0
     for inlet in inlets(graph):
         plain = inlet_noises(model, inlet.layers, choices.stretched, centred=False)
-        if not plain or wide.issuperset(inlet.layers):
+        if not plain:
             continue
         now = noise_at(plain, choices.carried.get(graph.point_of[inlet.layers[0]]))
         all_noise += now
@@ -72,7 +72,7 @@ def offers_for(model: NoiseModel, choices: Choices, wide: set[str]) -> list[Offe
     for name in graph.layers:
         price = price_after(graph, name)
         # A free one is left only if its rung was dropped. Beside the others, it gets a second try.
-        if name not in choices.stretched | wide and price is not None:
+        if name not in choices.stretched and price is not None:
             gain = likely_gain(name, offers, price, choices.carried.get(graph.point_of[name]))
             saving = model.saved_by_stretching(name, gain, choices.row_gains.get(name))
             offers.append(Offer("after", (name,), price, saving))

@@ -14,9 +14,11 @@ from ...core.tensors import Tensors
 from ...graph import Graph
 from ...graph.plan import Grid, Plan
 from ...tasks import Task
+from ..observe import as_planes
 from ..rank import backward_probes, on_gradient
 
 SHARES = (1.0, 0.85, 0.72, 0.6, 0.5, 0.42, 0.35, 0.3)
+FEWEST = 16  # Values of a channel in one sample. With fewer, a clipped one spoils the sample.
 CAUTION = 2  # Other samples will have larger outliers than these few.
 
 
@@ -49,6 +51,8 @@ def best_clips(
     def at_point(name: str, x: Tensor) -> Tensor:
         grid = plan.grids.get(name)
         if not grid or grid.scale is None or grid.shift is not None:
+            return x
+        if as_planes(x, graph.modules[graph.points[name]], len(batch[0])).shape[2] < FEWEST:
             return x
         items = len(x) if graph.separable and x.dim() == 4 else 1
         steps = grid.steps(x.detach()).reshape(items, -1)

@@ -5,6 +5,8 @@ input, channels are steady; deep in a model, each fires for a few kinds of photo
 gets the room that would have served its own samples best, had the loudest been unseen.
 """
 
+import math
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ MARGINS = (1, 1.1, 1.25, 1.5, 2)
 # Gains seldom take a channel to the very edge, and clipping spoils only a few of the samples.
 CLIPPING_WEIGHT = 0.1
 PLENTY = 24  # With fewer samples, clipping spoils ever more of the unseen ones.
+UNSEEN = 2  # Over the root of the values seen: the share of its span that a range gains at least.
 CHUNK = 2**16  # Values at a time, each with an error for every room.
 
 
@@ -31,7 +34,11 @@ class Room(NamedTuple):
 
     def around(self, ranges: Ranges) -> Ranges:
         low, high = -self.for_reach(-ranges.low), self.for_reach(ranges.high)
-        return Ranges(low, high, ranges.runner_up)
+        # After a global pool a sample gives a channel one value, and so few show little of a range.
+        unseen = (ranges.high - ranges.low) * UNSEEN / math.sqrt(max(ranges.count, 1))
+        if ranges.low.min() < 0:
+            low = low.minimum(ranges.low - unseen)
+        return replace(ranges, low=low, high=high.maximum(ranges.high + unseen))
 
 
 ROOMS = [Room(blend, margin) for blend, margin in product(BLENDS, MARGINS)]

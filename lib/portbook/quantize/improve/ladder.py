@@ -1,10 +1,11 @@
 """Climb the ladder: keep each improvement only if it helps on samples it was not fitted to."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ...core.tensors import Tensors
 from ...graph import Graph
@@ -13,35 +14,34 @@ from ...graph.torch13.cost import costs_by_layer, sizes_of, total
 from ..choices import min_max_plan
 from ..result import Rung
 from .adapters import price_after
-from .budget import buy, offers_for, stream_gains, with_offers
+from .budget import Offer, buy, offers_for, stream_gains, with_offers
 from .choices import Choices, make_grids, make_weights
 from .clipping import best_clips
 from .referee import Referee
 from .smoothing import NoiseModel
 from .streams import streams
-from .widths import is_within_reach
 
 WORTH_DB = 0.1
 # For a free rung on the weights alone. A larger error elsewhere can hide its gain, until that is
 # cured.
 HARMLESS_DB = -0.3
-# Of extra traffic, unless the recipe sets one: the first, and more while the tolerance seems
-# missed even with int16, which adds no traffic.
-BUDGETS = (0.05, 0.15, math.inf)
+LOSS_DB = 0.5  # No rung may take an output further than this below plain min-max.
 
 
 class Ladder:
     """The best plan so far, and the rungs that have been tried."""
 
-    def __init__(self, model: NoiseModel, referee: Referee) -> None:
-        self.model, self.referee = model, referee
+    def __init__(self, model: NoiseModel, referee: Referee, has_firstconv: bool) -> None:
+        self.model, self.referee, self.has_firstconv = model, referee, has_firstconv
         self.graph, self.target, self.ranges = model.graph, model.target, model.ranges
         self.streams = streams(self.graph)
         stretched = frozenset(self.graph.layers if self.target.affine else ())
         self.choices = Choices(stretched, rooms=model.rooms)
         self.plan = min_max_plan(self.graph, self.target, self.ranges)
-        self.best = Rung("min-max", referee.sqnr(self.plan), True)
+        self.plain_sqnrs = referee.sqnrs(self.plan)
+        self.best = Rung("min-max", min(self.plain_sqnrs), True)
         self.rungs = [self.best]
+        self.saving = 0.0  # What the adapters that were tried last should save.
 
     def attempt(
         self, name: str, choices: Choices, traffic: float | None = None, worth: float = WORTH_DB
@@ -56,9 +56,11 @@ class Ladder:
                 )
         grids = make_grids(graph, self.target, self.ranges, choices)
         plan = Plan(grids, weights, carried=dict(choices.carried))
-        sqnr = self.referee.sqnr(plan)
+        sqnrs = self.referee.sqnrs(plan)
+        least_gain = float(np.subtract(sqnrs, self.plain_sqnrs).min())
+        is_better = min(sqnrs) > self.best.sqnr_db + worth and least_gain > -LOSS_DB
         traffic = self.best.extra_traffic if traffic is None else traffic
-        rung = Rung(name, sqnr, sqnr > self.best.sqnr_db + worth, traffic)
+        rung = Rung(name, min(sqnrs), is_better, traffic)
         self.rungs.append(rung)
         if rung.kept:
             self.choices, self.plan, self.best = choices, plan, rung
@@ -87,32 +89,33 @@ class Ladder:
         if choices.carried:
             self.attempt_gains("equalization", choices)
 
-    def adapt(self, pins: Mapping[str, int], has_firstconv: bool, few: list[Tensors]) -> None:
-        """Buy the best adapters within the budget. The free rungs decide what is left to gain.
-
-        A `few` samples rank the layers, to see whether int16 could spare a larger budget.
-        """
-        free, given = self.choices, self.referee.recipe.extra_traffic
-        own_traffic = total(costs_by_layer(self.graph, sizes_of(self.graph))).values
-        wide = {name for name, bits in pins.items() if bits == 16}
-        offers = offers_for(self.model, free, wide)
-        if has_firstconv:  # Nothing may come between the pixels and that conv.
+    @cached_property
+    def market(self) -> tuple[Choices, list[Offer], int]:
+        """The choices before any adapter, the adapters that would help, and the model's traffic."""
+        offers = offers_for(self.model, self.choices)
+        if self.has_firstconv:  # Nothing may come between the pixels and that conv.
             offers = [own for own in offers if own[:2] != ("before", (self.graph.layers[0],))]
-        tried = 0.0
-        for share in BUDGETS if given is None else (given,):
-            bought = buy(offers, share * own_traffic)
-            if (saving := sum(offer.saving for offer in bought)) > tried:
-                choices = with_offers(self.model, free, bought)
-                if choices.carried:
-                    choices = stream_gains(self.model, self.streams, choices)
-                name = f"{len(bought)} adapters" if bought[1:] else "1 adapter"
-                traffic = sum(offer.price for offer in bought) / own_traffic
-                self.attempt_gains(name, choices, traffic)
-                tried = saving
-            if given is not None or len(bought) == len({offer[:2] for offer in offers}):
-                break
-            if is_within_reach(self.referee, self.ranges, few, pins, self.plan):
-                break
+        return self.choices, offers, total(costs_by_layer(self.graph, sizes_of(self.graph))).values
+
+    def adapt(self, share: float) -> None:
+        """Buy the best adapters for this share of the model's own traffic."""
+        free, offers, own_traffic = self.market
+        bought = buy(offers, share * own_traffic)
+        if (saving := sum(offer.saving for offer in bought)) <= self.saving:
+            return
+        self.saving = saving
+        choices = with_offers(self.model, free, bought)
+        if choices.carried:
+            choices = stream_gains(self.model, self.streams, choices)
+        # A range was clipped for the gain that it had then.
+        clips = {
+            point: clip
+            for point, clip in self.choices.clips.items()
+            if is_same(choices.gain_at(point), self.choices.gain_at(point))
+        }
+        name = f"{len(bought)} adapters" if bought[1:] else "1 adapter"
+        traffic = sum(offer.price for offer in bought) / own_traffic
+        self.attempt_gains(name, replace(choices, clips=clips), traffic)
 
     def clip(self, fitting: list[Tensors]) -> None:
         clips = best_clips(self.graph, self.plan, fitting, self.referee.task)
@@ -120,17 +123,18 @@ class Ladder:
             self.attempt("clipping", replace(self.choices, clips=clips))
 
 
+def is_same(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return torch.equal(first, second)
+
+
 def same_weights(graph: Graph, layer: str, first: Choices, second: Choices) -> bool:
     """Whether both choices round this layer's weights alike. Rounding them again is slow."""
     point = graph.point_of[layer]
-    for ours, theirs in (
-        (first.gain_at(point), second.gain_at(point)),
-        (first.row_gains.get(layer), second.row_gains.get(layer)),
-    ):
-        if ours is None or theirs is None:
-            if ours is not theirs:
-                return False
-        elif not torch.equal(ours, theirs):
-            return False
-    same_stretch = (layer in first.stretched) == (layer in second.stretched)
-    return same_stretch and first.feedback == second.feedback
+    return (
+        is_same(first.gain_at(point), second.gain_at(point))
+        and is_same(first.row_gains.get(layer), second.row_gains.get(layer))
+        and (layer in first.stretched) == (layer in second.stretched)
+        and first.feedback == second.feedback
+    )

@@ -20,6 +20,7 @@ from ...graph.torch13.bill import FIRSTCONV_CHANNELS, bill_of
 from ...graph.torch13.cut import crossing
 from ...graph.torch13.standing import uses_by_standing
 from ...graph.traced import Trace
+from ...preprocessing import bilinear
 from ...tasks import Task
 from ..runtime import ENOUGH_BYTES
 from .batch import copies_for
@@ -114,6 +115,8 @@ def write_bundle(
     has_boxes = task.name == "detection" and not task.decode
     if has_boxes or "nms" in map(operator_name, on_host):
         shutil.copyfile(SHIPPED / "detect.py", folder / "detect.py")
+        if not recipe.antialias:
+            shutil.copyfile(bilinear.__file__, folder / "bilinear.py")
 
     saved = []
     for sample in [sample for sample in samples if graph.accepts(shapes_of(sample))][:2]:

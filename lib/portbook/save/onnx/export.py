@@ -192,8 +192,9 @@ def write_verified(
     path: Path,
     limit: float,
     opset: int = OPSET,
-) -> None:
-    """Keep the first file whose outputs are within `limit` of the expected ones.
+    exporters: Sequence[Exporter] = (),
+) -> tuple[Attempt, Exporter]:
+    """Keep the first file whose outputs are within `limit`, and return how it was written.
 
     Neither of PyTorch's exporters is always right. Each try gets a new module from `make`.
     """
@@ -202,9 +203,8 @@ def write_verified(
         raise InputError(message, "Set onnx_opset: 11 for MagicMind, or leave it out.")
     names = Names(names.inputs, [free_name(name, names.inputs) for name in names.outputs])
     # The older one is several times faster, and works in more environments.
-    exporters = [export_by_tracing]
-    if opset >= OPSET:
-        exporters.append(export_by_dynamo)
+    if not exporters:
+        exporters = [export_by_tracing, export_by_dynamo] if opset >= OPSET else [export_by_tracing]
     for attempt in attempts:
         failures: dict[Exporter, Exception] = {}
         for export in exporters:
@@ -212,7 +212,7 @@ def write_verified(
                 write_one(export, make(), attempt, names, path, opset)
                 error = largest_error(Session(path), attempt.checks)
                 if error <= limit:
-                    return
+                    return attempt, export
                 failures[export] = ValueError(f"its outputs are off by {error:.2g}")
             except Exception as failure:  # Exporters fail with any type. Each is reported below.
                 failures[export] = failure

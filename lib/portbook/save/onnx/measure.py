@@ -12,15 +12,19 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ...core.findings import Finding, Findings, InputError, ModelFault
+from ...core.findings import Finding, Findings, InputError, ModelFault, Severity
 from ...core.samples import Samples, rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
+from ...graph.plan import Port
 from ...graph.traced import Trace
 from ...tasks import Task
 from ...tasks.compare import compare
 from ...tasks.score import Score
 from .export import Session, write_float
+from .qdq import write_quantized
+
+QUICK_MS = 1  # A model this quick mostly times the call itself, and int8 has nothing to save.
 
 
 class Pair(NamedTuple):
@@ -58,6 +62,33 @@ def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> li
     return [statistics.median(own[1:]) for own in times]  # The first call only warms up.
 
 
+def takes_one(session: Session) -> bool:
+    """Whether the file's batch is fixed at 1."""
+    return session.session.get_inputs()[0].shape[:1] == [1]
+
+
+def score_of_file(path: Path, model: nn.Module, samples: Samples, task: str | Task) -> Score:
+    session = Session(path)
+
+    def int8(inputs: Tensors) -> Tensors:
+        if takes_one(session) and len(inputs[0]) > 1:
+            return stack([session(row) for row in rows_of(inputs)])
+        return session(inputs)
+
+    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
+    score.basis = "measured"
+    return score
+
+
+def score_as_file(
+    port: Port, model: nn.Module, trace: Trace, samples: Samples, task: Task
+) -> Score:
+    """What `measure_onnx` would find if this port were saved."""
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        write_quantized(port, trace, path := Path(scratch, "model.onnx"))
+        return score_of_file(path, model, samples, task)
+
+
 def measure_onnx(
     folder: Path,
     model: nn.Module,
@@ -80,19 +111,8 @@ def measure_onnx(
         The file's score, and both files' latencies and sizes, with findings.
     """
     path = Path(folder, "model.onnx")
-    session = Session(path)
-    one_at_a_time = session.session.get_inputs()[0].shape[:1] == [1]
-
-    def int8(inputs: Tensors) -> Tensors:
-        if one_at_a_time and len(inputs[0]) > 1:
-            return stack([session(row) for row in rows_of(inputs)])
-        return session(inputs)
-
-    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
-    score.basis = "measured"
-    example = samples[0]
-    if one_at_a_time:
-        example = next(rows_of(example))
+    score = score_of_file(path, model, samples, task)
+    example = next(rows_of(samples[0])) if takes_one(Session(path)) else samples[0]
     with tempfile.TemporaryDirectory() as scratch:
         files = {"float": Path(scratch, "float.onnx"), "int8": path}
         try:
@@ -104,17 +124,19 @@ def measure_onnx(
         sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
     milliseconds = Pair(times.get("float", math.nan), times["int8"])
     megabytes = Pair(sizes.get("float", math.nan), sizes["int8"])
+    score.details["milliseconds"] = {"float": times.get("float"), "int8": times["int8"]}
     findings = Findings()
-    if milliseconds.in_int8 > milliseconds.in_float / 1.1:
+    if milliseconds.in_int8 > milliseconds.in_float / 1.05:
         message = (
             f"On this CPU, int8 is no faster than float: {milliseconds.in_int8:.2f} ms against"
             f" {milliseconds.in_float:.2f} ms."
         )
         fix = (
             "Small layers gain little, and float operators between them cost conversions. For"
-            " speed, keep float."
+            " speed, use the float ONNX file that target: cuda writes. It runs on a CPU too."
         )
-        findings.append(Finding("no-speedup", "note", message, fix))
+        severity: Severity = "warning" if milliseconds.in_float > QUICK_MS else "note"
+        findings.append(Finding("no-speedup", severity, message, fix))
     if simulated and differ(score, simulated):
         message = (
             f"The saved file scores {score.ported:.3f}, where the simulation gave"

@@ -3,6 +3,7 @@
 import math
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +16,13 @@ from ...core.findings import Findings, ModelFault
 from ...core.running.source import Place
 from ...core.samples import largest_of, rows_of, stack
 from ...core.targets import Target
-from ...core.tensors import SAME, Tensors, relative_error, shapes_of, thinned
+from ...core.tensors import SAME, Tensors, shapes_of, thinned
 from ...core.torch_private import is_tracing
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Plan, Port, apply_layer, per_row
 from ...graph.traced import Trace
-from .export import Attempt, Check, Names, numbered, write_verified
+from .export import OPSET, Attempt, Check, Exporter, Names, numbered, write_verified
 from .rewrites import traceable
 
 # By point, the tensors that it has rounded in this run: a layer's bias depends on its input's step.
@@ -138,26 +139,27 @@ def point_that_gave(x: Tensor, rounded: Rounded) -> str:
 
 
 def write_quantized(port: Port, trace: Trace, path: Path) -> None:
-    """Write the int8 file, with a free batch if the graph allows one."""
+    """Write the int8 file, with a free batch if the graph allows one.
+
+    Real kernels round a few values the other way, and on one sample that can move the output far.
+    So the float graph, whose outputs must be exact, shows which way of exporting is right. Step 5
+    then measures the int8 file on all the evaluation samples.
+    """
     graph = port.graph
     accepted = [sample for sample in trace.samples if graph.accepts(shapes_of(sample))]
     samples = accepted[1:] or [graph.example]
     if graph.separable:
         samples = [next(rows_of(sample)) for sample in samples]
-    checks = [Check(sample, thinned(port(sample))) for sample in samples]
-    # Real kernels round a few values the other way, which moves the output about as far as
-    # quantizing does.
-    rounding_errors = [
-        relative_error(thinned(graph(check.inputs)), check.outputs) for check in checks
-    ]
-    limit = SAME + 5 * max(rounding_errors)
+    checks = [Check(sample, thinned(graph(sample))) for sample in samples]
     largest = largest_of(samples)
     attempts = [Attempt(largest, without_batch(graph.free_axes), checks)]
     if any(0 in axes for axes in graph.free_axes):
         doubled = stack([largest, largest]) if graph.separable else largest
-        check = Check(doubled, thinned(port(doubled)))
+        check = Check(doubled, thinned(graph(doubled)))
         attempts.insert(0, Attempt(doubled, graph.free_axes, [*checks, check]))
-    write_port(port, attempts, Names(trace.input_names, trace.output_names), path, limit)
+    names = Names(trace.input_names, trace.output_names)
+    attempt, export = write_port(Port(graph, Plan()), attempts, names, path, SAME)
+    write_port(port, [attempt], names, path, math.inf, [export])
 
 
 def without_batch(free_axes: list[list[int]]) -> list[list[int]]:
@@ -187,9 +189,16 @@ def check_onnx(graph: Graph, target: Target) -> Findings:
     return Findings()
 
 
-def write_port(port: Port, attempts: list[Attempt], names: Names, path: Path, limit: float) -> None:
+def write_port(
+    port: Port,
+    attempts: list[Attempt],
+    names: Names,
+    path: Path,
+    limit: float,
+    exporters: Sequence[Exporter] = (),
+) -> tuple[Attempt, Exporter]:
     try:
-        write_verified(lambda: WithQDQ(port), attempts, names, path, limit)
+        return write_verified(lambda: WithQDQ(port), attempts, names, path, limit, OPSET, exporters)
     except ModelFault as fault:
         (failed,) = fault.findings
         place = place_named_in(f"{failed.message} {fault.__cause__}"[:500], port.graph)

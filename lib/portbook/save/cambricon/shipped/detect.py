@@ -67,7 +67,13 @@ def fitted(photo: Any, fill: float) -> Tensor:
     left, top, width, height = placement(*photo.size)
     bands = len(photo.getbands())
     canvas = Image.new(photo.mode, (columns, rows), (fill,) * bands if bands > 1 else fill)
-    canvas.paste(photo.resize((width, height), 2), (left, top))  # 2 is bilinear.
+    if MANIFEST["preprocessing"]["antialias"]:
+        photo = photo.resize((width, height), 2)  # 2 is bilinear.
+    else:
+        from bilinear import resized
+
+        photo = resized(photo, width, height)
+    canvas.paste(photo, (left, top))
     return torch.from_numpy(np.atleast_3d(np.array(canvas))).float()
 
 

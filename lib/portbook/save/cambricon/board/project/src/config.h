@@ -24,6 +24,7 @@ struct Preprocessing {
   int height = 0;
   int channels = 0;  // Grey, colour, or colour and alpha.
   Resize resize = Resize::Stretch;
+  bool antialias = true;  // Pillow's bilinear resize, or else OpenCV's.
   bool bgr = false;
   std::uint8_t padding = 0;  // The grey around a photo that does not fill the input.
   // A value is (pixel / pixel_max - mean) / deviation. With firstconv, the chip computes that.

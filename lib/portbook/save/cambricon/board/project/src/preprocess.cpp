@@ -123,7 +123,8 @@ Placement preprocess(const ImageView& photo, const Config& config, Tensor& input
   const Rectangle area = place(photo, steps);
   const Rectangle window = {std::max(-area.left, 0), std::max(-area.top, 0),
                             std::min(area.width, steps.width), std::min(area.height, steps.height)};
-  const Image resized = resize(photo, area.width, area.height, window);
+  const auto method = steps.antialias ? resize : resize_plainly;
+  const Image resized = method(photo, area.width, area.height, window);
   const int left = std::max(area.left, 0);
   const int top = std::max(area.top, 0);
 

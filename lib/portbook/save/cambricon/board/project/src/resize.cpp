@@ -137,6 +137,27 @@ Image copy_of(const ImageView& image) {
   return copy;
 }
 
+// The two old pixels around a new one, with OpenCV's weights, which add up to 2048.
+struct Neighbours {
+  int first;
+  int second;
+  int first_weight;
+  int second_weight;
+};
+
+Neighbours neighbours(int old_size, int new_size, int index, bool is_column) {
+  const double scale = 1 / (static_cast<double>(new_size) / old_size);
+  // volatile keeps the compiler from fusing the two steps, which would round otherwise.
+  const volatile double scaled = (index + 0.5) * scale;
+  const float centre = static_cast<float>(scaled - 0.5);
+  const int before = static_cast<int>(std::floor(centre));
+  const bool is_outside = before < 0 || before >= old_size - 1;
+  const float past = is_column && is_outside ? 0 : centre - before;
+  const auto inside = [&](int at) { return std::min(std::max(at, 0), old_size - 1); };
+  const auto weight = [](float share) { return static_cast<int>(std::nearbyint(share * 2048)); };
+  return {inside(before), inside(before + 1), weight(1 - past), weight(past)};
+}
+
 }  // namespace
 
 Image resize(const ImageView& photo, int width, int height, const Rectangle& window) {
@@ -149,6 +170,34 @@ Image resize(const ImageView& photo, int width, int height, const Rectangle& win
     return change_width(change_height(needed, down).view(), across);
   }
   return change_height(change_width(needed, across).view(), down);
+}
+
+Image resize_plainly(const ImageView& photo, int width, int height, const Rectangle& window) {
+  std::vector<Neighbours> columns;
+  for (int x = 0; x < window.width; ++x) {
+    columns.push_back(neighbours(photo.width, width, window.left + x, true));
+  }
+  const int depth = channels_of(photo.format);
+  Image result(window.width, window.height, photo.format);
+  for (int y = 0; y < window.height; ++y) {
+    const Neighbours rows = neighbours(photo.height, height, window.top + y, false);
+    const std::uint8_t* upper = photo.row(rows.first);
+    const std::uint8_t* lower = photo.row(rows.second);
+    std::uint8_t* value = result.row(y);
+    for (const Neighbours& column : columns) {
+      for (int channel = 0; channel < depth; ++channel) {
+        const auto across = [&](const std::uint8_t* row) {
+          return row[column.first * depth + channel] * column.first_weight +
+                 row[column.second * depth + channel] * column.second_weight;
+        };
+        // OpenCV drops bits at these very steps.
+        const int quarters = ((across(upper) >> 4) * rows.first_weight >> 16) +
+                             ((across(lower) >> 4) * rows.second_weight >> 16);
+        *value++ = (quarters + 2) >> 2;
+      }
+    }
+  }
+  return result;
 }
 
 }  // namespace board

@@ -1,0 +1,133 @@
+"""What would make a port pass. Each change is tried before it is named."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..core.findings import line_text
+from ..core.keys import Recipe
+from ..core.running.source import Place
+from ..core.samples import Samples
+from ..graph import Graph
+from ..graph.plan import Port
+from ..graph.torch13.bill import bill_of, cost_words
+from ..graph.torch13.cost import costs_by_layer, sizes_of, total
+from ..tasks import Task
+from ..tasks.score import Score
+from .checks.verdict import Cure, misses
+from .improve.choices import widen
+from .layerwise import ranked
+from .port import make_port
+from .result import Quantization
+
+MOST_TRIALS = 10  # Then the search ends with the round that it is in.
+WIDE_DB = 45  # A wide layer that alone leaves the output less has too large a range.
+
+
+def fewest(names: list[str], passes: Callable[[list[str]], bool]) -> list[str]:
+    """`names` are worst first, and pass together. Each bisection finds one that is needed."""
+    needed: list[str] = []
+    tried: dict[frozenset[str], bool] = {frozenset(): False}
+
+    def is_enough(count: int) -> bool:
+        chosen = names[:count] + needed
+        if frozenset(chosen) not in tried:
+            tried[frozenset(chosen)] = passes(chosen)
+        return tried[frozenset(chosen)]
+
+    while names and len(tried) <= MOST_TRIALS:
+        names = names[: bisect_left(range(len(names)), True, key=is_enough)]
+        needed[:0], names = names[-1:], names[:-1]
+    return names + needed
+
+
+@dataclass
+class Advisor:
+    graph: Graph
+    calibration: Samples
+    recipe: Recipe
+    task: Task
+    result: Quantization
+    score_of: Callable[[Port], Score]  # As the verdict takes it.
+    quantized_by: Callable[[Recipe], Quantization]
+
+    def passes(self, port: Port) -> bool:
+        return not misses(self.score_of(port), self.recipe)
+
+    def cure(self) -> Cure:
+        by_key, by_widths = self.by_key(), self.by_widths()
+        if by_key and by_widths:
+            return Cure(f"{by_key}. Or s{by_widths[1:]}")
+        return Cure(by_key or by_widths) if by_key or by_widths else self.lost_range()
+
+    def by_key(self) -> str:
+        """The first of the user's own restrictions without which the port passes."""
+        recipe = self.recipe
+        changes: dict[str, dict[str, Any]] = {}
+        if recipe.vendor_checkpoint:
+            words = "Give the float weights as checkpoint in place of vendor_checkpoint"
+            changes[words] = {"vendor_checkpoint": None}
+        elif not recipe.optimize:
+            changes["Set optimize: true"] = {"optimize": True}
+        elif recipe.chip.is_mlu and recipe.extra_traffic is not None and recipe.extra_traffic < 1:
+            changes["Set extra_traffic: 1"] = {"extra_traffic": 1.0}
+        if recipe.is_half and not recipe.vendor_checkpoint:
+            changes = {"Set half_input: false": {"half_input": False}} | changes
+        for words, keys in changes.items():
+            result = self.quantized_by(recipe.model_copy(update=keys))
+            port = make_port(self.graph, result)
+            if not misses(result.score or self.score_of(port), recipe):
+                return f"{words}; that passed with {self.cost_of(port)}"
+        return ""
+
+    def by_widths(self) -> str:
+        """The fewest wide layers that pass, beside those that are pinned."""
+        wide = self.recipe.chip.widths[1]
+        pins = self.graph.pinned(self.recipe.layer_bits)
+        layers = sorted(self.result.layers, key=lambda layer: layer.narrow_rank)
+        names = [layer.name for layer in layers if pins.get(layer.name) != wide]
+
+        def port_with(chosen: list[str]) -> Port:
+            return make_port(self.graph, start, pins | dict.fromkeys(chosen, wide))
+
+        for half in dict.fromkeys([self.result.half, False]):
+            narrow = self.result.lean or self.result.narrow
+            start = replace(self.result, narrow=narrow, bits={}, half=half)
+            if names and self.passes(port_with(names)):
+                chosen = fewest(names, lambda some: self.passes(port_with(some)))
+                bits = json.dumps(pins | dict.fromkeys(chosen, wide), ensure_ascii=False)
+                also = "" if half == self.result.half else " and half_input: false"
+                cost = self.cost_of(port_with(chosen))
+                return f"Set layer_bits: {bits}{also}; that passed with {cost}"
+        return ""
+
+    def cost_of(self, port: Port) -> str:
+        if self.recipe.chip.is_mlu:
+            return f"{cost_words(bill_of(self.graph, port.graph, port.plan).as_json())} (counted)"
+        costs = costs_by_layer(self.graph, sizes_of(self.graph))
+        wide = [name for name, own in port.plan.weights.items() if own.bits > 8]
+        share = sum(costs[name].multiply_adds for name in wide) / total(costs).multiply_adds
+        return f"{share:.1%} of the multiply-adds in float (counted)"
+
+    def lost_range(self) -> Cure:
+        """No widths would do, so name the layer that hurts most even when all are wide."""
+        graph, result, wide = self.graph, self.result, self.recipe.chip.widths[1]
+        bits = dict.fromkeys(graph.layers, wide)
+        plan = widen(graph, result.ranges, result.narrow, bits, result.optimized)
+        few = list(graph.fitting(self.calibration).spread(16).batches(graph.separable))
+        worst = min(ranked(graph, plan, few, self.task), key=lambda own: own.rank, default=None)
+        text = f"No widths help: the port misses with {wide} bits in every layer too"
+        if not worst or worst.alone_db > WIDE_DB:
+            return Cure(text)
+        place: Place = graph.places[worst.name]
+        line = f" ({line_text(place.file, place.line, full_path=False)})" if place.file else ""
+        part = "weights span" if worst.weights_db < worst.inputs_db else "input spans"
+        return Cure(
+            f"{text}. The range is lost at {worst.name}{line}, whose {part} more than {wide} bits"
+            " hold. Keep that part in float, on the host: move this line and the steps before it"
+            " out of the model, and make their result its input. For a part at the model's end,"
+            " name the module before it in cut",
+            place,
+        )

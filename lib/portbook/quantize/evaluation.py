@@ -1,0 +1,89 @@
+"""Score a simulated port, on a GPU if there is one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from ..core.running.gpu import has_gpu, in_float32
+from ..core.samples import Samples
+from ..core.stamps import Stamp
+from ..core.tensors import Tensors, to_device
+from ..graph import Graph
+from ..graph.eager import EagerGraph
+from ..graph.graph import operator_name
+from ..graph.plan import Port, on_device
+from ..tasks import Task
+from ..tasks.compare import Model, compare
+from ..tasks.score import Score
+
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+MOST_KEPT = 2**25  # Values of the float outputs. Any more are computed again when needed.
+T = TypeVar("T")
+
+
+@contextmanager
+def placed(graph: Graph, device: str) -> Iterator[Graph]:
+    if device == "cpu":
+        yield graph
+        return
+    # cuDNN's recurrent layers give gradients only in training mode, and ranking needs them.
+    is_recurrent = any(operator_name(node) in RECURRENT for node in graph.nodes.nodes)
+    with in_float32(cudnn=not is_recurrent):
+        yield graph.copy(device)
+
+
+def on_fastest(graph: Graph, compute: Callable[[str], T]) -> T:
+    """`compute(device)` on a GPU if there is one with room for it, and else on the CPU."""
+    if not isinstance(graph, EagerGraph) and has_gpu():
+        # A full GPU also fails inside cuBLAS and cuDNN. A true fault recurs on the CPU.
+        with suppress(RuntimeError):
+            return compute("cuda")
+    return compute("cpu")
+
+
+def evaluate(graph: Graph, port: Port, samples: Samples, task: str | Task) -> Score:
+    """The task's metric for the float graph and for the simulated port, and every output's.
+
+    Args:
+        graph: The float model, from `graph.capture`.
+        port: From `make_port`.
+        samples: The evaluation samples, with or without labels.
+        task: A job's, or a task's name.
+    """
+    return Evaluator(graph, samples, task)(port)
+
+
+@dataclass
+class Evaluator:
+    """Scores one port after another. The float outputs are kept between them, if they are small."""
+
+    graph: Graph
+    samples: Samples
+    task: str | Task
+    kept: dict[str, Tensors] = field(default_factory=dict)  # By the stamp of their inputs.
+    kept_values: int = 0
+
+    def __call__(self, port: Port) -> Score:
+        score = on_fastest(self.graph, partial(self.score_on, port))
+        score.details["half"] = port.plan.half
+        return score
+
+    def score_on(self, port: Port, device: str) -> Score:
+        def there(model: Model, inputs: Tensors) -> Tensors:
+            return to_device(model(to_device(inputs, device)), "cpu")
+
+        def in_float(inputs: Tensors) -> Tensors:
+            if (stamp := str(Stamp(inputs))) in self.kept:
+                return self.kept[stamp]
+            outputs = there(original, inputs)
+            self.kept_values += sum(x.numel() for x in outputs)
+            if self.kept_values <= MOST_KEPT:
+                self.kept[stamp] = outputs
+            return outputs
+
+        with placed(self.graph, device) as original, placed(port.graph, device) as ported:
+            simulated = partial(there, Port(ported, on_device(port.plan, device)))
+            fitting = self.graph.fitting(self.samples)
+            return compare(in_float, simulated, fitting, self.task, join=self.graph.separable)

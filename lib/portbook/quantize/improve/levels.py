@@ -1,0 +1,154 @@
+"""Levels of cost on an MLU: spend more only after the cheaper port has missed."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...core.keys import Recipe
+from ...graph.plan import Plan
+from ...graph.torch13.cost import costs_by_layer, sizes_of, total
+from ...tasks.score import Score
+from ..checks.verdict import misses
+from ..choices import min_max_plan
+from ..layerwise import ranked
+from ..observe import Seen
+from ..result import Level, Quantization
+from ..work import Work
+from .climb import finished
+from .ladder import Ladder
+
+# Adding a little is cheap, so a port with nothing added must pass with room to spare.
+SURE_AGREEMENT, SURE_DB = 0.98, 10
+WORSE_DB = 1.5  # No output may be further below plain min-max, if another port passes too.
+
+
+class Budget(NamedTuple):
+    name: str
+    traffic: float
+    int16_work: float = 0
+
+
+class Trial(NamedTuple):
+    """A level's port, with what it costs and how it scores."""
+
+    name: str
+    result: Quantization
+    score: Score
+
+
+def budgets(recipe: Recipe) -> list[Budget]:
+    """Each holds the one before it. None exceeds a key that the user has set."""
+    most_traffic = math.inf if recipe.extra_traffic is None else recipe.extra_traffic
+    some_work, most_work = 1 if "int16_share" in recipe.model_fields_set else 0.15, 1.0
+    if recipe.int16_work is not None:
+        some_work = most_work = recipe.int16_work
+    return [
+        Budget("nothing added", 0),
+        Budget("adapters", min(0.05, most_traffic)),
+        Budget("int16", min(0.05, most_traffic), some_work),
+        Budget("more of both", min(0.15, most_traffic), most_work),
+        Budget("all that helps", most_traffic, most_work),
+    ]
+
+
+def wide_layers(work: Work, plan: Plan, most_work: float) -> dict[str, int]:
+    """The worst layers that fit within both caps. Pinned layers count toward those."""
+    graph = work.graph
+    wide = [name for name, bits in work.pins.items() if bits == 16]
+    most = int(work.recipe.int16_share * len(graph.layers) + 1e-9)
+    if not most_work or len(wide) >= most:
+        return {}
+    costs = costs_by_layer(graph, sizes_of(graph))
+    room = most_work * total(costs).multiply_adds
+    for layer in sorted(ranked(graph, plan, work.few, work.task), key=lambda own: own.rank):
+        needed = sum(costs[name].multiply_adds for name in [*wide, layer.name])
+        if layer.name not in work.pins and len(wide) < most and needed <= room:
+            wide.append(layer.name)
+    return dict.fromkeys(wide, 16)
+
+
+def is_sure(score: Score, recipe: Recipe) -> bool:
+    if score.own_metric:
+        return score.margin(recipe.tolerance, 0) >= score.uncertainty
+    agreement = 1 if score.agreement is None else score.agreement - score.agreement_error
+    return agreement >= SURE_AGREEMENT and worst_db(score) >= recipe.min_sqnr_db + SURE_DB
+
+
+def worst_db(score: Score) -> float:
+    """Of the float outputs that their SQNR judges."""
+    judged = (own for own in score.outputs if not own.in_metric and own.changed is None)
+    return min((own.sqnr_db for own in judged), default=math.inf)
+
+
+Assess = Callable[[str, Plan, dict[str, int]], Trial]
+
+
+def trials(work: Work, ladder: Ladder, seen: Seen, assess: Assess) -> Iterator[Trial]:
+    """Level by level, until one has passed. A level that changes nothing is left out."""
+    recipe, last, has_passed = work.recipe, None, False
+    for number, budget in enumerate(budgets(recipe)):
+        ladder.adapt(budget.traffic)
+        plan = finished(ladder, seen)
+        wide = wide_layers(work, plan, budget.int16_work)
+        if last != (last := (ladder.best, wide.keys() - work.pins)):
+            yield (trial := assess(budget.name, plan, wide))
+            has_passed |= not misses(trial.score, recipe)
+        if has_passed and (number or is_sure(trial.score, recipe)):
+            return
+
+
+def least_bad(tried: list[Trial], recipe: Recipe) -> Trial:
+    """If none passes: the cheapest that is within a standard error of the best."""
+    limits = recipe.tolerance, recipe.min_sqnr_db
+
+    def standing(trial: Trial) -> tuple[float, float]:
+        return min(worst_db(trial.score), recipe.min_sqnr_db), trial.score.margin(*limits)
+
+    tried = [own for own in tried if own.score.passes(*limits)] or tried  # With only a warning.
+    best = max(tried, key=standing)
+    least_db, least_margin = standing(best)[0] - 1, standing(best)[1] - best.score.uncertainty
+    close = (own for own in tried if standing(own)[0] >= least_db)
+    return next((own for own in close if standing(own)[1] >= least_margin), best)
+
+
+def is_worse(trial: Trial, plain: Trial) -> bool:
+    pairs = zip(trial.score.outputs, plain.score.outputs, strict=False)
+    return any(ours.sqnr_db < theirs.sqnr_db - WORSE_DB for ours, theirs in pairs)
+
+
+def cheapest(work: Work, ladder: Ladder, seen: Seen, assess: Assess) -> Quantization:
+    """The port to keep, with a record of all that were tried."""
+    recipe = work.recipe
+    tried = list(trials(work, ladder, seen, assess))
+    lean = [own for own in tried if own.name in ("nothing added", "adapters")][-1]
+    passing = [own for own in tried if not misses(own.score, recipe)]
+    # The rungs were judged on few samples, and others can show a loss.
+    if ladder.best is not ladder.rungs[0]:
+        plain = assess("plain min-max", min_max_plan(work.graph, recipe.chip, seen.points), {})
+        plain.result.rungs = ladder.rungs[:1]
+        tried.insert(0, plain)
+        if not misses(plain.score, recipe):
+            passing.insert(0, plain)
+        passing = [own for own in passing if not is_worse(own, plain)] or passing
+    kept = passing[-1] if passing else least_bad(tried, recipe)
+    result = kept.result
+    result.rungs += [replace(own, kept=False) for own in ladder.rungs[len(result.rungs) :]]
+    result.levels = [level_of(own, recipe, own is kept) for own in tried]
+    result.lean = None if passing else lean.result.narrow
+    return result
+
+
+def level_of(trial: Trial, recipe: Recipe, kept: bool) -> Level:
+    bill, score = trial.result.bill, trial.score
+    assert bill
+    return Level(
+        name=trial.name,
+        extra_traffic=bill.extra_traffic,
+        int16_work=bill.int16_work,
+        metric=score.name if score.labelled or score.agreement is None else "agreement",
+        figure=score.ported,
+        uncertainty=score.uncertainty,
+        passes=not misses(score, recipe),
+        kept=kept,
+    )

@@ -1,0 +1,46 @@
+"""The user's own metric, for a job that portbook's tasks do not measure."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..core.findings import Finding, InputError, ModelFault
+from ..core.tensors import Tensors
+
+Entries = Sequence[object]  # One for each sample.
+
+
+class OwnMetric(NamedTuple):
+    name: str
+    entry: Callable[[Tensors], object]  # From a sample's flat outputs to what `function` takes.
+    function: Callable[[Entries, Entries, list[str]], float]
+
+    def of(self, outputs: Entries, in_float: Entries, names: Sequence[str]) -> float:
+        """On copies, since it is called many times and may write into them."""
+        return self.function(copy.deepcopy(outputs), copy.deepcopy(in_float), list(names))
+
+    def of_float(self, in_float: Entries, names: Sequence[str]) -> float:
+        figure = self.of(in_float, in_float, names)
+        if not math.isfinite(figure):
+            message = f"metric returned {figure} for the float model, so no loss can be computed."
+            fix = (
+                "That call has the float outputs in both lists. Compare with your own references,"
+                " which the names identify, or put a limit on the figure."
+            )
+            raise InputError(message, fix)
+        return figure
+
+    def of_part(
+        self, ported: Entries, in_float: Entries, names: Sequence[str], part: list[int]
+    ) -> float:
+        """With only a `part` of the samples ported. None is left out: a metric may pair them."""
+        mixed = list(in_float)
+        for index in part:
+            mixed[index] = ported[index]
+        figure = self.of(mixed, in_float, names)
+        if not math.isfinite(figure):
+            message = f"metric returned {figure} for the port, and a number for the float model."
+            fix = "Let it return a low figure where the port gives no answer, such as no keypoint."
+            raise ModelFault(Finding("not-finite", "error", message, fix))
+        return figure
