@@ -1,7 +1,6 @@
 """Ports that must not pass, and healthy ones that must; some are in tests/cases/verdict."""
 
 import json
-import re
 import runpy
 from pathlib import Path
 
@@ -12,11 +11,9 @@ from torch.nn import functional
 
 import portbook
 from portbook.core.findings import InputError, ModelFault
-from portbook.core.keys import Recipe
 from portbook.core.tensors import sqnr
-from portbook.quantize.checks.verdict import cure_for
 from portbook.workbook import check_recipe
-from tests.helpers import ROOT, Net, codes, recipe_with, smooth_samples
+from tests.helpers import ROOT, Net, codes, smooth_samples
 
 CASES = ROOT / "tests/cases"
 WRONG = {  # The verdict, the first finding, and words in it.
@@ -99,22 +96,7 @@ def test_no_limit_is_offered_that_would_pass_a_useless_port():
         (error,) = (
             two_heads(lambda m, x: m.b(loud(x - 2)).mul(99).tanh(), **keys).findings(3).errors
         )
-        assert (error.code, error.fix) == ("tolerance-missed", "Set optimize: true.")
-
-
-@pytest.mark.parametrize(
-    ("keys", "offered"),
-    [
-        ({}, ["int16_share", "layer_bits"]),
-        ({"extra_traffic": 0, "int16_share": 1}, ["layer_bits", "extra_traffic"]),
-        ({"vendor_checkpoint": __file__}, ["checkpoint", "vendor_checkpoint"]),
-        ({"extra_traffic": 0, "target": "cpu"}, ["layer_bits"]),
-    ],
-)
-def test_the_cure_names_only_keys_that_have_an_effect(keys, offered):
-    recipe = recipe_with(**keys)
-    words = re.findall(r"\w+", cure_for(recipe, "conv"))
-    assert {word for word in words if word in Recipe.model_fields} == set(offered)
+        assert error.code == "tolerance-missed" and "accept" not in error.fix
 
 
 def test_the_saved_int8_file_is_judged_on_its_second_output_too(tmp_path, no_reload):

@@ -20,6 +20,7 @@ from .core.keys import Recipe
 from .core.recipe import DEMO, make_recipe, read_recipe, recipe_notes, refuse_unknown
 from .core.text import decode, noting_code_pages, read_text
 from .core.typed_yaml import key_name
+from .core.verdict import SHOWN_NOTES
 from .explain.answer import answer, language_of
 from .explain.answer import explain as explain_log
 
@@ -29,8 +30,7 @@ ALWAYS_SHOWN = (
     "code-page",
     "untested-torch",
     "file-left-out",
-    "own-quantization",
-    "half-passes",
+    *SHOWN_NOTES,
     "reused",
     "no-checkpoint",
     "unused-key",

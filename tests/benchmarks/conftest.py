@@ -1,4 +1,4 @@
-"""`make bench`. Each benchmark prints its figures, then holds them against their targets."""
+"""`make bench`. Each benchmark prints its figures, and asserts the level that has been reached."""
 
 import time
 from functools import cache

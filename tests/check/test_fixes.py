@@ -437,12 +437,7 @@ KEYS = [
         None,
     ),
     ("tolerance-missed", "optimize: true", on_uneven(optimize=False), None),
-    (
-        "tolerance-missed",
-        "a larger extra_traffic (or leave it unset)",
-        on_uneven(extra_traffic=0),
-        lambda job: {"extra_traffic": None},
-    ),
+    ("tolerance-missed", "extra_traffic: 1", on_uneven(extra_traffic=0), None),
     ("firstconv", "firstconv: true", with_vendors_pixels, None),
     (
         "unproven-operator",
@@ -453,15 +448,9 @@ KEYS = [
     ("tolerance-missed", "min_sqnr_db: ", on_mlu(loud, min_sqnr_db=35), None),
     (
         "tolerance-missed",
-        "a larger int16_share",
-        on_mlu(loud, min_sqnr_db=55, optimize=True, int16_share=0),
-        lambda job: {"int16_share": 1},
-    ),
-    (
-        "tolerance-missed",
-        "16 bits for b in layer_bits",
+        "layer_bits: ",
         on_mlu(loud, min_sqnr_db=55, optimize=True, int16_share=0, layer_bits={"a": 16}),
-        lambda job: {"layer_bits": {"a": 16, "b": 16}},
+        None,
     ),
     (
         "tolerance-missed",
@@ -489,14 +478,14 @@ KEYS = [
     ),
     (
         "faint-output",
-        "16 bits for b in layer_bits",
+        "layer_bits: ",
         on_mlu(
             lambda m, x: m.b(x / 20 + torch.arange(4.0).type_as(x)),
             optimize=True,
             int16_share=0,
             extra_traffic=0,
         ),
-        lambda job: {"layer_bits": {"b": 16}},
+        None,
     ),
 ]
 
@@ -531,6 +520,8 @@ NOTHING_TO_APPLY = {
     " identical-samples noise-samples label-range class-lost class-unseen vendor-scale",
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
     " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs",
+    "It takes another function": "metric-reversed",
+    "It takes another target": "no-speedup",
     "It takes other software or hardware": "no-sdk gpu-failed format-version missing-operator"
     " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed"
     " installation",

@@ -16,13 +16,16 @@ from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
 from portbook.graph.plan import simulate
 from portbook.quantize.improve.budget import Offer, buy
+from portbook.quantize.improve.climb import climb
 from portbook.quantize.improve.headroom import Room, best_room, clipping_by_room, reaches
 from portbook.quantize.improve.referee import Referee
 from portbook.quantize.improve.streams import carry, streams
 from portbook.quantize.observe import ranges_of
-from tests.helpers import Net, bundled_model, ported, smooth_samples, with_statistics
+from portbook.quantize.work import Work
+from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
+FLATTEN = 2 * 128  # In `lopsided`. It is a view in PyTorch, and reorders the values in NHWC.
 ALL_OF_IT = {"int16_share": 0, "min_sqnr_db": 90}  # Never met, so the whole budget is tried.
 
 
@@ -72,12 +75,15 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
         done = ported(model, SAMPLES, tmp_path / str(share), extra_traffic=share, **ALL_OF_IT)
         manifest = json.loads((done.folder / "manifest.json").read_bytes())
         bill, moved = manifest["cost"], traffic_of(done.folder)
-        assert (bill["model"]["values"], bill["bundle"]["values"]) == (own, moved)
-        assert own + bool(share) <= moved <= own * (1 + share)
+        assert (bill["model"]["values"], bill["bundle"]["values"]) == (
+            own + FLATTEN,
+            moved + FLATTEN,
+        )
+        assert bool(share) <= moved - own <= (own + FLATTEN) * share
         priced = [rung.extra_traffic for rung in done.result.rungs if rung.kept]
-        assert priced[-1] == pytest.approx(moved / own - 1)
+        assert priced[-1] == pytest.approx((moved - own) / (own + FLATTEN))
         assert bill == done.result.bill.as_json()
-        assert sum(layer["bundle"]["values"] for layer in bill["layers"]) == moved
+        assert sum(layer["bundle"]["values"] for layer in bill["layers"]) == moved + FLATTEN
         assert (bill["bundle"]["bytes_in"], bill["bundle"]["bytes_out"]) == (4 * 768, 4 * 6)
         assert bill["layers"][0]["bundle"]["multiply_adds"] == 27 * 8 * 256
         norms = sum(own["uses"] for own in manifest["operators"] if own["name"] == "batch_norm")
@@ -184,8 +190,11 @@ def test_free_rungs_that_were_dropped_come_back_with_the_adapters(monkeypatch):
 
 def test_a_model_that_ends_in_an_argmax_gets_adapters_too():
     model = Net(lambda m, x: m.body(x).argmax(1), body=lopsided())
-    result = ported(model, smooth_samples(1, 3, 16, 16, count=8), extra_traffic=1).result
-    assert any("adapter" in rung.name for rung in result.rungs)
+    job = job_for(model, smooth_samples(1, 3, 16, 16, count=8))
+    work = Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None)
+    ladder, _ = climb(work, {})
+    ladder.adapt(1)
+    assert any("adapter" in rung.name for rung in ladder.rungs)
 
 
 def test_a_held_out_outlier_does_not_coarsen_a_grid_with_gains():

@@ -134,16 +134,14 @@ def test_int16_goes_to_the_worst_layers_within_the_share_and_pins_hold(demo):
     _, _, graph, calibration, _ = demo
 
     def wide(**keys):
-        result = quantize.quantize(
-            graph, calibration.spread(32), recipe_with(task="classification", **keys)
-        )
+        result = quantize.quantize(graph, calibration.spread(32), recipe_with(**keys))
         wide = [layer for layer in result.layers if result.bits[layer.name] == 16]
         assert all(layer.own_db > 60 and layer.rank > 8 - len(wide) for layer in wide)
         return sorted(layer.narrow_rank for layer in wide), result
 
-    assert wide(int16_share=0.45, tolerance=0)[0] == [1, 2, 3]
-    assert wide(int16_share=0.45, tolerance=0.2)[0] == []
-    ranks, result = wide(int16_share=0.3, tolerance=0, layer_bits={"head": 16, "stem.0": 8})
+    assert wide(int16_share=0.45, min_sqnr_db=90)[0] == [1, 2, 3]
+    assert wide(int16_share=0.45)[0] == []
+    ranks, result = wide(int16_share=0.3, min_sqnr_db=90, layer_bits={"head": 16, "stem.0": 8})
     assert (len(ranks), result.bits["head"], result.bits["stem.0"]) == (2, 16, 8)
     with pytest.raises(InputError, match="nearest: head"):
         wide(layer_bits={"haed": 16})
@@ -153,7 +151,7 @@ def test_the_ranking_agrees_with_quantizing_one_layer_at_a_time(demo):
     _, _, graph, calibration, _ = demo
     result, batch = (
         quantize.quantize(graph, calibration, recipe_with(optimize=False)),
-        next(calibration.batches()),
+        next(calibration.spread(len(calibration) // 3).batches()),  # Those that are ranked on.
     )
     for layer in result.layers:
         alone = graph.copy()
@@ -253,7 +251,9 @@ def test_portbooks_own_result_is_shown_beside_the_vendors(demo, tmp_path):
     job = job_for(model, samples, vendor_checkpoint=folder / "weights.pth")
     note, missed = job.judgement
     assert repr(job.own_score) in note.message and job.own_score.ported > job.score.ported + 15
-    assert all("as checkpoint" in own.fix and "int16" not in own.fix for own in (note, missed))
+    assert all(
+        "as checkpoint" in own.fix and "int16_share" not in own.fix for own in (note, missed)
+    )
     shown = Verdict("Step 3", job.findings(3), [])  # The last cell of notebook 3.
     assert note.message in repr(shown) and note.fix in unescape(shown._repr_html_())
 

@@ -4,6 +4,7 @@ import json
 import random
 import runpy
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch import nn
 
 from portbook.core.findings import InputError
 from portbook.core.samples import Samples
+from portbook.preprocessing import bilinear
 from portbook.preprocessing.images import open_image, preprocess
 from portbook.save.cambricon.bundle import SHIPPED
 from portbook.save.manifest import preprocessing
@@ -78,7 +80,8 @@ def random_photo(draw, path):
     photo.save(path, exif=exif)
 
 
-def test_prepare_equals_calibration(tmp_path):
+def test_prepare_equals_calibration(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bilinear", bilinear)  # A bundle has a copy of it.
     draw, path = random.Random(0), tmp_path / "photo.png"
     shutil.copy(SHIPPED / "detect.py", tmp_path)
     for _ in range(150):
@@ -91,6 +94,8 @@ def test_prepare_equals_calibration(tmp_path):
             mean=[draw.random() for _ in range(draw.choice([1, shape[1]]))],
             std=draw.random() + 0.1,
             pixel_max=draw.choice([None, None, 200]),
+            antialias=draw.choice([True, False]),
+            pad_value=draw.randrange(256),
         )
         dtype = draw.choice(["float32", "float16", "uint8"])
         manifest = {"decoding": None, "preprocessing": preprocessing(recipe)}

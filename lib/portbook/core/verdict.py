@@ -6,6 +6,7 @@ from html import escape
 from .findings import COLOURS, Findings
 
 VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOURS["error"]}
+SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup")
 
 
 @dataclass(repr=False)
@@ -16,11 +17,11 @@ class Verdict:
 
     @property
     def reasons(self) -> Findings:
-        """The errors and warnings, and the notes that offer a better port."""
+        """The errors and warnings, and the notes about cost."""
         return Findings(
             finding
             for finding in self.findings
-            if finding.severity != "note" or finding.code in ("own-quantization", "half-passes")
+            if finding.severity != "note" or finding.code in SHOWN_NOTES
         )
 
     def __repr__(self) -> str:

@@ -25,9 +25,6 @@ def figure_lines(
         lines[0] += " That is half precision; the saved model is float32."
     if bill:
         lines.append(bill_text(bill, levels))
-    if times := metrics.get("milliseconds"):
-        in_float = f", and {times['float']:.2f} ms in float" if times["float"] else ""
-        lines.append(f"Cost: {times['int8']:.2f} ms for a sample{in_float} (measured, one thread).")
     return lines
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from ...core.findings import Finding, Findings, InputError, ModelFault, Severity
+from ...core.findings import Finding, Findings, InputError, ModelFault
 from ...core.samples import Samples, rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
@@ -124,19 +124,7 @@ def measure_onnx(
         sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
     milliseconds = Pair(times.get("float", math.nan), times["int8"])
     megabytes = Pair(sizes.get("float", math.nan), sizes["int8"])
-    score.details["milliseconds"] = {"float": times.get("float"), "int8": times["int8"]}
-    findings = Findings()
-    if milliseconds.in_int8 > milliseconds.in_float / 1.05:
-        message = (
-            f"On this CPU, int8 is no faster than float: {milliseconds.in_int8:.2f} ms against"
-            f" {milliseconds.in_float:.2f} ms."
-        )
-        fix = (
-            "Small layers gain little, and float operators between them cost conversions. For"
-            " speed, use the float ONNX file that target: cuda writes. It runs on a CPU too."
-        )
-        severity: Severity = "warning" if milliseconds.in_float > QUICK_MS else "note"
-        findings.append(Finding("no-speedup", severity, message, fix))
+    findings = Findings([speed(milliseconds)] if "float" in times else [])
     if simulated and differ(score, simulated):
         message = (
             f"The saved file scores {score.ported:.3f}, where the simulation gave"
@@ -145,6 +133,19 @@ def measure_onnx(
         fix = "Trust the measured figure."
         findings.append(Finding("simulation-differs", "warning", message, fix))
     return Measured(score, milliseconds, megabytes, findings)
+
+
+def speed(milliseconds: Pair) -> Finding:
+    in_float, in_int8 = milliseconds
+    figures = f"{in_int8:.2f} ms against {in_float:.2f} ms (measured on one thread)."
+    if in_int8 < in_float / 1.05:
+        return Finding("speedup", "note", f"On this CPU, int8 is faster than float: {figures}")
+    message = f"On this CPU, int8 is no faster than float: {figures}"
+    fix = (
+        "Small layers gain little, and float operators between them cost conversions. For speed,"
+        " use the float ONNX file that target: cuda writes. It runs on a CPU too."
+    )
+    return Finding("no-speedup", "warning" if in_float > QUICK_MS else "note", message, fix)
 
 
 def differ(measured: Score, simulated: Score) -> bool:
