@@ -100,8 +100,9 @@ def command(browser, name):
 
 
 def shown(browser, selector=".jp-OutputArea-output"):
-    elements = browser.find_elements("css selector", selector)
-    return " ".join(element.get_attribute("textContent") for element in elements)
+    """In one call, since a progress bar can go away between two."""
+    script = "return Array.from(document.querySelectorAll(arguments[0]), own => own.textContent)"
+    return " ".join(browser.execute_script(script, selector))
 
 
 @pytest.fixture

@@ -36,9 +36,12 @@ class Work:
 
     @cached_property
     def few(self) -> list[Tensors]:
-        """Enough to rank the layers. That takes as long as five passes over them."""
-        third = self.samples.spread(max(8, len(self.samples) // 3))
-        return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest=4)))
+        return self.few_of(self.samples, fewest=4)
+
+    def few_of(self, samples: Samples, fewest: int) -> list[Tensors]:
+        """Enough to send gradients back through, which takes as long as five passes."""
+        third = samples.spread(max(8, len(samples) // 3))
+        return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest)))
 
 
 def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:

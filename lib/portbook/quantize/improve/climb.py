@@ -6,7 +6,7 @@ from functools import partial
 from ...core.samples import Samples
 from ...graph.plan import Plan
 from ..observe import Seen, observe
-from ..work import HELD_OUT_VALUES, RANKING_VALUES, STUDIED_VALUES, Work, as_many_as_fit, timed
+from ..work import HELD_OUT_VALUES, STUDIED_VALUES, Work, as_many_as_fit, timed
 from .choices import make_grids
 from .ladder import Ladder
 from .referee import Referee
@@ -47,7 +47,7 @@ def climb(work: Work, seconds: dict[str, float]) -> tuple[Ladder, Seen]:
         if not target.affine:  # It has a zero point and a scale per channel for free.
             ladder.adapt(0)
         if enough:
-            ladder.clip(list(work.batches(as_many_as_fit(fitting, RANKING_VALUES, fewest=8))))
+            ladder.clip(work.few_of(fitting, fewest=8))
         return ladder, seen.with_ranges_of(observe(graph, referee.batches))
 
 

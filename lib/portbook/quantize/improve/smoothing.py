@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,25 +34,25 @@ class Noise(NamedTuple):
     A channel's gain lowers its entry in `falls`, and raises that in `rises`.
     """
 
-    falls: Tensor
+    falls: np.ndarray  # On such short vectors, NumPy is several times quicker than torch.
     falls_norm: int
-    rises: Tensor
+    rises: np.ndarray
     rises_norm: int
 
-    def at(self, squares: Tensor) -> Tensor:
+    def at(self, squares: np.ndarray) -> float:
         falling = norm(self.falls / squares, self.falls_norm)
         return falling * norm(self.rises * squares, self.rises_norm)
 
 
-def norm(x: Tensor, order: int) -> Tensor:
-    top = x.max().clamp(min=TINY)
-    return top if order == LARGEST else top * torch.linalg.vector_norm(x / top, order)
+def norm(x: np.ndarray, order: int) -> float:
+    top = max(float(x.max()), TINY)
+    return top if order == LARGEST else top * float(((x / top) ** order).sum()) ** (1 / order)
 
 
-def shares(x: Tensor, order: int) -> Tensor:
+def shares(x: np.ndarray, order: int) -> np.ndarray:
     """How much of its norm each value answers for."""
-    powers = (x / x.max().clamp(min=TINY)) ** order
-    return powers / powers.sum().clamp(min=TINY)
+    powers = (x / max(x.max(), TINY)) ** order
+    return powers / max(powers.sum(), TINY)
 
 
 class Smoothed(NamedTuple):
@@ -59,23 +60,24 @@ class Smoothed(NamedTuple):
     noise: float
 
 
+@np.errstate(all="ignore")  # Where a value overflows, the plain gain wins.
 def best_gain(noises: list[Noise]) -> Smoothed:
     """Move each gain towards where what it saves and what it costs balance."""
-    squares = torch.ones_like(noises[0].falls)
-    plain = Smoothed(squares.float(), noise_at(noises, squares))
-    if not 0 < plain.noise < torch.inf:
+    squares = np.ones_like(noises[0].falls)
+    plain = Smoothed(torch.ones(len(squares)), noise_at(noises, None))
+    if not 0 < plain.noise < np.inf:
         return plain
     for _ in range(ROUNDS):
-        saves = torch.full_like(squares, 1e-6 * plain.noise / len(squares))
-        costs = saves.clone()
+        saves = np.full_like(squares, 1e-6 * plain.noise / len(squares))
+        costs = saves.copy()
         for noise in noises:
             size = noise.at(squares)
             saves += size * shares(noise.falls / squares, noise.falls_norm)
             costs += size * shares(noise.rises * squares, noise.rises_norm)
         squares *= (saves / costs) ** (1 / (LARGEST + 1))
-        squares = (squares / squares.min()).clamp(max=MOST_GAIN**2)
+        squares = (squares / squares.min()).clip(max=MOST_GAIN**2)
     # The steps followed smooth maxima, and the true ones may prefer milder gains.
-    gains = [squares ** (strength / 2) for strength in (1, 0.8, 0.6, 0.4)]
+    gains = [torch.tensor(squares ** (strength / 2)) for strength in (1, 0.8, 0.6, 0.4)]
     found = min(
         (Smoothed(gain.float(), noise_at(noises, gain)) for gain in gains),
         key=lambda own: own.noise,
@@ -84,8 +86,8 @@ def best_gain(noises: list[Noise]) -> Smoothed:
 
 
 def noise_at(noises: list[Noise], gain: Tensor | None) -> float:
-    squares = torch.ones(()) if gain is None else on_cpu(gain).square()
-    return float(sum(noise.at(squares) for noise in noises))
+    squares = np.ones(()) if gain is None else on_cpu(gain).square().numpy()
+    return sum(noise.at(squares) for noise in noises)
 
 
 @dataclass
@@ -129,7 +131,7 @@ class NoiseModel:
         ranges = self.rooms[point].around(self.ranges[point])
         step = (ranges.high - ranges.low) / 255 if centred else ranges.largest / 127
         minds = on_cpu(self.sensitivity.points[point])
-        return [Noise(minds, SUM, on_cpu(step).square() / 12, LARGEST)]
+        return [Noise(minds.numpy(), SUM, on_cpu(step).numpy() ** 2 / 12, LARGEST)]
 
     def of_columns(self, name: str, stretched: bool) -> list[Noise]:
         """The layer's weights, by the gain of its input channels. Their largest sets the step."""
@@ -137,20 +139,21 @@ class NoiseModel:
             return []
         minds, sizes = on_cpu(self.sensitivity.outputs[name]), self.sizes(name).square()
         by_group = getattr(self.graph.modules[name], "groups", 1), -1
+        powers = self.input_powers[name].numpy()
         if not stretched:
             columns = sizes.unflatten(0, by_group).amax(1).flatten()
-            return [Noise(minds.sum() * columns, LARGEST, self.input_powers[name], SUM)]
+            return [Noise((minds.sum() * columns).numpy(), LARGEST, powers, SUM)]
         # Each row has its own largest weight. One smooth maximum stands in for them all.
         columns = (minds[:, None] * sizes).unflatten(0, by_group).sum(1).flatten()
-        columns *= (minds * sizes.amax(1)).sum() / norm(columns, NEARLY_LARGEST).clamp(min=TINY)
-        return [Noise(columns, NEARLY_LARGEST, self.input_powers[name], SUM)]
+        columns *= (minds * sizes.amax(1)).sum() / max(norm(columns.numpy(), NEARLY_LARGEST), TINY)
+        return [Noise(columns.numpy(), NEARLY_LARGEST, powers, SUM)]
 
     def of_rows(self, name: str) -> list[Noise]:
         """The weights of a layer with one scale, by the gain of its output channels."""
         if name not in self.sensitivity.outputs:
             return []
         minds = on_cpu(self.sensitivity.outputs[name]) * self.input_powers[name].sum()
-        return [Noise(minds, SUM, self.sizes(name).amax(1).square(), LARGEST)]
+        return [Noise(minds.numpy(), SUM, self.sizes(name).amax(1).numpy() ** 2, LARGEST)]
 
     def saved_by_stretching(self, name: str, columns: Tensor | None, rows: Tensor | None) -> float:
         """If each row had a scale of its own.
