@@ -73,10 +73,11 @@ class Project:
     def write_line(self, line):
         (self.folder / "model.py").write_text(MODEL.replace("x = x * 1.0", line))
 
-    def forget_eval(self, forget=True):
+    def build_on_gpu(self, on_gpu=True):
+        """A mistake that draws a warning in step 1, and changes nothing else."""
         file = self.folder / "model.py"
-        source = file.read_text().replace("Net().eval()", "Net()")
-        file.write_text(source if forget else source.replace("Net()", "Net().eval()"))
+        source = file.read_text().replace("Net().cuda()", "Net()")
+        file.write_text(source.replace("Net()", "Net().cuda()") if on_gpu else source)
 
     def write_samples(self, version):
         rows = np.random.default_rng(version).normal(size=(32, 6)).astype(np.float32)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from . import check, save
@@ -16,9 +15,10 @@ from .core.findings import Finding, Findings, InputError, ModelFault, some
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.running.progress import showing
+from .core.running.seeds import plain_torch
 from .core.stamps import edit_stamp
 from .core.tensors import nested_like, nested_outputs
-from .core.verdict import Verdict
+from .core.verdict import Verdict, without_forecast
 from .graph.plan import Port
 from .load.arguments import arguments_filled
 from .load.model import copy_of
@@ -65,6 +65,7 @@ class Job(Results):
     def is_edited(self) -> bool:
         return edit_stamp(self.model) != edit_stamp(self.original.model)
 
+    @plain_torch()
     def quantized(self, *inputs: Any, **named: Any) -> Any:
         """Call the simulated port as you would call the model.
 
@@ -104,7 +105,7 @@ class Job(Results):
         elif step == 3:
             yield self.sample_check.or_stop()
             yield self.quantization.findings
-            yield self.judgement
+            yield without_forecast(self.judgement) if self.outcome else self.judgement
         elif step == 4:
             yield self.trace.findings
         elif step == 5:
@@ -212,7 +213,7 @@ class Job(Results):
             outcome = Outcome() if reloaded.errors else self.run_files(new, port)
             outcome.findings = Findings(written + reloaded + outcome.findings)
             metrics = self.score.with_final(outcome.score)
-            findings = Findings(before + outcome.findings)
+            findings = Findings(without_forecast(before) + outcome.findings)
             write_verdict(new, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
         outcome.folder = str(folder)
         self.outcome = outcome
@@ -231,7 +232,7 @@ class Job(Results):
         return outcome
 
 
-@torch.inference_mode(False)
+@plain_torch()
 def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_keys: Any) -> Job:
     """Start a port of a model in memory. The job works on a copy of the model as it is now.
 
@@ -259,5 +260,5 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
     for key, samples in groups.items():
         if samples is not None and key not in paths:
-            job.given[key] = from_iterable(samples, key, job.model)
+            job.given[key] = from_iterable(samples, key, job.model, job.recipe.task)
     return job

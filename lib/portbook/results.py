@@ -25,7 +25,7 @@ from .quantize.advice import Advisor
 from .quantize.checks.classes import unseen_classes
 from .quantize.checks.overflow import check_half
 from .quantize.checks.sanity import check_calibration
-from .quantize.checks.verdict import Cure, misses
+from .quantize.checks.verdict import Cure, misses, needs_cure
 from .quantize.evaluation import Evaluator
 from .quantize.vendor.imported import beside_vendor
 from .save.offline import RUNTIMES
@@ -177,7 +177,7 @@ class Results(Subject):
     def judged(self, score: Score) -> Findings:
         """With a cure that has been tried, if this score decides the verdict and misses."""
         decides = self.recipe.chip.is_mlu or score.basis == "measured"
-        cure = self.cure if decides and misses(score, self.recipe) else None
+        cure = self.cure if decides and needs_cure(score, self.recipe) else None
         return quantize.judge(score, self.quantization, self.recipe, cure)
 
     @once(3, "Searching for a port that passes")

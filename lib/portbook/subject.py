@@ -7,7 +7,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import torch
 from torch import nn
 
 from . import load
@@ -15,6 +14,7 @@ from .core.findings import Findings, InputError, ModelFault
 from .core.keys import Recipe
 from .core.running.copies import deep_copy
 from .core.running.progress import showing
+from .core.running.seeds import plain_torch
 from .core.samples import Samples
 from .core.stamps import (
     Stamp,
@@ -90,7 +90,7 @@ class Subject:
         self.is_working = True
         try:
             self.follow()
-            with torch.inference_mode(False):  # The caller's would break ranking and rehearsal.
+            with plain_torch():
                 yield
         finally:
             self.is_working = False
@@ -180,7 +180,7 @@ class Subject:
         new.outcome = None
         new.is_working = True
         if self.has("loaded") and model_keys(new.recipe) == model_keys(self.recipe):
-            with suppress(InputError, ModelFault), torch.inference_mode(False):
+            with suppress(InputError, ModelFault), plain_torch():
                 # If loading fails now, nothing is shared, and the next use says why.
                 if self.reloaded_as(new) if reload else self.shared_with(new):
                     self.hand_on(new)

@@ -17,7 +17,7 @@ FAULTS = {
     "trace_dict_output": ("dict-output", "warn"),
     "trace_empty_branch": ("value-branch", "fail"),
     "trace_python_loop": ("frozen-loop", "fail"),
-    "trace_train_mode": ("training-mode", "warn"),
+    "trace_train_mode": ("training-mode", "pass"),
 }
 
 

@@ -95,6 +95,8 @@ def codes(log):
         ("opencv_abi", "cpp-abi", "cxx11-abi build"),
         ("magicmind_opset", "magicmind-opset", "onnx_opset: 11"),
         ("notebook_source", "weight-shapes", "trained with"),
+        ("mlu_missing_plugin", "mlu-plugin", "on the host"),
+        ("nvrtc_builtins", "nvrtc-builtins", "LD_LIBRARY_PATH"),
         ("offline_without_card", "float-layer-on-mlu", "Quantize first"),
     ],
 )

@@ -513,7 +513,7 @@ ELSEWHERE = {
 }
 NOTHING_TO_APPLY = {
     "It takes another file": "bad-checkpoint lfs-pointer web-page cut-off-file torchscript-file"
-    " nan-weights",
+    " nan-weights torch-quantized",
     "It takes the code that was trained": "missing-weights unused-weights fused-batchnorm"
     " unknown-block edited-block other-activation no-layers unreached-layer",
     "It takes other samples or labels": "batch-labels unlabelled-samples range-mismatch few-samples"
@@ -521,11 +521,12 @@ NOTHING_TO_APPLY = {
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
     " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs",
     "It takes another function": "metric-reversed",
-    "It takes another target": "no-speedup",
+    "It takes another target, or another way to run the files": "no-speedup half-loss",
     "It takes other software or hardware": "no-sdk gpu-failed format-version missing-operator"
     " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed"
     " installation",
     "It is to run a step again, or to accept a change": "stopped out-of-date not-saved"
+    " not-measured"
     " reload-failed metric-dropped answers-changed new-finding",
     "Its fix is that of tolerance-missed": "lost-detections float-layer-on-mlu",
     "Its fix is that of data-attribute": "computed-constant",

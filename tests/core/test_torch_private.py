@@ -151,7 +151,10 @@ TRIALS = {
     "own_buffers": lambda: list(private.own_buffers(norm())) == ["unsaved"],
     "rename_unsaved_buffers": renames,
     "drop_forward_hooks": drops_hooks,
-    "uncompiled": lambda: type(private.uncompiled(torch.compile(nn.ReLU()))) is nn.ReLU,
+    "uncompiled": lambda: (
+        type(private.uncompiled(torch.compile(nn.ReLU()))) is nn.ReLU
+        and private.uncompiled(torch.compile(norm)) is norm
+    ),
     "writes_in_place": lambda: (
         private.writes_in_place(aten.add_.Tensor) and not private.writes_in_place(aten.add.Tensor)
     ),

@@ -133,7 +133,7 @@ def set_parameters(browser, lines):
 
 
 def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, folder):
-    project.forget_eval()
+    project.build_on_gpu()
     with jupyterlab(folder) as (browser, visit):
         wait = WebDriverWait(browser, 120)
         visit("01_load_model.ipynb")
@@ -143,9 +143,9 @@ def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, fol
         wait.until(lambda _: "unexpected keyword argument 'width'" in shown(browser))
         set_parameters(browser, "model_args = None")
         run_from(browser, "unexpected keyword argument")
-        wait.until(lambda _: "Step 1: warn, because of training-mode" in shown(browser))
+        wait.until(lambda _: "Step 1: warn, because of hard-coded-device" in shown(browser))
 
-        project.forget_eval(False)
+        project.build_on_gpu(False)
         project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
         run_from(browser, "run.finish()")
         wait.until(lambda _: "Step 1: pass" in shown(browser))

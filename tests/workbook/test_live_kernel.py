@@ -179,11 +179,11 @@ def test_a_corrected_parameter_goes_on_from_the_cell_that_stopped(
 
 @pytest.mark.parametrize("step", [1, 5])
 def test_a_warning_that_build_has_corrected_leaves_the_verdict(project, visit, step):
-    project.forget_eval()
+    project.build_on_gpu()
     visit(1).run()
     notebook = visit(step)
-    assert notebook.run() is None and project.codes() == ["training-mode"]
-    project.forget_eval(False)
+    assert notebook.run() is None and project.codes() == ["hard-coded-device"]
+    project.build_on_gpu(False)
     assert notebook.run(len(notebook.cells) - 1) is None and ": pass" in notebook.printed
     assert project.codes() == [] and (step == 1 or project.manifest()["verdict"] == "pass")
     assert step == 5 or project.report()["steps"]["1"]["readings"]

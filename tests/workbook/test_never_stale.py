@@ -60,8 +60,8 @@ def assert_true(project):
     for step, entry in report["steps"].items():
         assert entry["stamp"] == job.stamp(int(step))
     assert job.recipe.min_sqnr_db == Job.from_recipe(project.recipe).recipe.min_sqnr_db
-    if "1" in report["steps"] and "training-mode" in project.codes():
-        assert "training-mode" in codes(job.findings(1))
+    if "1" in report["steps"] and "hard-coded-device" in project.codes():
+        assert "hard-coded-device" in codes(job.findings(1))
     if report["metrics"]:
         assert report["metrics"]["quantized"] == pytest.approx(job.score.ported, abs=0.01)
     if not offline.exists():
@@ -103,7 +103,7 @@ def test_after_any_order_of_edits_and_steps(project, seed):
             text = project.recipe.read_text().partition("min_sqnr_db")[0]
             project.recipe.write_text(f"{text}min_sqnr_db: {version}\n")
         elif edit == "mode":
-            project.forget_eval("training-mode" not in project.codes())
+            project.build_on_gpu("hard-coded-device" not in project.codes())
         elif edit != "nothing":
             project.edit(edit, version)
         dice.choice([notebook, released_notebook])(project, step, **keys)

@@ -103,8 +103,10 @@ def drop_forward_hooks(module: nn.Module) -> None:
 
 
 def uncompiled(model: Any) -> Any:
-    """The module inside what torch.compile returns."""
-    return getattr(model, "_orig_mod", model)
+    """The module or the function inside what torch.compile returns."""
+    if isinstance(model, nn.Module):
+        return getattr(model, "_orig_mod", model)
+    return getattr(model, "_torchdynamo_orig_callable", model)
 
 
 def writes_in_place(operator: Any) -> bool:

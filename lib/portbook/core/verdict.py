@@ -9,6 +9,11 @@ VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOUR
 SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup")
 
 
+def without_forecast(findings: Findings) -> Findings:
+    """Once the saved file has been measured, its simulation no longer counts."""
+    return Findings(own for own in findings if own.code != "not-measured")
+
+
 @dataclass(repr=False)
 class Verdict:
     heading: str  # What it covers, such as "Step 2".

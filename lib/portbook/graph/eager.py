@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..core.running.source import Place, running_line
 from ..core.samples import Samples, Shapes
-from ..core.tensors import Tensors, call_model, flatten, fresh_copy
+from ..core.tensors import Tensors, call_model, flatten, fresh_copy, run_model
 from ..core.torch_private import drop_forward_hooks
 from .graph import Graph, Hook, NodeHook, make_layer
 from .half import HalfOnCpu, Overflows, cast, half_copy
@@ -123,7 +123,10 @@ def eager_graph(model: nn.Module, samples: Samples) -> Graph:
     original = fresh_copy(model)
     model = fresh_copy(model).requires_grad_(False)
     layers = {name: module for name, module in model.named_modules() if isinstance(module, PLAIN)}
-    modules = {name: fresh_copy(layer) for name, layer in layers.items() if type(layer) in PLAIN}
+    # Pruning and spectral_norm compute a layer's weight in a hook, so only when it runs.
+    run_model(used := fresh_copy(model), samples[0])
+    plain = [name for name, layer in layers.items() if type(layer) in PLAIN]
+    modules = {name: fresh_copy(used.get_submodule(name)) for name in plain}
     for module in modules.values():
         drop_forward_hooks(module)  # They have run by the time that `step` is called.
     graph = EagerGraph(

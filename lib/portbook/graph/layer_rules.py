@@ -36,6 +36,12 @@ def same(g: Recorder, x: Value, **options: Any) -> Any:
     return x
 
 
+@rule(LAYER_RULES, "copy")
+def copy(g: Recorder, x: Value, source: Any, non_blocking: bool = False) -> Any:
+    # What writing into a slice leaves. It has no gradient, which ranking needs.
+    return g.expand_as(g.type_as(source, x), x)
+
+
 @rule(LAYER_RULES, "dropout feature_dropout alpha_dropout")
 def no_dropout(g: Recorder, x: Value, p: float, train: bool) -> Any:
     return None if train else x

@@ -11,7 +11,7 @@ from ..core.findings import Finding, InputError, some
 from ..core.running.calling import BINDINGS, Binding
 from ..core.running.source import return_line
 
-LABEL_NAMES = ("label", "labels", "target", "targets", "y")
+LABEL_NAMES = ("label", "labels", "target", "targets", "y", "gt")
 TRAINING_FLAGS = ("train", "training", "is_train", "is_training")
 CONSTANTS = "_portbook_forward_args"  # The attribute of portbook's own copy that holds them.
 

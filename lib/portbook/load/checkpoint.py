@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from ..core.findings import Finding, Findings, InputError, ModelFault, some
 from ..core.tensors import shape_text
+from ..core.torch_private import Conv
 from .configs import config_hint, follow_pickled
 from .pickles import read_checkpoint
-from .weights import AVERAGED, Match, match_weights, tensors_in
+from .trained import WRAPPED, plain_weights, without_fake_quantizers
+from .weights import Match, match_weights, tensors_in
 
 VENDOR_KEYS = [
     "scale",
@@ -27,6 +29,7 @@ VENDOR_KEYS = [
 LEARNED = re.compile(r"weight|bias|running_mean|running_var|gamma|beta")
 OTHER_ARCHITECTURE = ("class-count", "weight-shapes", "missing-weights", "unused-weights")
 CLASS_COUNTS = ("nc", "num_classes", "n_classes", "n_class", "num_labels")
+TABLES = re.compile(r"inv_freq|grid|anchor|mean|std|window")  # Computed, and never learned.
 TRAINING_ONLY = re.compile(r"loss|criterion|optim|metric|scaler|sched", re.IGNORECASE)
 
 
@@ -83,6 +86,7 @@ def load_weights(
         raise InputError(
             f"{path} has no weights under {key!r}.", f"Set weights_key to one of: {some(tops, 8)}."
         )
+    saved = without_fake_quantizers(plain_weights(saved, model.state_dict()), model)
     match = match_weights(saved, model.state_dict(), key)
     match.weights = {**(known or {}), **match.weights}
     quantized = vendor_layers(match.weights)
@@ -167,17 +171,30 @@ def load_what_fits(model: nn.Module, wanted: Mapping[str, Tensor], match: Match)
         if wanted[name].data_ptr() not in filled:  # A tied weight is saved once.
             missing.append(name)
 
-    unused, ignored = [], []
-    for name in result.unexpected_keys:
-        if LEARNED.search(name) and not TRAINING_ONLY.search(name):
-            unused.append(name)
-        else:
-            ignored.append(name)
-    # Spare layers inside the model's own parts mean another architecture; a spare part may be a
-    # training head.
+    modules = dict(model.named_modules())
+    unused, inside, ignored = [], [], []
     parts = {top_part(name) for name in wanted}
-    inside = [name for name in unused if top_part(name) in parts or top_part(name).isdigit()]
+    for name in result.unexpected_keys:
+        holder = modules.get(owner(name) or "")
+        if LEARNED.search(name):
+            # Inside the model's own parts they mean another architecture; a spare part may be a
+            # training head.
+            is_learned, is_inside = True, top_part(name) in parts or top_part(name).isdigit()
+        else:  # Such as lora_A. A constant that the model builds itself has an attribute.
+            is_built = hasattr(holder, name.rpartition(".")[2]) or TABLES.search(name)
+            is_learned = not is_built and is_varied(weights[name])
+            is_inside = isinstance(holder, nn.Linear | Conv)
+        if not is_learned or TRAINING_ONLY.search(name):
+            ignored.append(name)
+            continue
+        unused.append(name)
+        inside += [name] if is_inside else []
     return Gaps(missing, misfits, unused, inside, ignored + match.elsewhere)
+
+
+def is_varied(tensor: Tensor) -> bool:
+    """As learned values are, unlike a counter, a mask or a table of indices."""
+    return tensor.is_floating_point() and len(tensor.unique()) > 3
 
 
 def several_weights(match: Match) -> Finding:
@@ -185,7 +202,7 @@ def several_weights(match: Match) -> Finding:
     others = [prefix.removesuffix(".") for prefix in match.rivals]
     opening = f"The checkpoint holds several sets of weights. Took {taken!r}"
     fix = f"For another set, write weights_key: {others[0]}"
-    if AVERAGED.search(match.prefix):
+    if match.is_averaged:
         message = f"{opening}, the averaged (EMA) ones, over {some(others)}."
         return Finding("several-weights", "note", message, fix)
     return Finding("several-weights", "warning", f"{opening} over {some(others)}.", fix)
@@ -267,6 +284,8 @@ def missing_weights(model: nn.Module, total: int, match: Match, gaps: Gaps) -> F
             "If these buffers are constants that you added after training, register them with"
             " persistent=False."
         )
+    if any(map(WRAPPED.fullmatch, missing)):
+        fix = "Build it with the pruning, spectral_norm or weight_norm that training had, or none."
     return Finding("missing-weights", "error", message, fix, module=owner(missing[0]))
 
 

@@ -1,13 +1,15 @@
 """Build the model that a recipe names."""
 
 import inspect
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, InputError, Severity, first_line, nearest
+from ..core.findings import Finding, Findings, InputError, ModelFault, first_line, nearest, some
 from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.running.copies import deep_copy
@@ -22,6 +24,10 @@ from .configs import PREFIX, config_hint, model_arguments
 from .outputs import keep_outputs
 from .pickles import Inert, read_checkpoint
 from .weights import Match, tensors_in
+
+CLASSES = re.compile(
+    r"(?i)^nc$|class(?!ifier|_names)|cls|(n|num)_?(labels|out)|out(put)?_?(dim|ch|features)"
+)
 
 
 class Loaded(NamedTuple):
@@ -61,12 +67,47 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
     else:
         model, findings = own_model(recipe)
     model.float()
-    model.eval()
     if checkpoint:
         vendor = bool(recipe.vendor_checkpoint)
         key = None if vendor else recipe.weights_key
-        findings += load_weights(model, checkpoint, key, vendor, known)
+        try:
+            findings += load_weights(model, checkpoint, key, vendor, known) + unmerged(model)
+        except ModelFault as fault:
+            raise ModelFault(*(with_argument(own, recipe) for own in fault.findings)) from None
+    model.eval()  # After loading, as PyTorch's users do: it may merge an adapter into its layer.
     return Loaded(as_called(model, recipe), findings)
+
+
+def unmerged(model: nn.Module) -> list[Finding]:
+    """A layer whose .eval() changes its weights, and had been called before they were loaded."""
+    for name, module in model.named_modules():
+        if module.training or type(module).train is nn.Module.train:
+            continue
+        trained = deep_copy(module)
+        trained.train()
+        after = dict(trained.named_parameters())
+        same = {key: x.equal(after.get(key, x)) for key, x in module.named_parameters()}
+        if not all(same.values()):
+            others = [key for key in same if same[key] and key != "bias"]
+            message = (
+                "This layer's .eval() changes its weight, and was called before the checkpoint was"
+                f" loaded. If training saved that, the output lacks what {some(others)} would add."
+            )
+            fix = "Return the model without .eval(). portbook calls that after loading."
+            return [Finding("unused-weights", "warning", message, fix, module=name or None)]
+    return []
+
+
+def with_argument(finding: Finding, recipe: Recipe) -> Finding:
+    """A fix for the class count must use the word that the user's own callable has for it."""
+    if finding.code != "class-count" or recipe.model.startswith(("timm:", "torchvision:")):
+        return finding
+    names: list[str] = []
+    if ":" in recipe.model and not recipe.model.startswith(("demo:", "memory:")):
+        build = find_callable(recipe.model, recipe.import_paths)
+        names = [name for name in inspect.signature(build).parameters if CLASSES.search(name)]
+    example = re.compile(r"(, for example with model_args: \{)\w+(: \d+\})")
+    return replace(finding, fix=example.sub(rf"\g<1>{names[0]}\2" if names else "", finding.fix))
 
 
 def as_called(model: nn.Module, recipe: Recipe) -> nn.Module:
@@ -157,10 +198,8 @@ def training_mode(model: nn.Module, place: Place) -> list[Finding]:
                 f"The model is in training mode and holds a {type(module).__name__} layer, which a"
                 " trace would keep in that mode for good. portbook called .eval() on its own copy."
             )
-            fix = "Call .eval() before you trace or run the model."
-            # Only a note where the recipe names a class: every new module is in training mode.
-            severity: Severity = "warning" if place.file else "note"
-            return [Finding("training-mode", severity, message, fix, place.file, place.line, name)]
+            fix = "In your own programs, call .eval() before you trace or run the model."
+            return [Finding("training-mode", "note", message, fix, place.file, place.line, name)]
     return []
 
 
@@ -241,6 +280,6 @@ def load_yolov5(recipe: Recipe) -> Loaded:
             "bad-checkpoint",
         ) from None
     edits += yolov5_edits.check_width(model, has_decode=bool(recipe.decode)).or_stop()
-    match = Match(f"{best}.", weights, rivals=[f"{key}." for key in others], elsewhere=[])
+    match = Match(f"{best}.", weights, [f"{key}." for key in others], [], is_averaged=best == "ema")
     findings = fill(model, match)
     return Loaded(model, Findings(findings + edits + yolov5.anchor_findings(model)))

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..core.running.copies import deep_copy
 from ..core.running.standin import Redirect
 from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
 from ..core.tensors import Tensors, as_tensor, items_of
-from ..tasks.labels.masks import IGNORED
+from ..tasks.labels.masks import as_classes, is_black_and_white
 from .arguments import (
     LABEL_NAMES,
     arguments_of,
@@ -62,7 +63,7 @@ class Spot(NamedTuple):
 def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     make = find_callable(source, recipe.import_paths)
     with user_code(f"Calling {source}"), Redirect():
-        given = enumerate(each_sample(make(), source))
+        given = enumerate(each_sample(make(), source, model))
         return stored((as_sample(own, index, model, source) for index, own in given), source)
 
 
@@ -73,6 +74,7 @@ class Batches:
     samples: Samples
     source: str
     labels_for: str | None  # The task that its labels suit; "" for none, and None without labels.
+    drops_inputs: bool = False
 
     def samples_for(self, task: str) -> Samples:
         """With their labels, if those suit this task."""
@@ -83,10 +85,14 @@ class Batches:
     def findings_for(self, task: str) -> list[Finding]:
         if self.labels_for is None:
             return []
+        if self.drops_inputs:
+            message = f"Batches of {self.source} hold more inputs than forward takes."
+            fix = "The rest is left out. If those are samples too, give them in one list."
+            return [Finding("batch-labels", "warning", message, fix)]
         return [about_labels(self.source, task, used=self.labels_for == task)]
 
 
-def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
+def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batches:
     """Batches become samples of one item each, and what forward cannot take is their label."""
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
         message = f"{source} is a {type(given).__name__}, which holds no samples."
@@ -94,11 +100,13 @@ def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
     if isinstance(given, np.ndarray):  # One batch, as a tensor is.
         given = [given]
     tasks: set[str | None] = set()
+    are_inputs: list[bool] = []  # By batch: whether what is left out looks like more samples.
+    black_and_white: list[bool] = []  # By mask.
 
     def items() -> Iterator[Sample]:
         splits = None  # The first batch of several items decides it for all.
-        for index, returned in enumerate(each_sample(given, source)):
-            batch = without_labels(returned, model)
+        for index, returned in enumerate(each_sample(given, source, model)):
+            batch = without_labels(returned, model, task)
             sample = as_sample(batch.inputs, index, model, source)
             count = batch_size(sample.inputs)
             if splits is None and count > 1:
@@ -106,17 +114,34 @@ def from_iterable(given: Any, source: str, model: nn.Module) -> Batches:
             rows = list(rows_of(sample.inputs)) if splits and count else [sample.inputs]
             labels = as_labels(batch.extras, len(rows))
             tasks.add(labels.task)
+            are_inputs.append(len(batch.extras) > 1 and are_alike([*sample.inputs, *batch.extras]))
+            if labels.task == "segmentation":
+                black_and_white.extend(
+                    is_black_and_white(np.asarray(own)) for own in labels.by_item
+                )
             for row, label in zip(rows, labels.by_item, strict=True):
                 yield Sample(sample.names, row, label)
 
     with user_code(f"Reading {source}"), Redirect():
         samples = stored(items(), source)
-    return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "")
+    if black_and_white and (read := samples.labels):
+        is_binary = all(black_and_white)
+        samples = replace(samples, labels=lambda name: as_classes(read(name), is_binary))
+    return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "", any(are_inputs))
 
 
-def each_sample(returned: Any, source: str) -> Iterator[object]:
-    """A tensor, a dict or a tuple with a tensor is one sample; anything else holds several."""
+def are_alike(values: Sequence[object]) -> bool:
+    """Whether they could be pieces of one tensor, as from x.split(8)."""
+    tensors = [x for x in values if isinstance(x, Tensor | np.ndarray)]
+    return len(tensors) == len(values) and len({(x.dtype, x.shape[1:]) for x in tensors}) == 1
+
+
+def each_sample(returned: Any, source: str, model: nn.Module) -> Iterator[object]:
+    """A tensor, a dict or a tuple of arguments is one sample; anything else holds several."""
     is_tuple = isinstance(returned, tuple) and any(map(is_array, returned))
+    if is_tuple and are_alike(returned) and len(returned) > max(1, len(required_arguments(model))):
+        is_split = len({as_tensor(x).untyped_storage().data_ptr() for x in returned}) == 1
+        is_tuple = not is_split and len(returned) <= len(input_arguments(model) or returned)
     if is_tuple or isinstance(returned, Tensor | Mapping):
         return iter([returned])
     if operator.length_hint(returned) > MAX_SAMPLES:
@@ -241,20 +266,36 @@ def stored(samples: Iterable[Sample], source: str) -> Samples:
     return Samples(list(spots), read, shapes, input_names, read_label if is_labelled else None)
 
 
-def without_labels(batch: object, model: nn.Module) -> Batch:
+def is_text(value: object) -> bool:
+    return isinstance(value, str | PurePath) or (
+        isinstance(value, list | tuple) and bool(value) and all(map(is_text, value))
+    )
+
+
+def without_labels(batch: object, model: nn.Module, task: str) -> Batch:
+    taken, required = arguments_of(model), required_arguments(model)
     if isinstance(batch, Mapping):
-        taken, required = arguments_of(model), required_arguments(model)
         keys = [key for key in LABEL_NAMES if key in batch and key not in required]
-        if "mask" in batch and "mask" not in taken:
+        if "mask" in batch and (
+            "mask" not in taken or (task == "segmentation" and "mask" not in required)
+        ):
             keys.append("mask")
-        inputs = {key: value for key, value in batch.items() if key not in keys}
+        unread = [key for key in batch if is_text(batch[key]) and key not in taken]  # As a path.
+        inputs = {key: value for key, value in batch.items() if key not in keys + unread}
         extras = [batch[key] for key in keys]
         if len(inputs) == 1 and not inputs.keys() & set(taken):  # A lone input may have any key.
             return Batch(list(inputs.values()), extras)
         return Batch(inputs, extras)
-    if isinstance(batch, tuple | list) and (names := input_arguments(model)):
-        return Batch(batch[: len(names)], extras=list(batch[len(names) :]))
-    return Batch(batch, extras=[])
+    if not isinstance(batch, tuple | list):
+        return Batch(batch, extras=[])
+    count = len(input_arguments(model) or batch)
+    parts = [part for place, part in enumerate(batch) if place < len(required) or not is_text(part)]
+    last = len(parts) - 1
+    # An optional argument does not take the task's labels. Lengths only look like classes.
+    if max(len(required), 1) <= last < count and "len" not in "".join(taken[last : last + 1]):
+        items = len(parts[0]) if isinstance(parts[0], Tensor | np.ndarray) and parts[0].ndim else 0
+        count = last if as_labels(parts[last:], items).task == task else count
+    return Batch(parts[:count], extras=parts[count:])
 
 
 def can_split(model: nn.Module, sample: Sample) -> bool:
@@ -274,9 +315,7 @@ def as_labels(extras: list[object], count: int) -> BatchLabels:
         if is_whole and labels.numel() == count:
             return BatchLabels("classification", labels.flatten().tolist())
         if is_whole and labels.dim() > 2 and len(labels) == labels.shape[:-2].numel() == count:
-            masks = labels.flatten(0, -3)
-            masks = masks.masked_fill((masks == 255) | (masks < 0), IGNORED)
-            return BatchLabels("segmentation", list(masks))
+            return BatchLabels("segmentation", list(labels.flatten(0, -3)))
     return BatchLabels("", [None] * count)
 
 

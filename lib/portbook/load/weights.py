@@ -77,6 +77,7 @@ class Match:
     weights: dict[str, Tensor]
     rivals: list[str]  # Other prefixes that fit as well, and hold other values.
     elsewhere: list[str]  # Entries outside the prefix.
+    is_averaged: bool = False
 
 
 class Renaming(NamedTuple):
@@ -115,12 +116,10 @@ def vote(
     return votes
 
 
-def preference(renaming: Renaming) -> tuple[bool, bool, int]:
-    """Breaks a tie. Averaged weights come first, since they are those that training evaluates."""
-    is_averaged = bool(AVERAGED.search(renaming.dropped))
-    adds_nothing = not renaming.added
-    wrappers_dropped = len(WRAPPERS.findall(renaming.dropped))
-    return is_averaged, adds_nothing, wrappers_dropped
+def is_averaged(prefix: str, saved: Mapping[str, Tensor]) -> bool:
+    if "ema_state_dict.steps" in saved:  # MMEngine swaps the two sets as it saves them.
+        return prefix.startswith("state_dict.")
+    return bool(AVERAGED.search(prefix))
 
 
 def match_weights(
@@ -140,6 +139,11 @@ def match_weights(
                 tensors[model_names.get(bare, bare)] = tensor
         return tensors
 
+    def preference(renaming: Renaming) -> tuple[bool, bool, int]:
+        """Breaks a tie. Averaged weights come first, since training evaluates those."""
+        wrappers_dropped = len(WRAPPERS.findall(renaming.dropped))
+        return is_averaged(renaming.dropped, saved), not renaming.added, wrappers_dropped
+
     most = max(votes.values())
     tied = [renaming for renaming, count in votes.items() if count == most]
     best = max(tied, key=preference)
@@ -155,7 +159,7 @@ def match_weights(
             prefixes.append(renaming.dropped)
     rivals = innermost(prefixes)
     elsewhere = [name for name in saved if not name.startswith((best.dropped, *rivals))]
-    return Match(best.dropped, weights, rivals, elsewhere)
+    return Match(best.dropped, weights, rivals, elsewhere, is_averaged(best.dropped, saved))
 
 
 def innermost(prefixes: list[str]) -> list[str]:

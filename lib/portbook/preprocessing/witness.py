@@ -90,7 +90,8 @@ class FirstNorm:
         if not self.moments or not has_statistics(norm):
             return None
         total, squares, count = (sum(column) for column in zip(*self.moments, strict=True))
-        alive = norm.running_var > 10 * norm.eps
+        # Small weights can leave every variance far below eps.
+        alive = norm.running_var > min(10 * norm.eps, 1e-3 * float(norm.running_var.max()))
         if count < 32 or not alive.any():
             return None
         mean = total / count

@@ -86,7 +86,6 @@ def choose(
         name = "min-max" if target.integer else "half precision"
         sqnr = min(referee.sqnrs(replace(plan, half=not target.integer)))
         rungs.append(Rung("the vendor's scales" if vendor_scales else name, sqnr, True))
-    start.findings += check_ranges(graph, seen, recipe)
     start.ranges = {name: moved(ranges, "cpu") for name, ranges in seen.points.items()}
 
     score_of = Evaluator(original, judges, work.task)
@@ -114,6 +113,7 @@ def choose(
         port = make_port(original, result)
         result.bill = bill_of(original, port.graph, port.plan)
     describe(work, result, seen, referee)
+    result.findings += check_ranges(graph, seen, result.layers, recipe)
     return result
 
 

@@ -64,7 +64,8 @@ def backward_probes(
     power = sum((size * weight) ** 2 for size, weight in zip(sizes, weights, strict=True))
     for probe in range(probes):
         signs = [random_signs(x, generator).mul_(w) for x, w in zip(counted, weights, strict=True)]
-        torch.autograd.backward(counted, signs, retain_graph=probe < probes - 1)
+        with suppress(NotImplementedError):  # An operator with no gradient; as after an argmax.
+            torch.autograd.backward(counted, signs, retain_graph=probe < probes - 1)
         yield power
 
 

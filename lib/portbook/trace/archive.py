@@ -17,7 +17,7 @@ from .frozen import Frozen, describe_frozen
 from .operators import foreign_operators, line_of_call
 from .pt2 import check_pt2, opened, repair_pt2
 from .script import SCRIPT
-from .script_graph import follow_input, frozen_in
+from .script_graph import follow_input, frozen_in, takes_a_tensor
 
 UNVERIFIED = Finding(
     "not-verified",
@@ -115,7 +115,11 @@ def inspect(module: Any, severity: Severity, cure: str) -> Findings:
     frozen: list[Frozen] = []
     lasting: list[Finding] = []
     for graph in graphs:
-        frozen += frozen_in(graph)
+        if takes_a_tensor(graph):
+            frozen += frozen_in(graph)
+        else:
+            cannot = "Its method takes no tensor whose device it could follow, so no repair helps."
+            lasting += describe_frozen(frozen_in(graph), "error", cannot)
         lasting += doubtful_constants(graph) + foreign_operators(graph)
     beyond_repair = {(own.file, own.line) for own in lasting if own.severity == "error"}
     freed = describe_frozen(frozen, severity, cure)

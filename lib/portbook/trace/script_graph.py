@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from ..core.findings import InputError
 from ..core.running.aliases import restored
 from ..core.running.source import Place, traced_line
 from ..core.torch_private import argument_names, inline_calls, remove_dead_code
@@ -53,7 +52,7 @@ def is_moved(node: Node, index: int) -> bool:
         return True
     if node.kind() in ("aten::detach", "aten::to") and index == 0:
         return only_moved(node.output())
-    return index == 0 and node.kind() in ("aten::type_as", "aten::size")
+    return index == 0 and node.kind() in ("aten::type_as", "aten::size", "aten::len")
 
 
 def only_moved(value: Value) -> bool:
@@ -82,9 +81,21 @@ def moved_next(value: Value) -> bool:
     return all(map(moves, value.uses()))
 
 
-def names_a_device(node: Node, device: torch.device | None) -> bool:
+def is_own_state(graph: Graph, value: Value) -> bool:
+    """Whether it is only stored, and is empty, or is moved wherever the model reads it."""
+    if not value.uses() or any(use.user.kind() != "prim::SetAttr" for use in value.uses()):
+        return False
+    sizes = value.node().inputsAt(0)
+    if [size.toIValue() for size in sizes.node().inputs()] == [0] or sizes.toIValue() == [0]:
+        return True
+    names = {use.user.s("name") for use in value.uses()}
+    reads = [own for own in walk(graph) if own.kind() == "prim::GetAttr" and own.s("name") in names]
+    return bool(reads) and all(only_moved(read.output()) for read in reads)
+
+
+def names_a_device(graph: Graph, node: Node, device: torch.device | None) -> bool:
     """Whether this constant, as the node's device argument, puts the result on the wrong device."""
-    if are_lengths(node.output()):
+    if are_lengths(node.output()) or is_own_state(graph, node.output()):
         return False
     if moved_next(node.output()) and str(device or "cpu") == "cpu":
         return False
@@ -104,7 +115,7 @@ def find_frozen(graph: Graph) -> list[Constant]:
                 # A GPU accepts a CPU tensor with no axes.
                 if constant.dim() and not is_moved(node, index):
                     found.append(Constant(node, index, constant))
-            elif index == device_index and names_a_device(node, constant):
+            elif index == device_index and names_a_device(graph, node, constant):
                 found.append(Constant(node, index, constant or torch.device("cpu")))
     return found
 
@@ -149,18 +160,21 @@ def parts_of(graph: Any, value: Any) -> list[Value]:
     return []
 
 
+def takes_a_tensor(graph: Any) -> bool:
+    """Whether a method has an input whose device it could follow."""
+    trial = graph.copy()
+    _self, *arguments = trial.inputs()
+    return first_tensor(trial, arguments) is not None
+
+
 def follow_input(graph: Any) -> None:
     """Replace each frozen device by the device of the first input, and move each constant there."""
     inline_calls(graph)  # Submodules have no way to ask for the first input's device.
-    if not (frozen := find_frozen(graph)):
+    if not (frozen := find_frozen(graph)) or not takes_a_tensor(graph):
         return
     with graph.insert_point_guard(next(iter(graph.nodes()))):
         _self, *arguments = graph.inputs()
-        anchor = first_tensor(graph, arguments)
-        if anchor is None:
-            message = "The model takes no tensor whose device it could follow."
-            raise InputError(message, "Correct the source instead.")
-        device = graph.insert("prim::device", [anchor])
+        device = graph.insert("prim::device", [first_tensor(graph, arguments)])
     for node, index, value in frozen:
         if isinstance(value, torch.Tensor):
             with graph.insert_point_guard(node):

@@ -156,7 +156,7 @@ def left_out(trial: Trial, for_libtorch: bool) -> list[Finding]:
     if not fault or (trial.recorder is EXPORT and not for_libtorch):
         return []
     message = f"{trial.recorder.file} is left out, and the port goes on. {fault.message}"
-    # Programs that load TorchScript need a change, and the model's own line would spare them it.
+    # Users' programs may load that file, and correcting the model's line brings it back.
     if trial.recorder is SCRIPT and for_libtorch and fault.code != "installation":
         return [replace(fault, severity="warning", message=message)]
     return [Finding("file-left-out", "note", message, "", fault.file, fault.line, fault.module)]
@@ -173,7 +173,12 @@ def frozen_batch(model: nn.Module, trials: list[Trial]) -> list[Finding]:
         except Exception:  # The model itself may refuse another batch size in any way.
             return []
         if error > SAME:
-            return [replace(blame(trial.recorder, model, inputs, doubled, error), severity="note")]
+            found = blame(trial.recorder, model, inputs, doubled, error)
+            if found.code == "trace-differs":
+                message = "The trace is right at your samples' batch size, and not at twice that."
+                fix = "For another batch size, give samples of that size."
+                found = replace(found, code="frozen-batch", message=message, fix=fix)
+            return [replace(found, severity="note")]
     return []
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.files import read_bytes
 from ..core.findings import Finding, Findings, InputError
+from ..core.verdict import without_forecast
 
 FORMAT = 1
 STEPS = {
@@ -95,6 +96,7 @@ class Report:
         self.metrics = final or simulated
         if simulated and final:
             self.metrics = final | {"simulated": simulated["quantized"]}
+            self.findings[3] = without_forecast(self.findings[3])
         if not simulated:  # All that step 3 recorded goes with its metrics.
             self.layers = []
             self.ladder = []

@@ -2,21 +2,64 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 from torch import Tensor, nn
 
 from ..findings import InputError, first_line
+from ..torch_private import uncompiled
 
 
 def deep_copy(model: nn.Module) -> nn.Module:
     """The copy shares the model's locks, open files and the like."""
+    duplicate, copies = with_copies(model)
+    # Python shares functions, so a lambda over the model would go on running the original.
+    for module in list(duplicate.modules()):
+        for holder in [vars(module), *vars(module).values()]:
+            if isinstance(holder, dict | list):
+                for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+                    if isinstance(holder[key], FunctionType | nn.Module):
+                        holder[key] = rebound(holder[key], copies)
+    return duplicate
+
+
+def rebound(value: Any, copies: Mapping[int, object], depth: int = 3) -> Any:
+    """The same function, not compiled, over the copies of the modules and tensors that it uses."""
+    value = uncompiled(value)
+    if isinstance(value, nn.Module | Tensor):
+        return copies.get(id(value), value)
+    if isinstance(value, MethodType) and id(value.__self__) in copies:
+        return MethodType(value.__func__, copies[id(value.__self__)])
+    if not isinstance(value, FunctionType) or not depth:
+        return value
+
+    def cell_for(cell: CellType) -> CellType:
+        if cell == CellType():  # Its variable has no value yet.
+            return cell
+        new = rebound(cell.cell_contents, copies, depth - 1)
+        return cell if new is cell.cell_contents else CellType(new)
+
+    space = value.__globals__
+    named = [name for name in value.__code__.co_names if isinstance(space.get(name), nn.Module)]
+    if moved := {name: copies[id(space[name])] for name in named if id(space[name]) in copies}:
+        space = space | moved
+    defaults = tuple(rebound(own, copies, depth - 1) for own in value.__defaults__ or ())
+    cells = tuple(map(cell_for, value.__closure__ or ()))
+    function = FunctionType(value.__code__, space, value.__name__, defaults, cells)
+    function.__kwdefaults__, function.__dict__ = value.__kwdefaults__, value.__dict__
+    return function
+
+
+def with_copies(model: nn.Module) -> tuple[nn.Module, dict[int, Any]]:
+    """The copy, and the copy of each of its parts by the original's id."""
+    copies: dict[int, Any] = {}
     try:
-        return copy.deepcopy(model)
+        return copy.deepcopy(model, copies), copies
     except Exception:  # Rare, so only now is it worth looking at every attribute.
         ready = dict(substitutes(model, {}))
     try:
-        return copy.deepcopy(model, dict(ready))
+        return copy.deepcopy(model, copies := dict(ready)), copies
     except Exception as error:  # The user's __deepcopy__ or __reduce__ may raise anything.
         message = (
             f"portbook works on copies of the model, and {culprit(model, ready)} cannot be copied:"

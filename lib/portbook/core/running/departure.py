@@ -26,8 +26,9 @@ class Step(NamedTuple):
 class Steps(TorchFunctionMode):
     """Notes each torch call that `model` makes inside this block."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, fewest_axes: int = 1) -> None:
         super().__init__()
+        self.fewest_axes = fewest_axes  # Under the tracer, sizes are tensors too, with no axes.
         self.names = {id(module): name for name, module in model.named_modules()}
         self.taken: list[Step] = []
 
@@ -39,8 +40,7 @@ class Steps(TorchFunctionMode):
         written = args[0] if name == "__setitem__" else result
         for x in flatten(written):
             is_plain = x.layout == torch.strided and not (x.is_complex() or x.is_quantized)
-            # Under the tracer, sizes are tensors too, with no axes.
-            if x.dim() and is_plain and not NO_VALUES.fullmatch(name):
+            if x.dim() >= self.fewest_axes and is_plain and not NO_VALUES.fullmatch(name):
                 values = x.double().nan_to_num(0, 0, 0)
                 place = running_line()._replace(module=self.running_module())
                 self.taken.append(Step(place, torch.stack([values.sum(), values.abs().sum()])))

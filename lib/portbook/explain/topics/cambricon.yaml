@@ -104,6 +104,15 @@ entries:
   fix: Call quantize_dynamic_mlu on the model first, and load afterwards.
   cause_zh: 把厂商量化工具生成的权重加载到了浮点模型里（已知）。
   fix_zh: 先对模型调用 quantize_dynamic_mlu，再加载权重。
+- code: mlu-plugin
+  example: No such operator torch_mlu::yolov5_detection_output
+  match: |
+    No such operator torch_mlu::\w+
+    '_OpNamespace' '?torch_mlu'? object has no attribute '?\w+
+  cause: This build of torch_mlu lacks that operator. The vendor's detection operators are plugins, which only some builds have (inferred).
+  fix: Let the model return its raw maps, and decode the boxes on the host. portbook's bundle does that, in host.py and board/.
+  cause_zh: 这个版本的 torch_mlu 没有该算子。厂商的检测算子是插件，只有部分版本带有（推断）。
+  fix_zh: 让模型直接返回原始特征图，在主机上解码检测框。portbook 生成的 host.py 和 board/ 就是这样做的。
 - code: no-sdk
   example: No module named 'torch_mlu.core'
   match: |

@@ -38,6 +38,15 @@ entries:
   fix: Run `portbook repair FILE.pt2 -o FIXED.pt2 --device cuda`, or call torch.export.passes.move_to_device_pass on the program.
   cause_zh: torch.export 导出的程序写死了导出时的设备，.to(device) 不会改变它。
   fix_zh: 运行 `portbook repair FILE.pt2 -o FIXED.pt2 --device cuda`，或对程序调用 torch.export.passes.move_to_device_pass。
+- code: nvrtc-builtins
+  example: 'nvrtc: error: failed to open libnvrtc-builtins.so.11.3'
+  notebook: 05_save_offline
+  match: |
+    (?:nvrtc: error: )?failed to open (?:lib)?nvrtc-builtins[\w.]*
+  cause: After a call or two, TorchScript compiles kernels with NVRTC, which loads this library by its plain name. libtorch ships it with a hash in its name.
+  fix: In libtorch's lib folder, make a link with the name from the message to libnvrtc-builtins-HASH.so, and put that folder on LD_LIBRARY_PATH.
+  cause_zh: TorchScript 在前一两次调用之后会用 NVRTC 编译算子，NVRTC 按原名加载这个库，而 libtorch 自带的文件名里带有哈希值。
+  fix_zh: 在 libtorch 的 lib 目录里，用报错中的名字建一个指向 libnvrtc-builtins-HASH.so 的软链接，并把该目录加入 LD_LIBRARY_PATH。
 - code: jit-fuser
   example: INTERNAL ASSERT FAILED at "torch/csrc/jit/codegen/cuda/executor_utils.cpp"
   notebook: 04_trace
@@ -222,7 +231,6 @@ entries:
     PTX JIT compilation failed
     CUDA error: (?:unknown error|unspecified launch failure|invalid device function|initialization error|the provided PTX)
     CUDA error: an illegal instruction
-    failed to open (?:lib)?nvrtc-builtins
     CUDA error: an illegal memory access
   cause: A CUDA library failed without saying why. The usual reasons are a full GPU, a second CUDA or cuDNN on the library path, a build too old for the GPU, or an earlier bad index.
   fix: Run the same input on the CPU first. If that works, look at nvidia-smi, unset LD_LIBRARY_PATH, and use a build of torch that supports the GPU.

@@ -13,7 +13,9 @@ from ...graph.graph import operator_name
 from ...graph.half import HALF_MAX, Overflows
 from ...graph.plan import Port, simulate
 from ..observe import Seen
+from ..result import Layer
 
+HARMED_DB = 30  # At the output, from rounding one layer's input.
 VIEWS = ("point", "reshape", "view", "permute", "transpose", "squeeze", "unsqueeze")
 
 
@@ -35,7 +37,7 @@ def check_half(port: Port, samples: Iterable[Tensors]) -> Findings:
     return Findings()
 
 
-def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
+def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], recipe: Recipe) -> Findings:
     findings = Findings()
     large = [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]
     if large and not recipe.chip.integer_between_layers:  # That kind never uses half precision.
@@ -47,12 +49,11 @@ def check_ranges(graph: Graph, seen: Seen, recipe: Recipe) -> Findings:
         findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
     if not recipe.chip.integer:
         return findings
-    for name in graph.layers:
+    for name in (layer.name for layer in layers if layer.inputs_db < HARMED_DB):
         ranges = seen.points[graph.point_of[name]]
         like_scores = (ranges.low >= 0) & (ranges.high > 0) & (ranges.high <= 1)
         if (
             ranges.high.max() > 50
-            and recipe.layer_bits.get(name, 8) == 8
             and like_scores.any()
             and is_joined(graph.calls(name)[0].all_input_nodes[0])
         ):

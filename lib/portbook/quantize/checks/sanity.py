@@ -1,14 +1,14 @@
 """Samples that raise no error, and ruin the port."""
 
-import hashlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...core.findings import Finding, Findings, Severity
+from ...core.findings import Finding, Findings, Severity, some
 from ...core.keys import Recipe
 from ...core.samples import Samples
+from ...core.stamps import Stamp
 from ...core.tensors import run_copy
 from ...preprocessing.witness import ask_model
 from ...tasks import Task, task_of
@@ -60,17 +60,23 @@ def check_calibration(
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)
-    distinct = len(
-        {
-            hashlib.sha256(b"".join(x.numpy().tobytes() for x in sample)).digest()
-            for sample in looked_at
-        }
-    )
+    stamps = [[str(Stamp(x)) for x in sample] for sample in looked_at]
+    distinct = len(set(map(tuple, stamps)))
     fix = "Calibrate on 32 or more real, varied samples."
     if distinct <= len(looked_at) / 2:
         message = (
             f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are"
             " identical copies."
+        )
+        findings.append(Finding("identical-samples", "warning", message, fix))
+    elif constant := constant_inputs(calibration, stamps):
+        message = (
+            f"{some(constant)} is the same in every calibration sample, so no scale knows how large"
+            " it gets in use."
+        )
+        fix = (
+            "For a model with state, run it over real sequences, and give each frame with the state"
+            " that it had. If that input never changes, make it a buffer."
         )
         findings.append(Finding("identical-samples", "warning", message, fix))
     elif calibration.items < FEWEST:
@@ -86,6 +92,16 @@ def check_calibration(
         )
         findings.append(Finding("noise-samples", "warning", message, fix))
     return findings
+
+
+def constant_inputs(samples: Samples, stamps: list[list[str]]) -> list[str]:
+    """`stamps` has one for each input of each sample. Ids and masks need no scale."""
+    columns = zip(samples.input_names, samples[0], zip(*stamps, strict=True), strict=True)
+    return [
+        name
+        for name, x, own in columns
+        if len(set(own)) == 1 < len(own) and x.is_floating_point() and "mask" not in name
+    ]
 
 
 def spans(samples: list[Any]) -> list[tuple[float, float] | None]:

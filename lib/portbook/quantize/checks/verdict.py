@@ -13,7 +13,8 @@ from ..result import Quantization
 from .classes import lost_classes
 
 # Where nothing says what guessing would reach: below these, a metric is an error or a warning.
-USELESS, POOR = 0.05, 0.25
+USELESS, POOR = 0.05, 0.1
+HEALTHY = 0.3  # A model that may reach this, for all that the samples show, has not been shown bad.
 # No limit is offered for a port that loses more than this share, or whose SQNR is below this.
 MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
 
@@ -36,7 +37,7 @@ def judge(
     if score.basis != "measured":
         findings += float_fails(score) + reversed_metric(score, recipe)
         if not recipe.chip.is_mlu:
-            return findings
+            return Findings(findings + not_measured(score, recipe))
     worst = [layer.name for layer in result.worst_first[:3]] if result else ["the worst layers"]
     untried = Cure(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
     found = misses(score, recipe, (cure or untried).text, may_accept=not findings.errors)
@@ -62,6 +63,25 @@ def misses(score: Score, recipe: Recipe, cure: str = "", may_accept: bool = True
     return findings
 
 
+def not_measured(score: Score, recipe: Recipe) -> list[Finding]:
+    """For cpu and cuda, where a simulation does not decide. It still may not miss in silence."""
+    errors = Findings(misses(score, recipe)).errors
+    if not errors:
+        return []
+    if recipe.chip.captured:
+        message = f"The simulation misses. {errors[0].message}"
+        return [Finding("not-measured", "warning", message, "Save the port: its file decides.")]
+    message = f"The saved model is float32, but model.half() would miss. {errors[0].message}"
+    fix = "Run it in float32, or keep the lines that need it in .float(), such as coordinates."
+    return [Finding("half-loss", "warning", message, fix)]
+
+
+def needs_cure(score: Score, recipe: Recipe) -> bool:
+    """Other warnings ask for more samples."""
+    found = misses(score, recipe)
+    return any(own.severity == "error" or own.code == "faint-output" for own in found)
+
+
 def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
     """With an error as the metric, every port would pass."""
     by_chance = score.tolerance(recipe.tolerance) + 3 * score.uncertainty
@@ -70,6 +90,11 @@ def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
     message = f"The port beats the float model by more than chance explains. {score}"
     fix = "A higher figure must be better. If metric returns an error, return its negative."
     return [Finding("metric-reversed", "warning", message, fix)]
+
+
+def at_most(share: float, count: int) -> float:
+    """The highest true share of which this one is within two standard errors (Wilson)."""
+    return (count * share + 2 + 2 * math.sqrt(count * share * (1 - share) + 1)) / (count + 4)
 
 
 def float_fails(score: Score) -> list[Finding]:
@@ -85,14 +110,18 @@ def float_fails(score: Score) -> list[Finding]:
     message = (
         f"The float model itself reaches only {score.original:.1%} {score.name} on your labels"
     )
-    useless, poor = USELESS, POOR
+    useless, poor, healthy = USELESS, POOR, HEALTHY
     if (chance := score.chance) is not None:
         message += f", where guessing reaches {chance:.1%}"
         luck = 2 * math.sqrt(chance * (1 - chance) / score.samples) if score.name == "top1" else 0
         useless = max(0.02, chance + luck)
         poor = max(0.1, min(3 * chance, chance + (1 - chance) / 4))
+        healthy = (1 + chance) / 2
     if score.original >= poor:
         return []
+    if at_most(score.original, score.samples) >= healthy:
+        message += f". But {score.samples} samples are too few to tell a fault from bad luck."
+        return [Finding("few-samples", "warning", message, "Give 100 or more evaluation samples.")]
     severity: Severity = "error" if score.original <= useless else "warning"
     fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
     return [Finding("float-fails", severity, f"{message}.", fix)]
@@ -116,9 +145,11 @@ def lost_detections(score: Score, recipe: Recipe, cure: str) -> list[Finding]:
     if not score.boxes:
         return []
     in_float, in_port = score.boxes
-    most_changed = max(recipe.tolerance or 0, allowed_loss(None, labelled=False))
+    most_changed = max(recipe.tolerance or 0, allowed_loss(None, False) + score.agreement_error)
     has_changed = bool(recipe.threshold) and 1 - (score.agreement or 0) > most_changed
-    if in_port >= 0.7 * in_float - 1 and not (score.labelled and has_changed):
+    if in_port >= 0.7 * in_float - 1 and not (
+        score.labelled and has_changed and in_port < in_float
+    ):
         return []
     message = (
         f"From a score of {score.details['threshold']:g}, the float model finds {in_float} boxes"
@@ -133,6 +164,14 @@ def missed(score: Score, recipe: Recipe, cure: str, is_only_fault: bool) -> Find
     message = f"{score} The tolerance is a loss of {allowed}."
     for lost in lost_classes(score):
         message += f" {lost.message}"
+    if recipe.tolerance is None and (miss := score.loss - tolerance) < score.uncertainty:
+        enough = score.samples * (2 * score.uncertainty / miss) ** 2
+        message += " It is missed by less than the standard error, so these samples cannot tell."
+        fix = (
+            f"If the loss stays the same, about {float(f'{enough:.2g}'):,.0f} evaluation samples"
+            " would decide. A tolerance that you set is a hard limit."
+        )
+        return Finding("tolerance-missed", "warning", message, fix)
     is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * abs(score.original or 0)
     limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}" if is_usable else ""
     return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))

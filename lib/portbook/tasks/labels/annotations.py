@@ -60,6 +60,7 @@ def read_annotations(
     if path.is_dir():
         found = read_folder(path, names, class_names)
     else:
+        refuse_other_lists(path)
         found = pair_up(names, read_coco(path, class_names, findings), path)
     missing = [name for name in names if name not in found]
     # A few images with no file are background, as YOLO's tools have it. Many are unlabelled.
@@ -73,6 +74,19 @@ def read_annotations(
         return on_input(found[name], open_image(images[name]).size, recipe)
 
     return Labels([name for name in names if name in found], read, findings)
+
+
+def refuse_other_lists(path: Path) -> None:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        message = f"{path} describes a YOLO dataset, and holds no labels itself."
+        fix = f"Name its folder of .txt files, such as labels/val. Put its names in {CLASS_LIST}."
+        raise InputError(message, fix)
+    if re.match(rb"[^\n{]+\t\[[{\]]", read_bytes(path)):
+        message = f"{path} is a PaddleOCR detection list, which portbook does not read."
+        fix = (
+            "Name a folder of ICDAR files: gt_NAME.txt, with rows of x1,y1,x2,y2,x3,y3,x4,y4,text."
+        )
+        raise InputError(message, fix)
 
 
 def on_input(annotation: Annotation, size: tuple[int, int], recipe: Recipe) -> Tensor:
@@ -209,6 +223,10 @@ def read_coco(
     return entries
 
 
+def is_group(category: Mapping[str, object], groups: set[object]) -> bool:
+    return category.get("supercategory") == "none" and category.get("name") in groups
+
+
 def coco_classes(
     coco: "COCO", class_names: Sequence[str], path: Path, findings: list[Finding]
 ) -> dict[int, int]:
@@ -217,7 +235,12 @@ def coco_classes(
     index = index_of(class_names)
     if any(numbers_of(name, index) for name in used.values()):
         return {own: number_of(name, index, str(path)) for own, name in used.items()}
-    numbers = {own: number for number, own in enumerate(sorted(coco.cats))}
+    # Roboflow lists the group of all classes as a category too.
+    groups = {category.get("supercategory") for own, category in coco.cats.items() if own in used}
+    classes = [
+        own for own in sorted(coco.cats) if own in used or not is_group(coco.cats[own], groups)
+    ]
+    numbers = {own: number for number, own in enumerate(classes)}
     shown = some([f"{numbers[own]} is {used[own]}" for own in sorted(used)])
     message = f"The categories of {path.name} count in the order of their ids: {shown}."
     fix = f"If the model has another order, list its classes in {CLASS_LIST} beside that file."

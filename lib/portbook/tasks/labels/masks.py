@@ -29,7 +29,9 @@ def read_masks(recipe: Recipe, names: list[str]) -> Labels:
         )
         raise InputError(message, "Change labels or task.")
     paired = pair_up(names, list(find_files(folder).items()), folder)
-    has_two_classes = all(is_black_and_white(path) for path in paired.values())
+    has_two_classes = all(
+        is_black_and_white(values_in(own), is_jpeg(own)) for own in paired.values()
+    )
     if not has_two_classes and (lossy := next(filter(is_jpeg, paired.values()), None)):
         message = f"The masks hold class numbers, which a JPEG such as {lossy} cannot keep."
         raise InputError(message, AS_PNG)
@@ -50,13 +52,12 @@ def values_in(path: Path) -> np.ndarray:
     return np.asarray(image if is_indexed else image.convert("L")).astype(np.int32)
 
 
-def is_black_and_white(path: Path) -> bool:
+def is_black_and_white(mask: np.ndarray, is_lossy: bool = False) -> bool:
     """Resizing and JPEG leave greys along the edges, where a class's number fills whole areas."""
-    mask = values_in(path)
     grey = (mask != 0) & (mask != 255)
     if not grey.any():
         return True
-    if is_jpeg(path):
+    if is_lossy:
         rows, columns = (size // 8 for size in mask.shape)
         blocks = mask[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8)
         low, high = blocks.min(axis=(1, 3)), blocks.max(axis=(1, 3))
@@ -67,12 +68,15 @@ def is_black_and_white(path: Path) -> bool:
     return bool(mask.max() == 255 and mask[grey].max() >= 64 and flat.sum() < grey.sum() / 10)
 
 
-def read_mask(path: Path, has_two_classes: bool, recipe: Recipe) -> Tensor:
+def as_classes(mask: Tensor, has_two_classes: bool) -> Tensor:
     """Class numbers per pixel. Among many classes, 255 means 'ignore'."""
-    mask = values_in(path)
     if has_two_classes:
-        mask = (mask > 127).astype(np.int32)
-    mask[mask == 255] = IGNORED
+        return (mask > 127).long()
+    return mask.masked_fill((mask == 255) | (mask < 0), IGNORED)
+
+
+def read_mask(path: Path, has_two_classes: bool, recipe: Recipe) -> Tensor:
+    mask = as_classes(torch.from_numpy(values_in(path)), has_two_classes).int().numpy()
     if recipe.input_shape:
         mask = np.array(fit(Image.fromarray(mask), recipe, IGNORED, Image.Resampling.NEAREST))
     return torch.from_numpy(mask).long()

@@ -7,6 +7,7 @@ or in the only one that is left beside the files, a row index and a train/test s
 import csv
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -190,6 +191,19 @@ def ask(sheet: Sheet, columns: list[Column], trouble: str) -> InputError:
     return InputError(f"{trouble} in {sheet.path}. Its columns: {listed}.", fix)
 
 
+def cells_of(line: str, mark: str, all_quoted: bool) -> list[str]:
+    """Line by line, so that no quote can swallow the lines after it."""
+    if all_quoted:  # ICDAR has a space before the quotes, and a backslash before one inside them.
+        line = re.sub(rf'{re.escape(mark)} +"', f'{mark}"', line.rstrip(), count=1)
+        line = re.sub(r'\\"(?=.)', '""', line)
+    # PaddleOCR quotes nothing, so there a word in quotes has them in the picture.
+    is_plain = mark in "\t " and not (all_quoted or line.startswith('"') or '""' in line)
+    with suppress(csv.Error):
+        if not is_plain:
+            return next(csv.reader([line], delimiter=mark, strict=True), [])
+    return line.split(mark)
+
+
 def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
     """(file, text) rows. The separator is the first mark after a file's name."""
     if not path.is_file():
@@ -200,11 +214,10 @@ def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
     suffix = "|".join(map(re.escape, SUFFIXES))
     found = re.search(rf"(?im)(?:{suffix}|^\d+)\"?([,;\t|])|(?:{suffix})( )", text)
     mark = found[found.lastindex or 0] if found else ","
-    # PaddleOCR quotes nothing.
-    if mark in "\t " and not re.search(rf'(?m)^"|{mark}"(?:[^"\n]|"")+"$', text):
-        table = [line.split(mark) for line in text.split("\n")]
-    else:
-        table = list(csv.reader(text.split("\n"), delimiter=mark))
+    lines = text.split("\n")
+    named = [line.rstrip() for line in lines if re.search(rf"(?i){suffix}|^\d", line)]
+    all_quoted = all(re.search(rf'{re.escape(mark)} *".*"$', line) for line in named)
+    table = [cells_of(line, mark, all_quoted) for line in lines]
 
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and (row[0].isdecimal() or any(is_image(cell.strip()) for cell in row))
