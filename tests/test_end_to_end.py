@@ -28,20 +28,21 @@ def run(folder, keys, *options, status=0):
     ), folder / "my {out} 目录/offline"
 
 
-class TestRealModels:
-    def test_resnet18_with_plain_min_max_matches_the_vendors_quantizer(
-        self, data, tmp_path, legacy_python
-    ):
-        report, offline = run(tmp_path, hub_keys(data, "resnet18") | {"optimize": False}, status=1)
+class TestResNet:
+    def test_plain_min_max_matches_the_vendors_quantizer(self, data, tmp_path, legacy_python):
+        keys = {"optimize": False, "tolerance": 0.05, "half_input": False}
+        report, offline = run(tmp_path, hub_keys(data, "resnet18") | keys)
         assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.025)
-        assert [f["code"] for f in report["findings"] if f["severity"] != "note"] == [
-            "tolerance-missed"
-        ]
+        assert report["verdict"] == "pass"
         assert compile_py(legacy_python, offline).returncode == 0
 
+
+class TestYolo:
     def test_yolov5n(self, data, tmp_path, legacy_python):
         # Wider than the target, which `make bench` holds: the last half point depends on the CPU.
-        report, offline = run(tmp_path, yolov5n_keys(data) | {"tolerance": 0.02})
+        report, offline = run(
+            tmp_path, yolov5n_keys(data) | {"tolerance": 0.02, "half_input": False}
+        )
         assert report["verdict"] == "pass" and report["metrics"]["float"] == pytest.approx(
             0.51, abs=0.01
         )

@@ -12,7 +12,7 @@ from portbook.core.recipe import make_recipe
 from portbook.core.tensors import run_model
 from portbook.graph import capture
 from portbook.graph.plan import Plan, apply_layer
-from tests.helpers import ROOT, codes, hub_keys, zoo_job
+from tests.helpers import ROOT, hub_keys, zoo_job
 
 VENDORS = {"resnet18": 0.852, "resnet50": 0.878, "vit": 0.90}  # Agreement under plain min-max.
 AGREEMENTS = {"resnet18": 0.98, "resnet50": 0.986, "vit": 0.96}  # Goals, within a standard error.
@@ -52,7 +52,7 @@ def test_the_default_recipe(subject, data, timed, name):
     least = min(ours.sqnr_db - theirs.sqnr_db for theirs, ours in pairs)
     print(f"  min-max: {plain} The least gain of an output: {least:.1f} dB (goal: -1.5)")
 
-    assert not codes(job.judgement) and least >= -1.5
+    assert job.findings().verdict == "pass" and least >= -1.5
     assert not result.bill.wide_layers
     assert result.bill.extra_traffic <= (0 if name in ("ultraface", "text_direction") else 0.05)
     assert passes <= MOST_PASSES.get(name, 15)

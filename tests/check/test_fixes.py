@@ -96,7 +96,8 @@ def builds(m, x):
 
 def joins_boxes_and_scores(m, x, width):
     raw = m.a(x).sigmoid()
-    return m.b(torch.cat([raw[:, :2] * width, raw[:, 2:]], 1))
+    joined = torch.cat([raw[:, :2] * width, raw[:, 2:]], 1)
+    return nn.functional.linear(joined, m.b.weight / torch.tensor([width, width, 1, 1]).type_as(x))
 
 
 def squares(m, x, cast):

@@ -16,7 +16,7 @@ from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
 from portbook.graph.plan import simulate
 from portbook.quantize.improve.budget import Offer, buy
-from portbook.quantize.improve.climb import climb
+from portbook.quantize.improve.climb import climb, finished
 from portbook.quantize.improve.headroom import Room, best_room, clipping_by_room, reaches
 from portbook.quantize.improve.referee import Referee
 from portbook.quantize.improve.streams import carry, streams
@@ -26,7 +26,13 @@ from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, w
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
 FLATTEN = 2 * 128  # In `lopsided`. It is a view in PyTorch, and reorders the values in NHWC.
-ALL_OF_IT = {"int16_share": 0, "min_sqnr_db": 90}  # Never met, so the whole budget is tried.
+
+
+def spending_all(model, samples, folder=None, **keys):
+    """The port of the best level, by a limit that only it meets."""
+    levels = ported(model, samples, min_sqnr_db=90, int16_share=0, **keys).result.levels
+    best = max(level.figure for level in levels)
+    return ported(model, samples, folder, min_sqnr_db=best - 0.001, int16_share=0, **keys)
 
 
 def uneven(channels):
@@ -72,7 +78,7 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
     model, scores = lopsided(), []
     own = traffic_of(ported(model, SAMPLES, tmp_path / "plain", optimize=False).folder)
     for share in (0, 0.05, 1):
-        done = ported(model, SAMPLES, tmp_path / str(share), extra_traffic=share, **ALL_OF_IT)
+        done = spending_all(model, SAMPLES, tmp_path / str(share), extra_traffic=share)
         manifest = json.loads((done.folder / "manifest.json").read_bytes())
         bill, moved = manifest["cost"], traffic_of(done.folder)
         assert (bill["model"]["values"], bill["bundle"]["values"]) == (
@@ -205,8 +211,12 @@ def test_a_held_out_outlier_does_not_coarsen_a_grid_with_gains():
         torch.manual_seed(0)
         layer = nn.Linear(8, 8)
         layer.weight.data[:, 0] /= 30
-        result = ported(layer, Samples.of(zip(inputs)), extra_traffic=9, int16_share=0).result
-        (grid,) = result.narrow.grids.values()
+        job = job_for(layer, Samples.of(zip(inputs)))
+        ladder, seen = climb(
+            Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None), {}
+        )
+        ladder.adapt(9)
+        (grid,) = finished(ladder, seen).grids.values()
         return grid.steps_per_unit
 
     usual = scales(outlier=0)

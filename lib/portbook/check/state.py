@@ -107,10 +107,10 @@ def line_that_changes(watched: Callable[[], object], model: nn.Module, inputs: T
         return step
 
     debugger = sys.gettrace()
-    sys.settrace(enter)
     try:
         with seeded(), Redirect():
             start = watched()
+            sys.settrace(enter)
             run_model(model, inputs)
     finally:
         sys.settrace(debugger)

@@ -17,6 +17,7 @@ from ..tasks import Task
 # How many input values the samples in memory may hold, so that memory does not grow with their
 # number.
 RANKING_VALUES = 8 * 3 * 224 * 224
+SMALL_VALUES = 64 * 3 * 32 * 32  # So few take no time.
 HELD_OUT_VALUES = 16 * 3 * 224 * 224
 STUDIED_VALUES = 48 * 3 * 224 * 224
 
@@ -40,7 +41,8 @@ class Work:
 
     def few_of(self, samples: Samples, fewest: int) -> list[Tensors]:
         """Enough to send gradients back through, which takes as long as five passes."""
-        third = samples.spread(max(8, len(samples) // 3))
+        small = as_many_as_fit(samples, SMALL_VALUES, fewest=8)
+        third = samples.spread(max(len(small), len(samples) // 3))
         return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest)))
 
 
