@@ -438,7 +438,12 @@ KEYS = [
         None,
     ),
     ("tolerance-missed", "optimize: true", on_uneven(optimize=False), None),
-    ("tolerance-missed", "extra_traffic: 1", on_uneven(extra_traffic=0), None),
+    (
+        "tolerance-missed",
+        "Leave extra_traffic out",
+        on_uneven(extra_traffic=0),
+        lambda job: {"extra_traffic": None},
+    ),
     ("firstconv", "firstconv: true", with_vendors_pixels, None),
     (
         "unproven-operator",

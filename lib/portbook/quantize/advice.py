@@ -71,8 +71,8 @@ class Advisor:
             changes[words] = {"vendor_checkpoint": None}
         elif not recipe.optimize:
             changes["Set optimize: true"] = {"optimize": True}
-        elif recipe.chip.is_mlu and recipe.extra_traffic is not None and recipe.extra_traffic < 1:
-            changes["Set extra_traffic: 1"] = {"extra_traffic": 1.0}
+        elif recipe.chip.is_mlu and recipe.extra_traffic is not None:
+            changes["Leave extra_traffic out"] = {"extra_traffic": None}
         if recipe.is_half and not recipe.vendor_checkpoint:
             changes = {"Set half_input: false": {"half_input": False}} | changes
         for words, keys in changes.items():
