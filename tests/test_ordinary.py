@@ -267,6 +267,8 @@ class TestLabels:
                 ['word_1.png\t"Go', "word_2.png\thome", 'word_3.png\t"now"'],
                 ['"Go', "home", '"now"'],
             ),
+            (["1,5\tword_1.png", "a b\tword_2.png"], ["1,5", "a b"]),
+            (["word_1.png \t a b", "  ", "word_2.png \t c"], ["a b", "c"]),
             (['word_1.png,"Go', 'word_2.png,"a,b"', "word_3.png,c"], ['"Go', "a,b", "c"]),
         ],
     )

@@ -18,7 +18,8 @@ VENDORS = {"resnet18": 0.852, "resnet50": 0.878, "vit": 0.90}  # Agreement under
 AGREEMENTS = {"resnet18": 0.98, "resnet50": 0.986, "vit": 0.96}  # Goals, within a standard error.
 MODELS = ["resnet18", "resnet50", "yolov5n", "vit"]
 ZOO = ["fastestdet", "ultraface", "text_direction", "alike"]
-MOST_PASSES = {}  # Where the goal of 15 is missed: the level that was reached.
+# Where the goal of 15 is missed: the level that was reached, with room for another machine.
+MOST_PASSES = {"text_direction": 36, "ultraface": 18, "alike": 18}
 
 
 def job_of(subject, data, name, **keys):

@@ -94,7 +94,7 @@ def bill_text(bill: dict[str, Any], levels: int = 0) -> str:
     """`levels` is how many levels of cost were tried."""
     text = f"Cost: {cost_words(bill)} (counted)."
     if levels > 1:
-        text += f" {levels} levels of cost were tried on these samples, which flatters the figure."
+        text += f" {levels} levels of cost were tried, so the figure may be a little too good."
     return text
 
 

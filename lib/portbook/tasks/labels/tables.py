@@ -212,10 +212,12 @@ def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
         )
     text = read_text(path)
     suffix = "|".join(map(re.escape, SUFFIXES))
-    found = re.search(rf"(?im)(?:{suffix}|^\d+)\"?([,;\t|])|(?:{suffix})( )", text)
-    mark = found[found.lastindex or 0] if found else ","
     lines = text.split("\n")
-    named = [line.rstrip() for line in lines if re.search(rf"(?i){suffix}|^\d", line)]
+    named = [line.strip() for line in lines if re.search(rf"(?i){suffix}|^\d", line)]
+    found = re.search(rf"(?im)(?:{suffix}|^\d+)\"? *([,;\t|])|(?:{suffix})( )", text)
+    mark = found[found.lastindex or 0] if found else ","
+    if named and all("\t" in line for line in named):  # No text has a tab of its own.
+        mark = "\t"
     all_quoted = all(re.search(rf'{re.escape(mark)} *".*"$', line) for line in named)
     table = [cells_of(line, mark, all_quoted) for line in lines]
 
@@ -223,11 +225,16 @@ def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
         return len(row) > 1 and (row[0].isdecimal() or any(is_image(cell.strip()) for cell in row))
 
     sheet = sheet_of(path, table, is_data)
+    for number, row in sheet.rows.items():
+        if len(row) == 1 and row[0].endswith('"') and not is_image(row[0].strip('"')):
+            message = f"{path}, line {number}: a text goes on from the line before."
+            raise InputError(message, "Give each file one line.")
     columns = sheet.columns()
     widths = {len(row) for row in sheet.rows.values()}
     is_two_wide = len(sheet.header) == 2 or (not sheet.header and (min(widths) <= 2 or mark == " "))
     if is_two_wide and not label_column and file_column(columns).number == 0:
         # The text is the rest of the line, whatever marks it holds.
-        return [(row[0], mark.join(row[1:]).strip()) for row in sheet.rows.values()]
+        rows = (row for row in sheet.rows.values() if row[1:] or is_image(row[0]))
+        return [(row[0], mark.join(row[1:]).strip()) for row in rows]
     files, texts = files_and_labels(sheet, label_column)
     return [(file, own.strip()) for file, own in zip(files.cells, texts.cells, strict=True)]
