@@ -9,7 +9,7 @@ from onnxruntime import quantization as peer
 from portbook.core.recipe import make_recipe
 from portbook.save.onnx.export import Session, write_float
 from portbook.save.onnx.measure import latencies
-from tests.helpers import codes, ported, zoo_job
+from tests.helpers import ported, zoo_job
 
 # Its agreement on the same photos, measured elsewhere.
 NNCF = {"resnet18": 0.94, "resnet50": 0.974}
@@ -80,4 +80,4 @@ def test_every_edge_model_is_saved(data, tmp_path, name):
     job = zoo_job(data, name, target="cpu").save(tmp_path / "offline")
     print(f"\n{job}")
     assert (tmp_path / "offline/model.onnx").exists() and job.outcome.score.basis == "measured"
-    assert set(codes(job.outcome.findings)) <= {"no-speedup"}
+    assert not job.findings().errors

@@ -152,10 +152,12 @@ def test_dead_channels_simply_port(tmp_path, target):
     assert relative_error(run_model(job.model, loud), job.graph(loud)) < 1e-3
 
 
-def test_a_saturated_channel_is_not_taken_for_a_dead_one():
+@pytest.mark.parametrize("bias", [-30, 30], ids=["silent", "saturated"])
+def test_a_channel_that_seldom_moves_is_not_taken_for_a_dead_one(bias):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU6(), nn.Conv2d(4, 2, 1)).eval()
-    model[0].weight.data[0], model[0].bias.data[0] = 10, 6
+    depthwise = nn.Conv2d(4, 4, 3, groups=4)
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU6(), depthwise, nn.Conv2d(4, 2, 1)).eval()
+    model[0].weight.data[0], model[0].bias.data[0] = 1, bias
     job = portbook.port(model, torch.rand(8, 3, 8, 8), target="cpu")
-    negative = (-torch.rand(1, 3, 8, 8),)
-    assert relative_error(run_model(model, negative), job.graph(negative)) < 1e-5
+    rare = (-bias * torch.rand(1, 3, 8, 8),)
+    assert relative_error(run_model(model, rare), job.graph(rare)) < 1e-5

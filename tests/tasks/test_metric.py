@@ -36,7 +36,7 @@ def closeness(outputs, float_outputs, names):
 def test_it_decides_in_place_of_the_sqnr(tmp_path):
     job = portbook.port(linear(), X[:32], X[32:], metric=closeness, min_sqnr_db=90)
     assert job.findings().verdict == "pass"
-    assert "closeness -0 in float, -0.00" in repr(job)
+    assert "closeness 0 in float, -0.00" in repr(job)
     job.save(tmp_path / "out")
     metrics = json.loads((tmp_path / "out/manifest.json").read_text())["metrics"]
     assert (metrics["name"], metrics["float"]) == ("closeness", 0)

@@ -7,9 +7,8 @@ float that cancels. Where a target rounds the constant first, the gain magnifies
 import torch
 from torch import Tensor, nn
 
-from ..core.tensors import vary
 from .graph import Graph
-from .plan import per_column
+from .plan import per_channel, per_column
 
 FEWEST = 16  # Positions, to tell a dead channel from one that is flat by chance.
 
@@ -17,6 +16,7 @@ FEWEST = 16  # Positions, to tell a dead channel from one that is flat by chance
 def fold_dead_channels(graph: Graph) -> None:
     """Move what they add into the bias of the conv that reads them. The outputs stay the same."""
     ends: dict[str, list[Tensor]] = {}
+    generator = torch.Generator().manual_seed(0)
 
     def note(name: str, x: Tensor) -> Tensor:
         layer = graph.modules[name]
@@ -25,12 +25,16 @@ def fold_dead_channels(graph: Graph) -> None:
             ends.setdefault(name, []).extend([x.amin((0, 2, 3)), x.amax((0, 2, 3))])
         return layer(x)
 
-    if not all(x.is_floating_point() for x in graph.example):  # `vary` cannot change those.
-        return
+    def with_noise(name: str, x: Tensor) -> Tensor:
+        """In every channel that has weights, since one may be silent on all but rare inputs."""
+        y, layer = note(name, x), graph.modules[name]
+        largest = layer.weight.abs().flatten(1).amax(1)
+        has_weights = per_channel(layer, largest > 1e-5 * largest.max())
+        return torch.randn(y.shape, generator=generator).where(has_weights, y)
+
     with torch.no_grad():
         graph.run(graph.example, at_layer=note)
-        # So unlike the example, that a channel which was only saturated moves too.
-        graph.run([1 - 3 * x for x in vary(graph.example)], at_layer=note)
+        graph.run([x + 1 if x.is_floating_point() else x for x in graph.example], None, with_noise)
     for name, seen in ends.items():
         low, high = torch.stack(seen).aminmax(dim=0)
         is_dead = (high - low < 1e-5 * high.abs()) & high.isfinite()

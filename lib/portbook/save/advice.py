@@ -10,8 +10,15 @@ from .offline import RUNTIMES
 
 # These warnings spoil every later figure, so they come before the errors that they cause.
 CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
-# portbook has cured these in its own files, or the command itself does.
-CURED = ("baked-device", "tensor-constant", "dict-output", "out-of-date", "not-measured")
+# These need no correction first: portbook has cured them, or the command itself does.
+CURED = (
+    "baked-device",
+    "tensor-constant",
+    "dict-output",
+    "out-of-date",
+    "not-measured",
+    "no-speedup",
+)
 
 
 def figure_lines(

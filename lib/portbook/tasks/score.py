@@ -139,7 +139,7 @@ def score_text(metrics: dict[str, Any]) -> str:
     error = metrics["uncertainty"]
     if metrics.get("own_metric"):
         loss = f"a loss of {before - after:z.3g} ± {error:.2g}"
-        return f"{name} {before:.4g} in float, {after:.4g} ported: {loss} ({basis})."
+        return f"{name} {before:z.4g} in float, {after:z.4g} ported: {loss} ({basis})."
     if before is None:
         return f"Output SQNR {after:.1f} {plus_minus(error)} dB ({basis})."
     if not metrics["labelled"]:
