@@ -205,5 +205,7 @@ def remove_dead_code(graph: "Graph") -> None:
 
 
 def without_graph_dump() -> AbstractContextManager[Any]:
-    """On a failure, the older ONNX exporter prints its whole graph from C++."""
-    return mock.patch.object(torch._C, "_jit_onnx_log", lambda *args: None, create=True)
+    """The older ONNX exporter turns its log on, and prints its whole graph after a failure."""
+    getattr(torch._C, "_jit_set_onnx_log_enabled", bool)(False)
+    silent = dict.fromkeys(["_jit_onnx_log", "_jit_set_onnx_log_enabled"], lambda *args: None)
+    return mock.patch.multiple(torch._C, create=True, **silent)  # type: ignore[call-overload]

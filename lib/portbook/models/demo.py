@@ -1,5 +1,6 @@
 """The built-in demo: a small ResNet that names the shape in a noisy 32x32 picture."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,11 @@ def label(seed: int) -> int:
 
 
 def picture(seed: int) -> Image.Image:
+    return drawn(seed).copy()
+
+
+@lru_cache(maxsize=1024)  # A port reads each picture several times.
+def drawn(seed: int) -> Image.Image:
     random = np.random.default_rng(seed)
     pixels = np.full((32, 32, 3), random.uniform(0.25, 0.75, 3))
     colour = pixels[0, 0] + random.choice([-1, 1], 3) * random.uniform(0.08, 0.3, 3)
