@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest
 PARALLEL ?= -n 2 --dist loadscope
 NBVAL := --nbval --nbval-current-env --nbval-cell-timeout 900
 
-.PHONY: env run lab lint test test-full test-newest bench notebooks
+.PHONY: env run lab lint test test-full test-newest test-card bench notebooks
 
 env: $(VENV)/.ready
 
@@ -20,10 +20,11 @@ endif
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-# The interpreter of the Cambricon SDK. Only conda has a Python 3.5; without it, the tests that need one skip.
+# The interpreter and the CMake of the Cambricon SDK. Only conda has them; without it, the tests that need them skip.
 .venv-legacy/.ready:
 ifneq ($(CONDA),)
 	test -x .venv-legacy/bin/python || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-legacy" --override-channels --channel conda-forge python=3.5 pip
+	test -x .venv-legacy/cmake/bin/cmake || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-legacy/cmake" --override-channels --channel conda-forge cmake=3.5
 	.venv-legacy/bin/python -m pip install --quiet torch==1.3.1
 	touch $@
 endif
@@ -45,6 +46,12 @@ test: env
 
 test-full: env .venv-legacy/.ready
 	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/test_every_target.py --ignore tests/benchmarks
+
+# The demo, from compiling to `portbook measure`. With a real SDK and card:
+#   make test-card VENDOR_PYTHON=/path/to/the/sdk/python TARGET=mlu270
+# Without VENDOR_PYTHON it runs against the test doubles.
+test-card: env
+	PORTBOOK_VENDOR_PYTHON="$(VENDOR_PYTHON)" PORTBOOK_TARGET="$(TARGET)" $(PYTEST) -s -q tests/board/test_card.py
 
 # PyPI's newest torch, in an environment of its own. Each call upgrades it.
 NEWEST := .venv-newest

@@ -11,7 +11,7 @@ import sys
 import zipfile
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -23,6 +23,9 @@ from .core.typed_yaml import key_name
 from .core.verdict import SHOWN_NOTES
 from .explain.answer import answer, language_of
 from .explain.answer import explain as explain_log
+
+if TYPE_CHECKING:
+    from .workbook.report import Report
 
 LOG_LIMIT_MB = 256
 ALWAYS_SHOWN = (
@@ -113,7 +116,6 @@ def run(
     keys = open_recipe(recipe, context.obj)
     from .workbook import run_workbook
     from .workbook.driver import default_folder
-    from .workbook.page import figures_of, next_command
 
     out = out or default_folder(keys, recipe)
     try:
@@ -121,6 +123,12 @@ def run(
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
+    finish_run(report, keys, out)
+
+
+def finish_run(report: "Report", keys: Recipe, out: Path) -> None:
+    from .workbook.page import figures_of, next_command
+
     lines = [
         report.title,
         *figures_of(report, keys),
@@ -128,6 +136,31 @@ def run(
         f"Next: {next_command(keys, report, str(out / 'offline'))}",
     ]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
+
+
+@app.command()
+def measure(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder for an MLU.")],
+    outputs: Annotated[
+        Path | None, typer.Argument(metavar="[OUT]", help="What `run_model run` wrote.")
+    ] = None,
+) -> None:
+    """Write the evaluation samples for the board. With OUT, judge the board's outputs."""
+    if not (folder / "report.json").is_file() or not (folder / "recipe.yaml").is_file():
+        raise InputError(f"{folder} is not a run folder.", "Name one that `portbook run` wrote.")
+    from .tasks.score import tables_of
+    from .workbook import open_run
+
+    step = open_run(folder, 5)
+    if not outputs:
+        step.board_inputs()
+        print(f"Wrote {folder / 'board-inputs'}. On the board: run_model run board-inputs OUT")
+        print(f"Then copy OUT here, and: portbook measure {folder} OUT")
+        return
+    step.measure(outputs)
+    report = step.report()
+    print(*tables_of(report.metrics or {})[:2], sep="\n")
+    finish_run(report, step.recipe, folder)
 
 
 @app.command()
@@ -235,7 +268,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         arguments, changes = take_parameters(sys.argv)
-        if arguments[1:2] in (["repair"], ["explain"], ["init"]):
+        if arguments[1:2] in (["measure"], ["repair"], ["explain"], ["init"]):
             refuse_parameters(changes, arguments[1])
         app(arguments[1:], prog_name="portbook", obj=changes)
     except (InputError, OSError) as error:

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,19 @@ from .core.running.seeds import plain_torch
 from .core.stamps import edit_stamp
 from .core.tensors import nested_like, nested_outputs
 from .core.verdict import Verdict, without_forecast
-from .graph.plan import Port
 from .load.arguments import arguments_filled
 from .load.model import copy_of
 from .load.tensors import as_input, as_inputs, from_iterable, is_array
 from .results import FATAL, Results
 from .save.advice import figure_lines, what_next
-from .save.folder import refuse_other_files, saving_into
+from .save.cambricon.measure import BoardTrip, against_simulation
+from .save.folder import holds_files, refuse_other_files, saving_into
 from .save.manifest import write_verdict
-from .save.offline import RUNTIMES
+from .save.offline import RUNTIMES, write_files
 from .save.runtime import Outcome, Parts
+
+# Findings that a new measurement makes untrue.
+REPLACED = ("ready-to-compile", "measured", "board-differs")
 
 
 class Job(Results):
@@ -104,8 +108,9 @@ class Job(Results):
             yield self.operators.findings
         elif step == 3:
             yield self.sample_check.or_stop()
+            yield self.limits
             yield self.quantization.findings
-            yield without_forecast(self.judgement) if self.outcome else self.judgement
+            yield self.judgement
         elif step == 4:
             yield self.trace.findings
         elif step == 5:
@@ -118,8 +123,10 @@ class Job(Results):
 
     def findings(self, step: int | None = None) -> Findings:
         """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
-        if step is None:
-            return Findings(found for own in self.by_step(range(1, 6)).values() for found in own)
+        found = self.by_step([step] if step is not None else range(1, 6))
+        return final_findings(found, self.outcome)
+
+    def found_in(self, step: int) -> Findings:
         findings: list[Finding] = []
         try:
             with self.working():
@@ -133,7 +140,7 @@ class Job(Results):
         """With `go_on`, past an error too, wherever the later steps still mean something."""
         found = {}
         for step in steps:
-            found[step] = self.findings(step)
+            found[step] = self.found_in(step)
             is_fatal = any(step == 1 or error.code in FATAL for error in found[step].errors)
             if is_fatal or (self.stops(found[step]) and not go_on):
                 break
@@ -162,7 +169,7 @@ class Job(Results):
         lines = [self.title]
         if self.has("score"):
             lines += self.figures
-        if self.outcome:
+        if self.outcome and self.outcome.folder:
             folder = self.outcome.folder
             lines += [f"Saved in {folder}.", f"Next: {what_next(self.recipe, findings, folder)}"]
         else:
@@ -206,23 +213,28 @@ class Job(Results):
         before = self.findings()
         if self.stops(before):
             raise ModelFault(*before)
-        recipe, port = self.recipe, self.port if self.recipe.chip.captured else None
+        port = self.port if self.recipe.chip.captured else None
+        samples = self.graph.fitting(self.evaluation)
+        parts = Parts(self.recipe, self.front, self.trace, port, self.task, samples)
         with self.working(), showing("Step 5 of 5: saving and trying"), saving_into(folder) as new:
-            written = save.save_offline(new, recipe, self.front, self.trace, port, self.task)
+            written = write_files(new, parts)
             reloaded = save.verify_offline(new)
-            outcome = Outcome() if reloaded.errors else self.run_files(new, port)
+            outcome = Outcome() if reloaded.errors else self.run_files(new, parts)
             outcome.findings = Findings(written + reloaded + outcome.findings)
-            metrics = self.score.with_final(outcome.score)
-            findings = Findings(without_forecast(before) + outcome.findings)
-            write_verdict(new, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
-        outcome.folder = str(folder)
+            self.put_verdict(new, before, outcome)
+        outcome.folder, outcome.path = str(folder), folder.absolute()
         self.outcome = outcome
         return outcome
 
-    def run_files(self, folder: Path, port: Port | None) -> Outcome:
-        parts = Parts(self.recipe, self.front, self.trace, port, self.task)
-        samples = self.graph.fitting(self.evaluation)
-        outcome = RUNTIMES[self.recipe.chip.runtime].run(folder, parts, samples, self.score)
+    def put_verdict(self, folder: Path, before: Findings, outcome: Outcome) -> None:
+        findings = Findings(
+            (without_forecast(before) if outcome.score else before) + outcome.findings
+        )
+        metrics = self.score.with_final(outcome.score)
+        write_verdict(folder, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
+
+    def run_files(self, folder: Path, parts: Parts) -> Outcome:
+        outcome = RUNTIMES[self.recipe.chip.runtime].run(folder, parts, self.score)
         if outcome.findings.errors:
             known = {finding.code for finding in outcome.findings}
             causes = [own for own in check.explain(outcome.log, "en") if own.code not in known]
@@ -230,6 +242,45 @@ class Job(Results):
         if outcome.score:
             outcome.findings += self.judged(outcome.score)
         return outcome
+
+    # Measuring on a board.
+
+    def board_inputs(self, folder: str | Path) -> Path:
+        """Write the evaluation samples as `run_model run` reads them. Returns the folder."""
+        self.follow(reload=True)
+        with self.working(), showing("Writing the board's inputs"):
+            self.trip().write_inputs(Path(folder).expanduser())
+        return Path(folder).expanduser()
+
+    def measure(self, folder: str | Path) -> "Job":
+        """Judge the outputs that `run_model run` wrote into `folder`. Returns this job.
+
+        Its verdict is then the measured one. So is the manifest's, if this job has saved one.
+        """
+        self.follow(reload=True)
+        with self.working(), showing("Scoring the board's outputs"):
+            score = self.trip().score(Path(folder).expanduser(), self.task)
+            found = against_simulation(score, self.score) + self.judged(score)
+            outcome = self.outcome or Outcome(folder="")
+            kept = [own for own in without_forecast(outcome.findings) if own.code not in REPLACED]
+            outcome = self.outcome = replace(outcome, findings=Findings(kept + found), score=score)
+            if outcome.path and holds_files(outcome.path, self.stamp(5)):
+                self.put_verdict(outcome.path, self.findings(), outcome)
+        return self
+
+    def trip(self) -> BoardTrip:
+        if not self.recipe.chip.is_mlu:
+            message = f"measure is for an MLU's board, and the target is {self.recipe.target}."
+            raise InputError(message, "Leave it out: saving has tried those files already.")
+        return BoardTrip(self.recipe, self.graph, self.port, self.graph.fitting(self.evaluation))
+
+
+def final_findings(by_step: dict[int, Findings], outcome: Outcome | None) -> Findings:
+    """A measured score takes the place of step 3's simulated one."""
+    findings: list[Finding] = []
+    for step, found in by_step.items():
+        findings += without_forecast(found) if step == 3 and outcome and outcome.score else found
+    return Findings(findings)
 
 
 @plain_torch()

@@ -17,6 +17,7 @@ from .graph import Graph, capture
 from .graph.capture import FrontGraph
 from .graph.front import Split
 from .graph.plan import Port
+from .graph.torch13.limits import past_limits
 from .graph.traced import Trace
 from .load.outputs import spare_outputs
 from .load.task import fit_task
@@ -27,7 +28,9 @@ from .quantize.checks.overflow import check_half
 from .quantize.checks.sanity import check_calibration
 from .quantize.checks.verdict import Cure, misses, needs_cure
 from .quantize.evaluation import Evaluator
+from .quantize.vendor.firstconv import pixels_for
 from .quantize.vendor.imported import beside_vendor
+from .save.cambricon.measure import FIND_THE_LAYER, against_simulation
 from .save.offline import RUNTIMES
 from .save.onnx.measure import score_as_file
 from .subject import Subject, once
@@ -92,10 +95,8 @@ class Results(Subject):
 
     @once(2, "Step 2 of 5: capturing the graph")
     def graph(self) -> Graph:
-        recipe = self.recipe
-        # With the user's own `decode`, nothing says that the model's tail decodes boxes.
-        task = "tensor" if recipe.decode or "decode" in self.given else recipe.task
-        return capture(self.model, *self.groups, target=recipe.chip, cut=recipe.cut, task=task)
+        target, cut, task = self.recipe.chip, self.recipe.cut, self.recipe.task
+        return capture(self.model, *self.groups, target=target, cut=cut, task=task)
 
     @property
     def split(self) -> Split | None:
@@ -117,6 +118,15 @@ class Results(Subject):
         return Operators(table, Findings(idle + self.graph.findings + doubtful + unwritable))
 
     # Step 3: quantize.
+
+    @once(3)
+    def limits(self) -> Findings:
+        """The vendor's limits that depend on half_input or firstconv. `operators` has the rest."""
+        if not self.recipe.chip.is_mlu:
+            return Findings()
+        pixels = pixels_for(self.graph, self.graph.fitting(self.calibration), self.recipe)
+        found = past_limits(self.graph, self.recipe.half_input, firstconv=bool(pixels))
+        return Findings(finding for finding in found if finding not in past_limits(self.graph))
 
     @once(3, "Step 3 of 5: checking the samples")
     def sample_check(self) -> Findings:
@@ -177,7 +187,12 @@ class Results(Subject):
     def judged(self, score: Score) -> Findings:
         """With a cure that has been tried, if this score decides the verdict and misses."""
         decides = self.recipe.chip.is_mlu or score.basis == "measured"
-        cure = self.cure if decides and needs_cure(score, self.recipe) else None
+        cure = None
+        is_board = "board" in score.details  # Only its simulation can be tried here.
+        if is_board and against_simulation(score, self.score).verdict != "pass":
+            cure = Cure(FIND_THE_LAYER)
+        elif decides and needs_cure(self.score if is_board else score, self.recipe):
+            cure = self.cure
         return quantize.judge(score, self.quantization, self.recipe, cure)
 
     @once(3, "Searching for a port that passes")

@@ -2,10 +2,13 @@
 #include <cstdio>
 #include <cstring>
 
+#include "answer.h"
 #include "half.h"
 #include "preprocess.h"
 
 using namespace board;
+
+bool board::own_decode(const NamedOutputs&, Answer&) { return false; }  // A bundle has its own.
 
 template <typename Value>
 bool read(Value* values, std::size_t count = 1) {

@@ -56,6 +56,8 @@ class SanitizedBuilds:
 
     def link(self, program, *sources, groups=("src", "app", "double")):
         program.parent.mkdir(exist_ok=True)
+        for config in [own for own in sources if Path(own).name == "model_config.cpp"]:
+            sources += (config.with_name("own_decode.cpp"),)
         call("g++", *self.flags, *sources, *(self.objects[name] for name in groups), "-o", program)
         return program
 
@@ -67,7 +69,8 @@ class ArmBuilds:
         self.home, self.build = neuware_double(folder / "neuware", ARM_COMPILER), folder / "build"
         options = "-DCMAKE_TOOLCHAIN_FILE=aarch64.cmake", f"-DNEUWARE_HOME={self.home}"
         quicker = "-DCMAKE_UNITY_BUILD=ON"
-        call("cmake", "-S", "board", "-B", self.build, *options, quicker, cwd=bundle)
+        self.build.mkdir()
+        call("cmake", *options, quicker, bundle / "board", cwd=self.build)
         assert "warning" not in call("cmake", "--build", self.build)
         self.command = [*QEMU, self.build / "run_model"]
 
@@ -99,7 +102,11 @@ class Board:
 def saved(job, folder):
     """The bundle, and what stands for its offline model."""
     save.save_offline(folder, job.recipe, job.model, job.trace, job.port, job.task)
-    chip = Chip(folder)
+    return on_double(folder)
+
+
+def on_double(folder, **otherwise):
+    chip = Chip(folder, **otherwise)
     (folder / "model.cambricon").write_text(chip.model_file())
     return Board(folder, chip, [folder / "board/build/run_model"])
 

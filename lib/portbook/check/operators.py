@@ -13,6 +13,7 @@ from ..core.targets import Target
 from ..core.tensors import fresh_copy, run_model
 from ..core.torch_private import Conv, tree_leaves
 from ..graph import Graph
+from ..graph.torch13.limits import past_limits
 from ..graph.torch13.standing import STORED, Standing, uses_by_standing
 
 STAY_FLOAT = "conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm gru".split()
@@ -47,6 +48,8 @@ def check_operators(graph: Graph, target: Target) -> Operators:
                 f" faster: {some(modules)}."
             )
             findings.append(Finding("stays-float", "note", message, "", *places[0]))
+    if target.is_mlu:
+        findings += past_limits(graph)
     if target.integer and not graph.point_of:
         message = "The model has no conv or linear layer, so there is nothing to quantize."
         findings.append(

@@ -7,11 +7,20 @@ from .findings import COLOURS, Findings
 
 VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOURS["error"]}
 SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup")
+# What a score is judged with.
+ON_A_SCORE = (
+    "not-measured",
+    "tolerance-missed",
+    "not-finite",
+    "lost-detections",
+    "class-lost",
+    "faint-output",
+)
 
 
 def without_forecast(findings: Findings) -> Findings:
     """Once the saved file has been measured, its simulation no longer counts."""
-    return Findings(own for own in findings if own.code != "not-measured")
+    return Findings(own for own in findings if own.code not in ON_A_SCORE)
 
 
 @dataclass(repr=False)

@@ -134,7 +134,9 @@ def replay(
 
     result = None
     if name in LAYER_RULES or not is_ragged:
+        g.meta["written_for"] = name
         result = g.rewrite(function, args, kwargs)
+        del g.meta["written_for"]
     if result is None:
         result = g.record(function, *args, **kwargs)
     elif became := describe(g, name, args, result):

@@ -1,5 +1,5 @@
 """Users' copies of notebook 5 import this name from here."""
 
-from .cambricon.bundle import board_shape
+from .cambricon.border import board_shape
 
 __all__ = ["board_shape"]

@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ COMPILED = (
     "compile.log",
     "failure.txt",
 )
+FAILING_MODEL = "failing_model/"  # From compile.py too.
+OWN_DECODE = "board/src/own_decode.cpp"
 BUILDS = ("build/", "board/build/")  # Where the docs have CMake build. A save leaves them alone,
 BUILT = ("build/run_model", "board/build/run_model")  # but for the programs of the earlier model.
 
@@ -61,25 +63,37 @@ def list_compiled(folder: Path) -> None:
     update_manifest(folder, checksums=saved | checksums(folder, list(COMPILED)))
 
 
-def changed_files(folder: Path) -> list[str]:
-    """Those that the manifest lists, and that are missing or hold something else now."""
+def changed_files(folder: Path, names: Sequence[str] = ()) -> list[str]:
+    """Those that are missing, or differ from their checksum; by default, of all of portbook's."""
     listed = read_manifest(folder).get("checksums", {})
-    found = checksums(folder, list(listed))
-    return [name for name in listed if found.get(name) != listed[name]]
+    names = names or [name for name in listed if name != OWN_DECODE]
+    found = checksums(folder, list(names))
+    return [name for name in names if name not in found or found[name] != listed.get(name)]
+
+
+def holds_files(folder: Path, stamp: str) -> bool:
+    """Whether the folder is what step 5 saved under this stamp, byte for byte."""
+    return read_manifest(folder).get("stamp") == stamp and not changed_files(folder)
+
+
+def filled_in(folder: Path) -> list[str]:
+    """The file that is the user's to fill in, if they have. No save replaces or deletes it."""
+    return changed_files(folder, [OWN_DECODE]) if (folder / OWN_DECODE).is_file() else []
 
 
 def own_files(folder: Path) -> list[str]:
     """What portbook wrote, and what its scripts made of that."""
-    manifest = read_manifest(folder)
-    ours = {MANIFEST, *BUILT, *COMPILED, *manifest["checksums"]} if manifest else ()
-    return [name for name in files_in(folder) if name in ours]
+    if not (manifest := read_manifest(folder)):
+        return []
+    ours = {MANIFEST, *BUILT, *COMPILED, *manifest["checksums"]} - set(filled_in(folder))
+    return [name for name in files_in(folder) if name in ours or name.startswith(FAILING_MODEL)]
 
 
 def other_files(folder: Path) -> list[str]:
     """The user's, outside the folders that CMake builds in."""
     builds = tuple(own for own in BUILDS if (folder / own / "CMakeCache.txt").exists())
-    ours = set(own_files(folder))
-    return [name for name in files_in(folder) if name not in ours and not name.startswith(builds)]
+    known = {OWN_DECODE, *own_files(folder)}
+    return [name for name in files_in(folder) if name not in known and not name.startswith(builds)]
 
 
 def refuse_other_files(folder: Path) -> None:
@@ -105,7 +119,7 @@ def saving_into(folder: Path) -> Iterator[Path]:
 
 def swap_files(new: Path, folder: Path) -> None:
     old = [name for name in own_files(folder) if name != MANIFEST]
-    names = [name for name in files_in(new) if name != MANIFEST]
+    names = [name for name in files_in(new) if name not in (MANIFEST, *filled_in(folder))]
     if taken := sorted({*names, MANIFEST} & set(other_files(folder))):
         message = f"{some(taken)} appeared in {folder} while portbook was saving there."
         raise InputError(message, "Move that away, and save again.")

@@ -14,7 +14,8 @@ from ..core.keys import Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
 from .decoding import decoding
-from .folder import MANIFEST, OUT_OF_DATE, checksums, read_manifest, update_manifest
+from .folder import MANIFEST, OUT_OF_DATE, changed_files, checksums, read_manifest, update_manifest
+from .readme import README, write_readme
 from .runtime import Parts
 
 FORMAT = 1
@@ -65,6 +66,7 @@ def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) ->
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     """With the checksums of the files that are in the folder now."""
+    write_readme(folder, manifest)
     write_json(folder / MANIFEST, manifest | {"checksums": checksums(folder, files_in(folder))})
 
 
@@ -80,6 +82,7 @@ def write_verdict(
         metrics=metrics,
         stamp=stamp,
     )
+    update_readme(folder, findings)
 
 
 def withdraw_verdict(folder: Path) -> None:
@@ -88,3 +91,12 @@ def withdraw_verdict(folder: Path) -> None:
         update_manifest(
             folder, verdict=OUT_OF_DATE, steps=[], within_tolerance=None, metrics=None, stamp=None
         )
+        update_readme(folder, Findings())
+
+
+def update_readme(folder: Path, findings: Findings) -> None:
+    """Older releases wrote none, so one that is not listed is the user's."""
+    manifest = read_manifest(folder)
+    if manifest["checksums"].get(README) and README not in changed_files(folder, [README]):
+        write_readme(folder, manifest, findings)
+        update_manifest(folder, checksums=manifest["checksums"] | checksums(folder, [README]))

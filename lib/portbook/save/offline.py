@@ -10,6 +10,7 @@ from torch import nn
 from ..core.findings import Finding, Findings, some
 from ..core.keys import Recipe
 from ..core.running.programs import run_program
+from ..core.samples import Samples
 from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
 from ..core.torch_private import script_name
 from ..graph.exporting import quietly
@@ -60,21 +61,29 @@ def save_offline(
         message = f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
         raise ValueError(message)
     refuse_other_files(folder)
-    outputs = [hollow(run_copy(model, sample)) for sample in trace.samples]
     task = (task or task_of(recipe)).fitted(run_copy(model, sample) for sample in trace.samples)
-    parts = Parts(recipe, model, trace, port if target.captured else None, task)
+    parts = Parts(
+        recipe, model, trace, port if target.captured else None, task, Samples.of(trace.samples)
+    )
     with saving_into(folder) as new:
-        if trace.has_torchscript:
-            (new / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
-        if trace.program and not target.is_mlu:
-            with quietly(), (new / PROGRAM_FILE).open("wb") as file:
-                torch.export.save(trace.program, file)
-        write_samples(new / "samples.pt", model, trace.samples)
-        runtime = RUNTIMES[target.runtime]
-        written = runtime.write(new, parts)
-        manifest = make_manifest(parts, outputs, written.manifest)
-        runtime.write_from_manifest(new, manifest, parts)
-        write_manifest(new, manifest)
+        return write_files(new, parts)
+
+
+def write_files(folder: Path, parts: Parts) -> Findings:
+    """`folder` is empty."""
+    trace, target = parts.trace, parts.recipe.chip
+    if trace.has_torchscript:
+        (folder / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
+    if trace.program and not target.is_mlu:
+        with quietly(), (folder / PROGRAM_FILE).open("wb") as file:
+            torch.export.save(trace.program, file)
+    write_samples(folder / "samples.pt", parts.model, trace.samples)
+    runtime = RUNTIMES[target.runtime]
+    written = runtime.write(folder, parts)
+    outputs = [hollow(run_copy(parts.model, sample)) for sample in trace.samples]
+    manifest = make_manifest(parts, outputs, written.manifest)
+    runtime.write_from_manifest(folder, manifest, parts)
+    write_manifest(folder, manifest)
     return written.findings
 
 

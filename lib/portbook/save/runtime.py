@@ -29,6 +29,7 @@ class Parts:
     trace: Trace
     port: Port | None  # None where the target takes the float model as it is.
     task: Task
+    samples: Samples  # To choose test vectors from.
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Outcome:
     table: Table | None = None  # Their latency and size.
     log: str = ""  # What the compiler or the C++ program printed.
     folder: str = "offline"  # Where they are, as the user named it.
+    path: Path | None = None  # The same, from any working folder.
 
 
 class Runtime(ABC):
@@ -68,7 +70,7 @@ class Runtime(ABC):
         return
 
     @abstractmethod
-    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+    def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         """Try the files, as far as this machine can."""
 
     @abstractmethod

@@ -33,6 +33,12 @@ def powers(want: Tensor, got: Tensor) -> Powers:
     return Powers(signal, noise)
 
 
+def distance(want: Tensor, got: Tensor) -> float:
+    """The length of the difference, as a share of the length of `want`."""
+    signal, noise = powers(want, got)
+    return math.sqrt(noise / max(signal, 1e-24))
+
+
 def count_values(x: Tensor) -> dict[int, int]:
     distinct, times = x.long().unique(return_counts=True)
     return dict(zip(distinct.tolist(), times.tolist(), strict=True))

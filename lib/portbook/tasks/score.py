@@ -149,9 +149,25 @@ def score_text(metrics: dict[str, Any]) -> str:
     return f"{name} {before:.1%} in float, {after:.1%} ported: {loss}. {agreement}."
 
 
+def board_tables(metrics: dict[str, Any]) -> list[Table]:
+    """The three figures side by side, and the samples on which board and simulation differ most."""
+    board = metrics["board"]
+    is_share = metrics["float"] is not None and not metrics["own_metric"]
+    figures = [metrics.get(key) for key in ("float", "simulated", "quantized")]
+    cells = ["" if own is None else format(own, ".1%" if is_share else ".4g") for own in figures]
+    rows = [[metrics["name"], *cells]]
+    if board["milliseconds"] is not None:
+        rows.append(["One frame, with the copies", "", "", f"{board['milliseconds']:.2f} ms"])
+    furthest = [(own["sample"], f"{own['distance']:.2%}") for own in board["furthest"]]
+    return [
+        Table(["", "Float", "Simulated", "Measured"], rows),
+        Table(["Sample", "The board differs from the simulation by"], furthest),
+    ]
+
+
 def tables_of(metrics: dict[str, Any]) -> list[Table]:
     """What one figure hides: each output, a detector's boxes, a recogniser's characters."""
-    tables = []
+    tables = board_tables(metrics) if "board" in metrics else []
     if outputs := metrics.get("outputs"):
         rows = []
         for own in outputs:

@@ -11,9 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..core.files import files_in, locked, move_files, refuse_file_as_folder, remove_files
+from ..core.files import (
+    files_in,
+    locked,
+    move_files,
+    refuse_file_as_folder,
+    remove_files,
+    replacing,
+)
 from ..core.findings import InputError, some
-from ..save.folder import BUILDS, BUILT, MANIFEST, other_files
+from ..save.folder import BUILDS, BUILT, MANIFEST, filled_in, other_files
 from .report import STEPS, read_report
 
 MARK = "# Written by portbook."  # What makes a folder a run folder.
@@ -79,14 +86,16 @@ def finish_move(out: Path) -> None:
             # The user may keep files where CMake builds.
             if name == "offline" and not (out / name).is_symlink():
                 old = [own for own in files_in(out / name) if not own.startswith(BUILDS)]
-                remove_files(out / name, [*old, *BUILT])
+                remove_files(out / name, {*old, *BUILT} - set(filled_in(out / name)))
                 if files_in(out / name):
                     continue
             remove(out / name)
         (new / "cleared").touch()
     for name in RESULTS:
         if (out / name).is_dir():
-            move_files(new / name, out / name, files_in(new / name))
+            left = files_in(out / name)
+            fresh = [own for own in files_in(new / name) if own not in left]
+            move_files(new / name, out / name, fresh)
         elif (new / name).exists():
             os.replace(new / name, out / name)
     # Renamed first: without `cleared`, it would count again.
@@ -108,6 +117,9 @@ def staging(out: Path) -> Iterator[Path]:
             stage.mkdir()
             with suppress(OSError):  # The cache is disposable.
                 shutil.copytree(out / ".cache", stage / ".cache")
+            for name in filled_in(out / "offline"):  # Notebook 5 builds with it.
+                with replacing(stage / "offline" / name) as new:
+                    shutil.copyfile(out / "offline" / name, new)
             yield stage
             stage.rename(out / ".next")
             finish_move(out)

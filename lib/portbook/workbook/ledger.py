@@ -11,10 +11,10 @@ from ..core.keys import Recipe
 from ..core.stamps import step_stamp
 from ..job import Job
 from ..quantize import Quantization
-from ..save.folder import read_manifest, update_manifest
+from ..save.folder import holds_files, read_manifest, update_manifest
 from ..tasks.score import Score
 from .folder import FIGURE
-from .page import holds_files_of, write_report
+from .page import write_report
 from .report import BASELINE_STEP, STEPS, Entry, Report, read_report
 
 NOT_SAVED = Finding(
@@ -66,7 +66,7 @@ class Ledger:
         if step == BASELINE_STEP or entry.stamp != self.stamps[step]:
             return False
         if step == 5 and entry.finished:
-            return holds_files_of(self.folder, entry.stamp)
+            return holds_files(self.folder / "offline", entry.stamp)
         return True
 
     @contextmanager
@@ -96,7 +96,7 @@ class Ledger:
         stamp = self.stamps[step]
         if step == 5:
             self.claim_files(stamp)
-            if not findings.errors and not holds_files_of(self.folder, stamp):
+            if not findings.errors and not holds_files(self.folder / "offline", stamp):
                 findings = Findings([*findings, NOT_SAVED])
                 finished = False
         metrics = score.as_json() if score else None

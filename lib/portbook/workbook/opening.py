@@ -11,7 +11,6 @@ from ..core.findings import InputError
 from ..core.keys import FIRST_USED_IN, Recipe
 from ..core.recipe import read_keys, read_recipe, refuse_unknown
 from ..job import Job
-from ..quantize.vendor.firstconv import pixels_for
 from .folder import finish_move, refuse_foreign
 from .kernel import close_open_step, follow_cells, injected_parameters
 from .legacy import Run
@@ -146,8 +145,7 @@ def check_recipe(recipe: Recipe) -> Report:
     if job.has("graph"):
         # These refuse keys of step 3 that do not suit the model.
         job.graph.pinned(recipe.layer_bits)
-        pixels_for(job.graph, job.graph.fitting(job.calibration), recipe)
-        report.findings[2] += job.batch_check
+        report.findings[2] += job.limits + job.batch_check
     report.title = job.title
     report.seconds["check"] = round(time.perf_counter() - started, 2)
     return report

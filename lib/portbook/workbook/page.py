@@ -12,7 +12,7 @@ from ..core.keys import Recipe
 from ..core.verdict import Verdict
 from ..graph.torch13.bill import bill_tables
 from ..save.advice import figure_lines, what_next
-from ..save.folder import changed_files, read_manifest
+from ..save.folder import holds_files, read_manifest
 from ..save.manifest import withdraw_verdict, write_verdict
 from ..tasks.score import tables_of
 from .report import BASELINE_STEP, STEPS, Entry, Report
@@ -26,12 +26,6 @@ QUESTIONS = {
     5: "Save: do the files work alone?",
     BASELINE_STEP: "What has changed since the baseline?",
 }
-
-
-def holds_files_of(folder: Path, stamp: str) -> bool:
-    """Whether offline/ is what step 5 saved under this stamp, byte for byte."""
-    offline = folder / "offline"
-    return read_manifest(offline).get("stamp") == stamp and not changed_files(offline)
 
 
 def steps_left(report: Report) -> list[str]:
@@ -52,7 +46,7 @@ def figures_of(report: Report, recipe: Recipe) -> list[str]:
 
 def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
     offline = folder / "offline"
-    is_saved = 5 in report.entries and holds_files_of(folder, report.entries[5].stamp)
+    is_saved = 5 in report.entries and holds_files(offline, report.entries[5].stamp)
     if is_saved:
         steps = [step for step in STEPS if report.is_finished(step)]
         write_verdict(offline, report.all, report.metrics, steps, report.entries[5].stamp)

@@ -31,6 +31,8 @@ class Entry:
     figures: list[str] = field(default_factory=list)  # File names in figures/.
     readings: dict[str, str] = field(default_factory=dict)  # By file name, also if it is left out.
     metrics: Json | None = None  # Simulated in step 3; of the saved files in step 5.
+    # Step 3's findings on its score, for as long as a measured score takes its place.
+    set_aside: list[Json] = field(default_factory=list)
 
     @property
     def all_readings(self) -> dict[str, str]:
@@ -96,8 +98,12 @@ class Report:
         self.metrics = final or simulated
         if simulated and final:
             self.metrics = final | {"simulated": simulated["quantized"]}
-            self.findings[3] = without_forecast(self.findings[3])
-        if not simulated:  # All that step 3 recorded goes with its metrics.
+        if simulated:
+            entry = self.entries[3]
+            found = Findings([*self.findings[3], *(Finding(**own) for own in entry.set_aside)])
+            self.findings[3] = without_forecast(found) if final else found
+            entry.set_aside = [asdict(own) for own in found if own not in self.findings[3]]
+        else:  # All that step 3 recorded goes with its metrics.
             self.layers = []
             self.ladder = []
             self.levels = []

@@ -161,6 +161,30 @@ class Run:
             return Verdict("Steps 1 to 5", report.all, lines)
         return Verdict(f"Step {self.step}", report.findings[self.step], lines)
 
+    def board_inputs(self) -> Path:
+        """Write the evaluation samples for the board, into board-inputs/ of the run folder."""
+        self.saved_report()
+        return self.own_job.board_inputs(self.folder / "board-inputs")
+
+    def measure(self, folder: str | Path) -> Verdict:
+        """Judge the outputs that `run_model run` wrote into `folder`, and record that verdict."""
+        report, job = self.saved_report(), self.own_job
+        job.outcome = job.outcome or Outcome(report.findings[5], folder=f"{self.out}/offline")
+        job.measure(folder)
+        self.figures.readings = report.entries[5].all_readings
+        return self.finish()
+
+    def saved_report(self) -> Report:
+        """The report, if offline/ holds the port of this very model, samples and recipe."""
+        self.follow()
+        self.withdraw_outdated()
+        if not (report := self.report()).is_finished(5):
+            message = f"{self.out} holds no saved port of this model, samples and recipe."
+            raise InputError(
+                message, f"Run it again: portbook run {self.out}/recipe.yaml -o {self.out}"
+            )
+        return report
+
     def keep_widths(self, layer_bits: Mapping[str, int]) -> Verdict:
         """From now on, widen exactly these layers, and judge the port that has them."""
         self.follow(reload=False)
@@ -241,7 +265,7 @@ class Run:
     def record_job(self) -> None:
         job = self.own_job
         with self.recording_failure():
-            findings = Findings(chain(job.findings(self.step), *self.added.values()))
+            findings = Findings(chain(job.found_in(self.step), *self.added.values()))
         if not job.stops(findings):
             self.figures.redraw(job)
         if self.step == 3 and job.has("score"):

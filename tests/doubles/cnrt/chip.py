@@ -17,7 +17,6 @@ TYPES = {
     "float16": 0x12,
     "float32": 0x13,
     "int32": 0x23,
-    "int64": 0x24,
     "uint8": 0x31,
     "bool": 0x61,
 }
@@ -36,25 +35,31 @@ def simulated_model(folder):
 class Chip:
     """Knows the bundle's weights and samples, as the SDK would, and nothing of board/."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, float_type=None, pixel_bytes=4):
+        """The last two stand for a compiler that decides otherwise than the manifest expects."""
         self.settings = json.loads((folder / "manifest.json").read_bytes())["chip"]
         self.model = simulated_model(folder)
-        self.float_type = torch.half if self.settings["half_input"] else torch.float
+        self.float_type = float_type or (torch.half if self.settings["half_input"] else torch.float)
         sample = torch.load(folder / "samples.pth", weights_only=False)[0]
         inputs = sample["pixels" if self.settings["firstconv"] else "inputs"]
         batch = [torch.cat([x] * self.settings["copies"]) for x in inputs]
         self.shapes = [x.shape for x in batch]
         self.inputs = [to_board(self.typed(x)) for x in batch]  # The last that it was given.
-        if self.settings["firstconv"]:  # Four bytes a pixel.
-            self.inputs = [np.pad(self.inputs[0], [(0, 0)] * 3 + [(0, 4 - batch[0].shape[1])])]
+        if self.settings["firstconv"]:
+            self.inputs = [
+                np.pad(self.inputs[0], [(0, 0)] * 3 + [(0, pixel_bytes - batch[0].shape[1])])
+            ]
         self.outputs = self.compute(self.inputs)
 
     def typed(self, x):
-        return x.to(self.float_type) if x.is_floating_point() else x
+        """CNML has no int64."""
+        if x.is_floating_point():
+            return x.to(self.float_type)
+        return x.int() if x.dtype == torch.int64 else x
 
     def simulate(self, inputs):
         """From tensors in PyTorch's layout to others, rounded to the chip's type at both ends."""
-        inputs = [self.typed(x).float() if x.is_floating_point() else x for x in inputs]
+        inputs = [self.typed(x).float() if x.is_floating_point() else x.long() for x in inputs]
         with torch.no_grad():
             outputs = self.model(*inputs)
         return [self.typed(x) for x in ([outputs] if torch.is_tensor(outputs) else outputs)]

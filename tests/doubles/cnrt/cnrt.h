@@ -41,6 +41,7 @@ cnrtRet_t cnrtGetDeviceCount(unsigned*);
 cnrtRet_t cnrtGetDeviceHandle(cnrtDev_t*, int ordinal);
 cnrtRet_t cnrtGetDeviceInfo(cnrtDeviceInfo_t*, int ordinal);
 cnrtRet_t cnrtSetCurrentDevice(cnrtDev_t);
+cnrtRet_t cnrtSetDeviceFlag(unsigned flag);
 
 cnrtRet_t cnrtLoadModel(cnrtModel_t*, const char* path);
 cnrtRet_t cnrtQueryCoreVersion(cnrtModel_t, cnrtCoreVersion_t*);

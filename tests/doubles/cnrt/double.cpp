@@ -61,6 +61,7 @@ const cnrtRet_t kInvalid = cnrtRet_t(632007);
 const cnrtDev_t kFirstHandle = 1000;  // A handle is not an ordinal.
 
 bool is_started = false;
+bool wait_spins = true;
 int cards = 0;
 int chip = 0;
 int cores = 0;
@@ -204,6 +205,15 @@ cnrtRet_t cnrtSetCurrentDevice(cnrtDev_t handle) {
   current_card = handle - kFirstHandle;
   return kOk;
 }
+
+#ifndef DOUBLE_OF_4_2  // That version lacks the call, and its waits always spin.
+cnrtRet_t cnrtSetDeviceFlag(unsigned flag) {
+  ENTER();
+  RULE(current_card >= 0);
+  wait_spins = flag == 0;
+  return kOk;
+}
+#endif
 
 cnrtRet_t cnrtLoadModel(cnrtModel_t* model, const char* path) {
   ENTER();
@@ -352,6 +362,9 @@ cnrtRet_t cnrtSyncQueue(cnrtQueue_t queue) {
   buffers.swap(running);  // A run that fails is over too.
   ENTER();
   RULE(alive.count(queue));
+#ifndef DOUBLE_OF_4_2
+  RULE(!wait_spins);
+#endif
   simulate(buffers, model_of(queue->context->function).inputs.bytes.size());
   return kOk;
 }

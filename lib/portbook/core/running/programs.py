@@ -9,7 +9,10 @@ from ..findings import InputError
 
 
 def run_program(
-    command: Sequence[str | Path], seconds: float = 3600, env: dict[str, str] | None = None
+    command: Sequence[str | Path],
+    seconds: float = 3600,
+    env: dict[str, str] | None = None,
+    cwd: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run without a shell.
 
@@ -23,6 +26,7 @@ def run_program(
         errors="replace",
         timeout=seconds,
         env=env,
+        cwd=cwd,
     )
 
 

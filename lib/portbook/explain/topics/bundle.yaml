@@ -146,6 +146,22 @@ entries:
   fix: Compile model.cambricon again from this bundle. If it still fails, `python compile.py --mode layerwise` on a card names the first layer that departs.
   cause_zh: 对原始测试向量，板卡的输出与模拟值不一致，所以问题在离线模型，而不在预处理或解码。
   fix_zh: 用这套文件重新编译 model.cambricon。仍然失败的话，在板卡上运行 `python compile.py --mode layerwise`，它会指出第一个出现偏差的层。
+- code: own-decode-differs
+  example: 'run_model: [board-own-decode]'
+  match: |
+    \[board-own-decode\]
+  cause: Your function in board/src/own_decode.cpp gives another answer than Python does, or asks for an output that the model does not have. The card is not the cause.
+  fix: Compare it with host.py and with your decode. manifest.json lists the names of the outputs under chip_outputs.
+  cause_zh: 你在 board/src/own_decode.cpp 中写的函数给出的结果与 Python 不同，或者用了模型没有的输出名。问题不在板卡。
+  fix_zh: 对照 host.py 和你的 decode 检查。输出的名字列在 manifest.json 的 chip_outputs 中。
+- code: bad-board-inputs
+  example: 'run_model: [board-bad-inputs]'
+  match: |
+    \[board-bad-inputs\]
+  cause: The input files are missing, cut off, or for another bundle than the program is.
+  fix: Run `portbook measure RUN`, copy all of RUN/board-inputs, and use the program and the model from RUN/offline.
+  cause_zh: 输入文件缺失、不完整，或者与程序不是同一次保存的。
+  fix_zh: 运行 `portbook measure RUN`，完整复制 RUN/board-inputs，并使用 RUN/offline 中的程序和模型。
 - code: bad-vectors
   example: 'run_model: [board-bad-vectors]'
   match: |

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..channels import affine_norm
+from ..channels import MOST_NORM_CHANNELS, affine_norm
 from ..recorder import Recorder, Value, aten, example
 
 
@@ -74,7 +74,7 @@ def batch_norm(g: Recorder, step: Affine) -> Any:
         offset = earlier.offset * step.factor + step.offset
         step = Affine(earlier.source, step.axis, earlier.factor * step.factor, offset)
     x, inner = step.source, step.source.shape[step.axis + 1 :]
-    if -1 in inner or x.shape.count(-1) > 1:
+    if -1 in inner or x.shape.count(-1) > 1 or len(step.factor) > MOST_NORM_CHANNELS:
         return None
     is_nchw = x.dim() == 4 and step.axis == 1
     planes = x if is_nchw else x.reshape([-1, len(step.factor), math.prod(inner), 1])

@@ -9,6 +9,7 @@ from ...core.findings import Finding, InputError, nearest, some
 from ...core.targets import Target
 from ...tasks.heads import find_head
 from ..graph import Graph, operator_name
+from .limits import broken_limit
 from .standing import is_tensor, standing
 
 
@@ -59,7 +60,8 @@ def box_decoding(graph: Graph) -> list[fx.Node]:
 def is_doubtful(graph: Graph, node: fx.Node, target: Target) -> bool:
     """In a tail, which the host can run, even five axes are not worth the risk."""
     is_likely = standing(graph, node, target).level in ("proven", "likely")
-    return not is_likely or len(node.meta.get("shape", ())) > 4
+    has_five_axes = len(node.meta.get("shape", ())) > 4
+    return not is_likely or has_five_axes or bool(broken_limit(graph, node))
 
 
 def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[Finding]:

@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 
 from ...graph import Graph
 from ...graph.channels import (
+    MOST_NORM_CHANNELS,
     NORMS,
     affine_norm,
     axis_after_reshape,
@@ -91,12 +92,14 @@ def price_before(graph: Graph, inlet: Inlet, centred: bool) -> int:
 
 
 def price_after(graph: Graph, name: str) -> int | None:
-    """The same, for a weight scale per output channel. None where the host shares the layer."""
+    """The same, for a weight scale per output channel. None where there can be no adapter."""
     calls = graph.calls(name)
     if any(call.meta["host"] for call in calls):
         return None
     if norm_after(graph, name):
         return 0
+    if len(graph.modules[name].weight) > MOST_NORM_CHANNELS:
+        return None
     values = sum(2 * torch.Size(shape_of(call)).numel() for call in calls)
     return -(-values // frames_in(graph))
 
@@ -115,7 +118,8 @@ def adapt_input(graph: Graph, inlet: Inlet, gain: Tensor, offset: Tensor | None)
             module_of(graph, taker).bias.data += offset
             continue
         norm = affine_norm(gain, offset)
-        if taker and (step := scalar_step(taker)):
+        if step := taker and scalar_step(taker):
+            assert taker
             norm = affine_norm(gain * step[0], gain * step[1] + offset)
             taker.replace_all_uses_with(taker.all_input_nodes[0])
             graph.nodes.erase_node(taker)
@@ -124,7 +128,8 @@ def adapt_input(graph: Graph, inlet: Inlet, gain: Tensor, offset: Tensor | None)
             rows, columns = inlet.padding
             widths = [columns, columns, rows, rows]
             source = insert(graph, first, source, readers, aten.constant_pad_nd.default, widths)
-        insert_norm(graph, first, "input", source, readers, norm)
+        for added in insert_norm(graph, first, "input", source, readers, norm):
+            added.meta["is_free"] = bool(step)
     if pads_first:
         for name in inlet.layers:
             graph.modules[name].padding = (0, 0)
@@ -142,16 +147,17 @@ def undo_stretch(graph: Graph, name: str, stretch: Tensor) -> None:
 
 def insert_norm(
     graph: Graph, layer: str, side: str, source: fx.Node, readers: list[fx.Node], norm: nn.Module
-) -> None:
+) -> list[fx.Node]:
+    """Returns the new nodes."""
     name = graph.free_module_name(layer, side)
     graph.modules[name] = norm
-    is_linear = isinstance(graph.modules[layer], nn.Linear)
-    if is_linear:  # Real offline models show BatchNorm on four axes.
-        channels = len(norm.state_dict()["weight"])
-        source = insert(graph, layer, source, readers, aten.reshape.default, [-1, channels, 1, 1])
-    source = insert(graph, layer, source, readers, name)
-    if is_linear:
-        insert(graph, layer, source, readers, aten.reshape.default, [-1, channels])
+    if not isinstance(graph.modules[layer], nn.Linear):
+        return [insert(graph, layer, source, readers, name)]
+    channels = len(norm.state_dict()["weight"])  # Real offline models show BatchNorm on four axes.
+    planes = insert(graph, layer, source, readers, aten.reshape.default, [-1, channels, 1, 1])
+    scaled = insert(graph, layer, planes, readers, name)
+    rows = insert(graph, layer, scaled, readers, aten.reshape.default, [-1, channels])
+    return [planes, scaled, rows]
 
 
 def insert(

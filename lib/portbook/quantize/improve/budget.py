@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from ...graph.channels import MOST_NORM_CHANNELS
 from .adapters import inlets, price_after, price_before
 from .choices import Adapter, Choices
 from .smoothing import Noise, NoiseModel, best_gain, noise_at
@@ -60,7 +61,8 @@ def offers_for(model: NoiseModel, choices: Choices) -> list[Offer]:
     graph, offers, all_noise = model.graph, [], 0.0
     for inlet in inlets(graph):
         plain = inlet_noises(model, inlet.layers, choices.stretched, centred=False)
-        if not plain:
+        layer = graph.modules[inlet.layers[0]]
+        if not plain or layer.weight.shape[1] * getattr(layer, "groups", 1) > MOST_NORM_CHANNELS:
             continue
         now = noise_at(plain, choices.carried.get(graph.point_of[inlet.layers[0]]))
         all_noise += now

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from ...core.files import write_json
 from ...core.findings import Finding
 from ...core.keys import Recipe
 from ...core.samples import batch_size, rows_of
-from ...core.tensors import Tensors, alone, dtype_text, flatten, shapes_of
+from ...core.stamps import Stamp
+from ...core.tensors import Tensors, alone, flatten, shapes_of
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Port, Scales, hooks_for
-from ...graph.torch13.bill import FIRSTCONV_CHANNELS, bill_of
+from ...graph.torch13.bill import bill_of
 from ...graph.torch13.cut import crossing
 from ...graph.torch13.standing import uses_by_standing
 from ...graph.traced import Trace
@@ -24,6 +26,8 @@ from ...preprocessing import bilinear
 from ...tasks import Task
 from ..runtime import ENOUGH_BYTES
 from .batch import copies_for
+from .border import tensor_specs
+from .operators import operator_list
 from .shipped.checks import fingerprint
 from .source import held_by, host_source, model_source, part_of
 
@@ -48,17 +52,6 @@ def state_of(
     return OrderedDict((key, alone(tensor)) for key, tensor in state.items())
 
 
-def board_shape(shape: Sequence[int], batch: int) -> list[int] | None:
-    """As the offline model lists it: padded to four axes, with the second one last.
-
-    Unknown above four.
-    """
-    if len(shape) > 4:
-        return None
-    n, c, h, w = [*shape, 1, 1, 1, 1][:4]
-    return [n * batch, h, w, c]
-
-
 def chip_state(port: Port) -> dict[str, Tensor]:
     graph, nodes = port.graph, part_of(port.graph, host=False)
     state = state_of(graph, nodes, port.scales)
@@ -73,6 +66,12 @@ def chip_state(port: Port) -> dict[str, Tensor]:
         state[f"{graph.layers[0]}.input_mean"] = alone(pixels.mean)
         state[f"{graph.layers[0]}.input_std"] = alone(pixels.std)
     return state
+
+
+def bundle_stamp(recipe: Recipe, port: Port) -> str:
+    """Of all that the offline model is compiled from."""
+    settings = recipe.target, recipe.core_number, recipe.is_half, copies_for(recipe, port.graph)
+    return str(Stamp(model_source(port.graph, port.plan.half), chip_state(port), settings))
 
 
 def saved_sample(port: Port, inputs: Tensors) -> dict[str, Any]:
@@ -106,7 +105,7 @@ def write_bundle(
     copies = copies_for(recipe, graph)
     (folder / "model.py").write_text(model_source(graph, port.plan.half), encoding="utf-8")
     save_for_old_torch(chip_state(port), folder / "weights.pth")
-    for script in ("compile.py", "checks.py", "reading.py", "twins.py"):
+    for script in ("compile.py", "checks.py", "narrow.py", "reading.py", "twins.py"):
         shutil.copyfile(SHIPPED / script, folder / script)
     on_host = [node for node in graph.nodes.nodes if node.meta["host"]]
     if on_host:
@@ -124,30 +123,12 @@ def write_bundle(
         if sum(x.nbytes for x in flatten(saved)) > ENOUGH_BYTES:
             break
     save_for_old_torch(saved, folder / "samples.pth")
+    write_json(folder / "operators.json", operator_list(port, recipe, saved[0]["inputs"]))
     return describe(recipe, port, saved[0], copies) | {"host_code": "host.py" if on_host else None}
 
 
 def describe(recipe: Recipe, port: Port, sample: dict[str, Any], copies: int) -> dict[str, Any]:
     graph = port.graph
-
-    def listed(name: str, x: Tensor) -> dict[str, Any]:
-        float_type = torch.half if recipe.is_half else torch.float
-        return {
-            "name": name,
-            "shape": list(x.shape),
-            "dtype": dtype_text(float_type if x.is_floating_point() else x.dtype),
-            "layout": "NHWC",
-            "board_shape": board_shape(x.shape, copies),
-        }
-
-    names = [str(node.target) for node in graph.nodes.find_nodes(op="placeholder")]
-    inputs = list(map(listed, names, sample.get("pixels") or sample["inputs"]))
-    if port.plan.pixels:
-        inputs[0]["board_shape"][3] = FIRSTCONV_CHANNELS
-        inputs[0]["note"] = "Raw pixels, padded to four bytes each. This layout is inferred."
-    names = graph.output_names
-    if any(node.meta["host"] for node in graph.nodes.nodes):
-        names = [node.meta["place"].module or "output" for node in crossing(graph)]
     chip = {
         "core_version": recipe.target.upper(),
         "batch_size": copies if graph.any_batch else batch_size(graph.example) or 1,
@@ -157,6 +138,7 @@ def describe(recipe: Recipe, port: Port, sample: dict[str, Any], copies: int) ->
         "function": "subnet0",
         "firstconv": bool(port.plan.pixels),
         "quantized": True,
+        "stamp": bundle_stamp(recipe, port),
         "stored_operands": list(held_by(graph, part_of(graph, host=False))[1].values()),
     }
     operators = [
@@ -165,8 +147,7 @@ def describe(recipe: Recipe, port: Port, sample: dict[str, Any], copies: int) ->
     ]
     return {
         "chip": chip,
-        "chip_inputs": inputs,
-        "chip_outputs": list(map(listed, names, sample["chip_outputs"])),
+        **tensor_specs(port, sample, copies, recipe.is_half),
         "operators": operators,
         "cost": bill_of(port.original or graph, graph, port.plan).as_json(),
     }

@@ -34,11 +34,14 @@ class Cambricon(Runtime):
     def write_from_manifest(self, folder: Path, manifest: dict[str, Any], parts: Parts) -> None:
         write_board(folder, manifest, parts)
 
-    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+    def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         findings, log = compile_offline(folder, parts.recipe.vendor_python)
         return Outcome(findings, log=log)
 
     def next_command(self, findings: Findings, folder: str) -> str:
-        if any(finding.code == "compiled" for finding in findings):
-            return f"Build {folder}/board/ as its README says. Then, on the board: run_model check"
+        codes = {finding.code for finding in findings}
+        if "measured" in codes:
+            return f"Call the model from your own program, as {folder}/board/README.md shows."
+        if "compiled" in codes:
+            return f"Build the program as {folder}/README.md says. On the board: run_model check"
         return f"In {folder}/, with the SDK's Python: python compile.py --mode offline"

@@ -129,8 +129,16 @@ def is_cast_to_float(node: fx.Node) -> bool:
     return operator_name(node) == "to" and node.args[1] == torch.float32
 
 
-def declarations(graph: Graph, nodes: Sequence[fx.Node], half: bool = False) -> list[str]:
-    """The body of __init__. With `half`, all that meets the activations directly has their type."""
+def declarations(
+    graph: Graph,
+    nodes: Sequence[fx.Node],
+    half: bool = False,
+    buffers: dict[str, str] | None = None,
+) -> list[str]:
+    """The body of __init__. With `half`, all that meets the activations directly has their type.
+
+    `buffers` gives the constants the names that they have in a larger class.
+    """
     held = held_by(graph, nodes)
     lines = []
     groups = set()
@@ -153,7 +161,7 @@ def declarations(graph: Graph, nodes: Sequence[fx.Node], half: bool = False) -> 
         if constant.dtype.is_floating_point:
             dtype = torch.float16 if half else None
         zeros = call("torch.zeros", constant.shape, dtype=dtype)
-        lines.append(f'self.register_buffer("{buffer}", {zeros})')
+        lines.append(f'self.register_buffer("{buffers[name] if buffers else buffer}", {zeros})')
     return lines
 
 

@@ -1,14 +1,16 @@
 """Drive the vendor's compiler, and read the description that it writes beside an offline model."""
 
+import json
 from pathlib import Path
 
 from ...core.findings import Finding, Findings, InputError
 from ...core.running.programs import run_vendor_python
 from ...core.text import read_text
-from ..folder import list_compiled, read_manifest
+from ..folder import FAILING_MODEL, MANIFEST, list_compiled, read_manifest
 from .shipped import twins
 
 NO_SDK = "needs the SDK's own Python"
+NARROWING = "Looking for the first operator"
 
 
 def read_twins(path: str | Path) -> twins.Twins:
@@ -46,15 +48,29 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
         (folder / "compile.log").write_text(done.stdout, encoding="utf-8")
     if done.returncode and not findings.errors:
         findings = Findings([failure(mode, done.stdout, done.returncode)])
+    if done.returncode and mode == "offline":
+        findings = Findings(failing_operator(folder) + findings)
     list_compiled(folder)
     return findings, done.stdout if done.returncode else ""
 
 
 def failure(mode: str, log: str, status: int) -> Finding:
+    log = log.partition(NARROWING)[0]
     lines = [line for line in log.strip().splitlines() if not line.startswith("failure.txt")]
     last = lines[-1] if lines else f"exit status {status}"
     message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"
     return Finding("compile-failed", "error", message, "offline/compile.log has it all.")
+
+
+def failing_operator(folder: Path) -> list[Finding]:
+    """Empty unless compile.py has found one."""
+    path = folder / FAILING_MODEL / MANIFEST
+    if not path.exists():
+        return []
+    operator = json.loads(path.read_bytes())["last_operator"]
+    message = f"{operator['title']} is the first operator that the SDK fails on."
+    fix = f"{operator['fix']} offline/{FAILING_MODEL} is a small model to send to the vendor."
+    return [Finding("failing-operator", "error", message, fix, *operator["place"])]
 
 
 def check_twins(folder: Path) -> Findings:
@@ -70,7 +86,7 @@ def check_twins(folder: Path) -> Findings:
         fix = "Do not deploy it. offline/failure.txt has the whole twins file."
         return Findings([Finding("twins-differ", "error", message, fix)])
     message = "The SDK wrote model.cambricon: one function, with the manifest's shapes."
-    fix = "Set half_input to match, or convert the values in the board's program."
+    fix = "run_model converts the values. Set half_input to match, so that the simulation does."
     other_types = [
         Finding("twins-differ", "warning", own, fix) for own in twins.other_types(listed, manifest)
     ]

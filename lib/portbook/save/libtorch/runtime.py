@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ...core.findings import Findings, InputError, ModelFault
 from ...core.keys import Recipe
-from ...core.samples import Samples
 from ...graph import Graph
 from ...graph.eager import EagerGraph
 from ...graph.traced import PROGRAM_FILE
@@ -27,7 +26,7 @@ class Libtorch(Runtime):
         export = partial(write_float, parts.model, parts.trace, folder / "model.onnx")
         return Written(as_findings(parts.recipe.onnx_opset, export))
 
-    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
+    def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         if not parts.recipe.build_cpp:
             return Outcome()
         cpp = build_and_run(folder)

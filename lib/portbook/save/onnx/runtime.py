@@ -4,7 +4,6 @@ from pathlib import Path
 
 from ...core.findings import Findings
 from ...core.keys import Recipe
-from ...core.samples import Samples
 from ...graph import Graph
 from ...tasks.score import Score
 from ..libtorch.cpp import build_and_run, write_cpp
@@ -23,8 +22,10 @@ class OnnxRuntime(Runtime):
         write_cpp(folder / "cpp", parts.trace)
         return Written()
 
-    def run(self, folder: Path, parts: Parts, evaluation: Samples, simulated: Score) -> Outcome:
-        measured = measure_onnx(folder, parts.model, parts.trace, evaluation, parts.task, simulated)
+    def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
+        measured = measure_onnx(
+            folder, parts.model, parts.trace, parts.samples, parts.task, simulated
+        )
         outcome = Outcome(measured.findings, measured.score, measured.table())
         if parts.recipe.build_cpp:
             cpp = build_and_run(folder, "cpu")

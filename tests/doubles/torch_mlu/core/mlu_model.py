@@ -1,6 +1,7 @@
 """Part of the test double."""
 
 import os
+import re
 
 import torch
 
@@ -21,10 +22,12 @@ def mlu_device():
 
 def set_core_version(name):
     log("set_core_version", name)
+    state["chip"] = name
 
 
 def set_core_number(count):
     log("set_core_number", count)
+    state["cores"] = count
 
 
 def set_input_format(order):
@@ -59,6 +62,10 @@ def trace(net, inputs, check_trace=True):
         os._exit(134)
     with on_cpu(net, inputs) as floats:
         traced = real_trace(net, floats, check_trace=False)
+    operators = re.findall(r"aten::(\w+)", str(getattr(traced, "inlined_graph", traced.graph)))
+    if MOOD.get("refuse") in operators:
+        raise RuntimeError("[cnmlError] CNML_STATUS_INVALIDPARAM")
+    state["functions"] = 2 if "split" in MOOD or MOOD.get("split_at") in operators else 1
 
     def call(*inputs):
         log("call", "batch", len(inputs[0]), inputs[0].dtype)
@@ -79,7 +86,20 @@ torch.jit.trace = trace
 
 def described(x):
     n, c, h, w = (list(x.shape) + [1, 1, 1, 1])[:4]
-    return [n, h, w, c], str(x.dtype)[len("torch.") :].upper()
+    return [n, h, w, c], str(x.dtype)[len("torch.") :].upper().replace("INT64", "INT32")
+
+
+def model_file():
+    """As the double of CNRT reads it."""
+    types = {"FLOAT16": (0x12, 2), "FLOAT32": (0x13, 4), "INT32": (0x23, 4), "UINT8": (0x31, 1)}
+    words = ["test double", {"MLU270": 5, "MLU220": 6}[state["chip"]]]
+    words += [state["cores"], state["functions"]]
+    for side in ("Input", "Output"):
+        words.append(len(state["tensors"][side]))
+        for shape, kind in state["tensors"][side]:
+            code, size = types.get(kind, (0x61, 1))
+            words += [code, size * torch.Size(shape).numel(), 4] + shape
+    return " ".join(map(str, words))
 
 
 def save_as_cambricon(name):
@@ -89,9 +109,9 @@ def save_as_cambricon(name):
     if name or "silent" in MOOD:
         return
     with open(state["name"] + ".cambricon", "w") as file:
-        file.write("written by a test double")
+        file.write(model_file())
     with open(state["name"] + ".cambricon_twins", "w") as file:
-        file.write("Function number: {}\n".format(2 if "split" in MOOD else 1))
+        file.write("Function number: {}\n".format(state["functions"]))
         for side in ("Input", "Output"):
             for index, (shape, kind) in enumerate(state["tensors"][side]):
                 sizes = " ".join(map(str, shape))

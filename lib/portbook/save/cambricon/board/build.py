@@ -12,9 +12,7 @@ from ....core.running.programs import run_program
 from ...folder import read_manifest
 
 USUAL_HOME = "/usr/local/neuware"
-BY_HAND = (
-    "In offline/, where the SDK is: cmake -S board -B board/build && cmake --build board/build"
-)
+BY_HAND = "Build it where the SDK is, as offline/README.md says."
 
 
 class Build(NamedTuple):
@@ -39,9 +37,9 @@ def build_board(folder: str | Path) -> Build:
 
     # Elsewhere, since a build folder remembers its place, and a run folder moves when it is done.
     with tempfile.TemporaryDirectory() as build:
-        configure = ["-S", str(board), "-B", build, f"-DNEUWARE_HOME={home}"]
-        for arguments in (configure, ["--build", build]):
-            done = run_program(["cmake", *arguments])
+        # The CMake of the SDK's images has neither -S nor -B.
+        for arguments in ([f"-DNEUWARE_HOME={home}", str(board)], ["--build", "."]):
+            done = run_program(["cmake", *arguments], cwd=build)
             if done.returncode:
                 return failed(home, done.stdout)
         with replacing(board / "build/run_model") as new:
@@ -54,8 +52,8 @@ def build_board(folder: str | Path) -> Build:
 def failed(home: Path, log: str) -> Build:
     message = f"Building board/ against {home} failed: {log.strip()[-600:]}"
     fix = (
-        "It needs CMake 3.13, a C++11 compiler, and a CNRT 4 for this machine. For an edge"
-        " toolkit, cross-compile as board/README.md says."
+        "It needs CMake 3.5, a C++11 compiler, and a CNRT 4 for this machine. For an edge"
+        " toolkit, cross-compile as offline/README.md says."
     )
     return Build(Findings([Finding("board-build-failed", "error", message, fix)]), log=log)
 

@@ -11,9 +11,11 @@ from ....tasks.scores import ClassScores
 from ....tasks.text import Text
 from ...runtime import Parts
 from ...templates import TEMPLATES
+from .answers import AnswerVector
 from .vectors import Vectors
 
 ANSWERS = {"classification": "Classes", "segmentation": "Mask", "text": "Text"}
+OWN_ANSWERS = ANSWERS | {"detection": "Boxes"}
 
 
 class Grid(NamedTuple):
@@ -46,7 +48,13 @@ class Decoder(NamedTuple):
     why_floats: str = ""
 
 
-def config_source(manifest: dict[str, Any], parts: Parts, vectors: Vectors) -> str:
+def config_source(
+    manifest: dict[str, Any],
+    decoder: Decoder,
+    vectors: Vectors,
+    answers: list[AnswerVector],
+    least_score: float,
+) -> str:
     copies = manifest["chip"]["copies"]
     return TEMPLATES.get_template("cambricon/board/model_config.cpp.jinja").render(
         chip=manifest["chip"],
@@ -56,7 +64,10 @@ def config_source(manifest: dict[str, Any], parts: Parts, vectors: Vectors) -> s
         steps=manifest["preprocessing"],
         why_no_photos=why_no_photos(manifest),
         decoding=manifest["decoding"],
-        decoder=decoder_for(manifest, parts),
+        decoder=decoder,
+        answers=answers,
+        least_score=least_score,
+        own_answer=OWN_ANSWERS.get(manifest["task"], "Floats"),
         text=cpp_text,
         numbers=cpp_numbers,
     )
@@ -106,9 +117,10 @@ def why_no_photos(manifest: dict[str, Any]) -> str:
 
 def decoder_for(manifest: dict[str, Any], parts: Parts) -> Decoder:
     decoding, task = manifest["decoding"] or {}, parts.task
-    on_host = Decoder("Floats", why_floats="the model ends with host.py, which has no C++ twin")
+    on_host = Decoder("Floats", why_floats="the model ends with host.py")
     if task.decode:
-        return Decoder("Floats", why_floats="the recipe's decode is your own Python")
+        why = "the recipe's decode is your own Python"
+        return Decoder("Floats", task.class_names, why_floats=why)
     if "head" in decoding:
         return Decoder(decoding["head"].capitalize(), decoding["names"], levels=levels_of(decoding))
     if not isinstance(task, ClassScores | Text):

@@ -1,16 +1,15 @@
 """The saved samples as raw bytes, which the board can read, and how near it must come to them."""
 
-import math
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from ....core.tensors import shapes_of
-from ....tasks.outputs import powers
+from ....tasks.outputs import distance
+from ...runtime import Parts
+from ..border import as_bytes, channels_last, input_bytes
 from ..shipped.reading import read
 
 # Relative errors. No card has confirmed them.
@@ -24,45 +23,31 @@ class Vectors(NamedTuple):
     limits: list[float]  # By output.
 
 
-def write_vectors(folder: Path, saved: Path, manifest: dict[str, Any]) -> Vectors:
+def write_vectors(folder: Path, saved: Path, parts: Parts) -> Vectors:
+    """Each sample's inputs as the chip takes them, and its simulated outputs as float32."""
+    assert parts.port
     samples = read(str(saved.absolute()))
-    shapes = shapes_of(samples[0]["inputs"])
-    samples = [sample for sample in samples if shapes_of(sample["inputs"]) == shapes]
     folder.mkdir()
     checksums = []
     for number, sample in enumerate(samples):
-        checksum = zlib.adler32(b"")
-        for name, tensor in raw_tensors(sample, manifest).items():
-            values = tensor.contiguous().numpy()
-            values.tofile(folder / f"sample{number}.{name}.bin")
-            checksum = zlib.adler32(values.data, checksum)
-        checksums.append(checksum)
-    limits = [
-        limit_for(
-            [sample["simulated"][index] for sample in samples],
-            [sample["chip_outputs"][index] for sample in samples],
-        )
-        for index in range(len(manifest["chip_outputs"]))
-    ]
-    return Vectors(checksums, limits)
+        inputs = input_bytes(parts.port, sample["inputs"], parts.recipe.is_half)
+        outputs = [as_bytes(channels_last(x).float()) for x in sample["simulated"]]
+        files = numbered("input", inputs) | numbered("output", outputs)
+        checksums.append(write_all(folder / f"sample{number}", files))
+    simulated = zip(*(sample["simulated"] for sample in samples), strict=True)
+    in_float = zip(*(sample["chip_outputs"] for sample in samples), strict=True)
+    return Vectors(checksums, list(map(limit_for, simulated, in_float)))
 
 
-def raw_tensors(sample: dict[str, list[Tensor]], manifest: dict[str, Any]) -> dict[str, Tensor]:
-    """The inputs as the chip takes them, then the simulated outputs in its layout, as float32."""
-    inputs = [channels_last(x) for x in sample["inputs"]]
-    if manifest["chip"]["firstconv"]:
-        pixels = channels_last(sample["pixels"][0])
-        inputs[0] = torch.nn.functional.pad(pixels, (0, 4 - pixels.shape[-1]))
-    tensors = {}
-    for index, (x, spec) in enumerate(zip(inputs, manifest["chip_inputs"], strict=True)):
-        tensors[f"input{index}"] = x.to(getattr(torch, spec["dtype"]))
-    for index, x in enumerate(sample["simulated"]):
-        tensors[f"output{index}"] = channels_last(x).float()
-    return tensors
+def numbered(name: str, contents: list[bytes]) -> dict[str, bytes]:
+    return {f"{name}{index}": data for index, data in enumerate(contents)}
 
 
-def channels_last(x: Tensor) -> Tensor:
-    return x.movedim(1, -1) if x.dim() > 1 else x.reshape(-1)
+def write_all(stem: Path, files: dict[str, bytes]) -> int:
+    """Returns one checksum for them all."""
+    for name, data in files.items():
+        stem.with_suffix(f".{name}.bin").write_bytes(data)
+    return zlib.adler32(b"".join(files.values()))
 
 
 def limit_for(simulated: Sequence[Tensor], in_float: Sequence[Tensor]) -> float:
@@ -75,8 +60,3 @@ def limit_for(simulated: Sequence[Tensor], in_float: Sequence[Tensor]) -> float:
     # But the card rounds some values the other way, which costs about what quantizing does.
     rounding = max(map(distance, simulated, in_float))
     return min(max(limit, LEAST_LIMIT + 2 * rounding), MOST_LIMIT)
-
-
-def distance(expected: Tensor, other: Tensor) -> float:
-    signal, noise = powers(expected, other)
-    return math.sqrt(noise / max(signal, 1e-24))

@@ -4,8 +4,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from ...folder import OWN_DECODE
 from ...runtime import Parts
-from .constants import config_source
+from ...templates import TEMPLATES
+from .answers import least_score, write_answers
+from .constants import config_source, cpp_text, decoder_for
 from .vectors import write_vectors
 
 PROJECT = Path(__file__).with_name("project")
@@ -19,6 +22,14 @@ def write_board(folder: Path, manifest: dict[str, Any], parts: Parts) -> None:
         copy = board / source.relative_to(PROJECT)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, copy)
-    vectors = write_vectors(board / "vectors", folder / "samples.pth", manifest)
-    constants = config_source(manifest, parts, vectors)
+    vectors = write_vectors(board / "vectors", folder / "samples.pth", parts)
+    decoder, chip = decoder_for(manifest, parts), manifest["chip"]
+    has_work = decoder.why_floats and (parts.task.decode or manifest["host_code"])
+    is_by_item = chip["batch_size"] == chip["copies"]
+    answers = write_answers(board / "vectors", parts) if has_work and is_by_item else []
+    constants = config_source(manifest, decoder, vectors, answers, least_score(parts))
     (board / "src/model_config.cpp").write_text(constants, encoding="utf-8")
+    own_decode = TEMPLATES.get_template("cambricon/board/own_decode.cpp.jinja").render(
+        manifest=manifest, decoder=decoder, text=cpp_text
+    )
+    (folder / OWN_DECODE).write_text(own_decode, encoding="utf-8")

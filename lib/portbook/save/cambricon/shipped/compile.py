@@ -7,8 +7,10 @@ For Python 3.5 and later.
     python compile.py --mode layerwise  run each layer on the card, and name the first that departs
     python compile.py --mode fused      run the compiled graph on the card, and time it
 
-A failure is written to failure.txt, which is fit to attach to a bug report. The SDK's calls follow
-its published examples. portbook's authors have run them only against a test double.
+A failure is written to failure.txt, for a bug report. If the SDK refuses or splits the model, the
+first failing operator is named, and failing_model/ holds the smallest model that still fails.
+
+The SDK's calls follow its published examples. They have been run only against a test double.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import io
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -32,15 +35,21 @@ sys.path.insert(0, HERE)
 sys.dont_write_bytecode = True
 
 import checks  # noqa: E402
+import narrow  # noqa: E402
 import twins  # noqa: E402
 from checks import Failure, simulated_model  # noqa: E402
-from reading import read  # noqa: E402
+from reading import read, read_text  # noqa: E402
 
 ONE_LAYER = 0.02  # The error that the vendor accepts for one operator.
 WHOLE_MODEL = 0.1  # Roundings that fall the other way add up over many layers.
 MOST_CORES = {"MLU220": 4, "MLU270": 16}
 TIMED_CALLS = 20
 REPORT = os.path.join(HERE, "failure.txt")
+OTHER_FAULT = 3  # The exit status of a failure that no operator causes. The SDK may use any other.
+
+
+class Refusal(Failure):
+    """The SDK did not make one offline model of these operators."""
 
 
 def sdk() -> tuple:
@@ -95,23 +104,19 @@ def compile_offline(manifest: dict, state: dict, sample: dict, name: str) -> Non
 
 def check_result(manifest: dict, path: str) -> None:
     if not os.path.exists(path) or not os.path.getsize(path):
-        raise Failure("The SDK wrote no {}. Its messages above should say why.".format(path))
-    listed = twins.parse(text_of(path + "_twins"))
+        raise Refusal("The SDK wrote no {}. Its messages above should say why.".format(path))
+    listed = twins.parse(read_text(path + "_twins"))
     if not listed:
         raise Failure("The SDK wrote no twins file, so the offline model's shapes are unconfirmed.")
-    problem = twins.split(listed) or twins.difference(listed, manifest)
-    if problem:
-        raise Failure(problem)
+    if twins.split(listed):
+        raise Refusal(twins.split(listed))
+    if "chip_inputs" not in manifest:  # A part of the model, from narrow.py.
+        return
+    if twins.difference(listed, manifest):
+        raise Failure(twins.difference(listed, manifest))
     for sentence in twins.other_types(listed, manifest):
         print("Warning: " + sentence)
     print("The offline model has one function, with the manifest's inputs and outputs")
-
-
-def text_of(path: str) -> str:
-    if not os.path.exists(path):
-        return ""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
 
 
 def run_layer_by_layer(net: Module, simulated: Module, inputs: list, device: Any) -> list:
@@ -168,8 +173,9 @@ def median_seconds(run_batch: Any) -> float:
 def run(arguments: Any) -> int:
     """The exit status."""
     torch.set_grad_enabled(False)  # The SDK fuses nothing while gradients are on.
+    is_in_sdk = False
     try:
-        manifest = json.loads(text_of(os.path.join(HERE, "manifest.json")))
+        manifest = json.loads(read_text("manifest.json"))
         chip, state, samples = (
             manifest["chip"],
             read("weights.pth"),
@@ -180,6 +186,7 @@ def run(arguments: Any) -> int:
             checks.check_arithmetic(chip, state, samples[0])
             return 0
         checks.float_model(state)
+        is_in_sdk = True
         if arguments.mode == "offline":
             compile_offline(manifest, state, samples[0], arguments.name)
         else:
@@ -187,9 +194,10 @@ def run(arguments: Any) -> int:
         return 0
     except Failure as failure:
         print("FAIL: {}".format(failure))
+        return 1 if isinstance(failure, Refusal) else OTHER_FAULT
     except Exception:  # The SDK's errors have no common type, and all belong in the log.
         traceback.print_exc(file=sys.stdout)
-    return 1
+    return 1 if is_in_sdk else OTHER_FAULT
 
 
 def run_logged(arguments: Any) -> tuple:
@@ -212,28 +220,42 @@ def run_logged(arguments: Any) -> tuple:
     return sdk.returncode, "".join(lines)
 
 
+def compiles(folder: str) -> bool:
+    """Whether the SDK makes one offline model of the bundle in this folder."""
+    command = [sys.executable, os.path.join(folder, "compile.py"), "--inner", "--mode", "offline"]
+    return not subprocess.call(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def failing_operator() -> str:
+    print("Looking for the first operator that fails. Each step compiles once.", flush=True)
+    return "\n".join(narrow.narrow(json.loads(read_text("manifest.json"))["chip"], compiles)) + "\n"
+
+
 def show(text: str) -> None:
     """The SDK's containers have an ASCII locale, and layers can have any name."""
     encoding = sys.stdout.encoding or "ascii"
     print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
-def write_report(arguments: Any, status: int, log: str) -> None:
+def write_report(arguments: Any, status: int, log: str, operator: str = "") -> None:
     departures = [line for line in log.splitlines() if "layer" in line and "departs" in line]
     unknown = "Unknown. Only --mode layerwise on a card, or --mode cpu, can tell."
     neuware = os.environ.get("NEUWARE_HOME", "/usr/local/neuware")
     versions = [
         "Python {} on {}".format(platform.python_version(), platform.platform()),
         "torch {}".format(torch.__version__),
-        "Neuware: {}".format(text_of(os.path.join(neuware, "version.txt")).strip() or "not found"),
+        "Neuware: {}".format(
+            read_text(os.path.join(neuware, "version.txt")).strip() or "not found"
+        ),
     ]
     sections = [
         ("Command", "compile.py {}, with exit status {}".format(" ".join(sys.argv[1:]), status)),
         ("Versions", "\n".join(versions)),
         ("The bundle", bundle_summary()),
+        ("First failing operator", operator or "Not searched for."),
         ("First departing layer", departures[-1] if departures else unknown),
         ("Log", log),
-        ("Twins file", text_of(arguments.name + ".cambricon_twins") or "None."),
+        ("Twins file", read_text(arguments.name + ".cambricon_twins") or "None."),
     ]
     with open(REPORT, "w", encoding="utf-8") as file:
         for title, text in sections:
@@ -242,7 +264,7 @@ def write_report(arguments: Any, status: int, log: str) -> None:
 
 def bundle_summary() -> str:
     try:
-        manifest = json.loads(text_of(os.path.join(HERE, "manifest.json")))
+        manifest = json.loads(read_text("manifest.json"))
     except ValueError:
         return "manifest.json is missing or damaged."
     keys = ("versions", "chip", "chip_inputs", "chip_outputs")
@@ -261,7 +283,10 @@ def parse_arguments() -> Any:
     )
     parser.add_argument("--mode", choices=["cpu", "layerwise", "fused", "offline"], default="cpu")
     parser.add_argument(
-        "--name", default=os.path.join(HERE, "model"), help="the offline model, without suffix"
+        "--name",
+        type=os.path.abspath,
+        default=os.path.join(HERE, "model"),
+        help="the offline model, without suffix",
     )
     parser.add_argument(
         "--card",
@@ -282,13 +307,18 @@ def main() -> None:
     remove(REPORT)
     if arguments.mode == "offline":  # Or an old model could pass for the new one.
         remove(model, model + "_twins", model + ".rejected")
+        shutil.rmtree(narrow.FAILING_MODEL, ignore_errors=True)
     status, log = run_logged(arguments)
     if not status:
         print("PASS: --mode {} with torch {}".format(arguments.mode, torch.__version__))
         return
     if arguments.mode == "offline" and os.path.exists(model):
         os.replace(model, model + ".rejected")
-    write_report(arguments, status, log)
+    write_report(arguments, status, log)  # Now, since the user may interrupt the search.
+    if arguments.mode == "offline" and status != OTHER_FAULT and read_text("operators.json"):
+        operator = failing_operator()
+        show(operator)
+        write_report(arguments, status, log, operator)
     sys.exit("failure.txt has all this, with the versions, for a bug report.")
 
 

@@ -24,6 +24,20 @@ class Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def read_text(name: str) -> str:
+    """Empty if there is no such file. `name` counts from the bundle's folder."""
+    path = os.path.join(HERE, name)
+    if not os.path.exists(path):
+        return ""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+
+
+def write_text(path: str, text: str) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(text)
+
+
 def read(name: str) -> Any:
     """`name` counts from the bundle's folder."""
     only_tensors = types.SimpleNamespace(

@@ -33,12 +33,25 @@ def split(twins: Twins) -> str:
     return message.format(twins.functions)
 
 
+def without_ones(shape: list) -> list:
+    return [size for size in shape if size != 1]
+
+
+def fits(shape: list, spec: dict) -> bool:
+    """Axes of size 1 move no value. Nothing says how a tensor of five axes is listed."""
+    promised = spec["board_shape"]
+    if promised is None or without_ones(shape) == without_ones(promised):
+        return True
+    is_grey_firstconv = "note" in spec and spec["shape"][1] == 1  # It may stay at one byte a pixel.
+    return is_grey_firstconv and without_ones(shape) == without_ones(promised[:3])
+
+
 def difference(twins: Twins, manifest: dict) -> str:
     """Empty if the offline model has the manifest's inputs and outputs."""
     for side, listed in (("inputs", twins.inputs), ("outputs", twins.outputs)):
-        promised = [spec["board_shape"] for spec in manifest["chip_" + side]]
-        # Nothing says how a tensor of five axes is listed.
-        if len(listed) == len(promised) and all(a in (None, b) for a, b in zip(promised, listed)):
+        specs = manifest["chip_" + side]
+        promised = [spec["board_shape"] for spec in specs]
+        if len(listed) == len(specs) and all(map(fits, listed, specs)):
             continue
         message = "The offline model's {} are {}; the manifest says {}."
         message = message.format(side, listed, promised)
@@ -52,12 +65,12 @@ def difference(twins: Twins, manifest: dict) -> str:
 
 
 def other_types(twins: Twins, manifest: dict) -> list:
-    """A sentence for each tensor whose type is not the manifest's."""
+    """A sentence for each tensor whose type is not the manifest's. Integers may have any."""
     specs = manifest["chip_inputs"] + manifest["chip_outputs"]
     return [
         "{} is {} in the offline model, and {} in the manifest.".format(
             ascii(spec["name"]), kind, spec["dtype"]
         )
         for spec, kind in zip(specs, twins.types)
-        if kind != "CNRT_" + spec["dtype"].upper()
+        if kind != "CNRT_" + spec["dtype"].upper() and ("float" in spec["dtype"] or "note" in spec)
     ]

@@ -31,6 +31,7 @@ add_library(board STATIC
   src/model_checks.cpp
   src/model_config.cpp
   src/offline_model.cpp
+  src/own_decode.cpp
   src/preprocess.cpp
   src/resize.cpp
   src/scores.cpp
@@ -43,6 +44,14 @@ target_compile_options(board PRIVATE -Wall -Wextra -ffp-contract=off)
 target_link_libraries(board PUBLIC
   "${CNRT_FOLDER}/libcnrt.so" pthread "-Wl,-rpath-link,\"${CNRT_FOLDER}\"")
 
-add_executable(run_model app/bench.cpp app/check.cpp app/files.cpp app/main.cpp app/photos.cpp)
+add_executable(run_model
+  app/bench.cpp
+  app/check.cpp
+  app/check_decoding.cpp
+  app/files.cpp
+  app/main.cpp
+  app/photos.cpp
+  app/run.cpp
+  app/vectors.cpp)
 target_compile_options(run_model PRIVATE -Wall -Wextra)
 target_link_libraries(run_model PRIVATE board)

@@ -56,6 +56,7 @@ void bench(const Config& config, const Options& options) {
   Stage copy_out("copy from the card");
   Stage decoding("decoding");
   Placement placement = {};
+  bool is_own = false;
   for (int run = 0; run < options.runs; ++run) {
     if (takes_photos) {
       preprocessing.time([&] {
@@ -69,7 +70,7 @@ void bench(const Config& config, const Options& options) {
     copy_out.time([&] { model.copy_out(); });
     decoding.time([&] {
       for (int item = 0; item < config.batch; ++item)
-        decode(model.outputs(), config, placement, item);
+        is_own = decode(model.outputs(), config, placement, item).is_own;
     });
   }
 
@@ -85,9 +86,10 @@ void bench(const Config& config, const Options& options) {
   }
   std::printf("%.1f frames per second, with one stage after the other.\n",
               1000 * config.batch / total);
-  if (config.answer == AnswerKind::Floats) {
+  if (config.answer == AnswerKind::Floats && !is_own) {
     std::printf("Decoding here only makes NCHW floats, since %s.\n", config.why_floats);
   }
+  std::printf("If the chip is slow, see \"Speed\" in README.md: layer fusion may be off.\n");
 }
 
 }  // namespace board

@@ -1,4 +1,4 @@
-// The three things that run_model does. Each throws a Failure if it cannot.
+// What run_model does. Each throws a Failure if it cannot.
 #pragma once
 
 #include <string>
@@ -18,6 +18,9 @@ struct Options {
 };
 
 void check(const Config& config, const Options& options);
+void check_decoding(const Config& config, const Options& options);
+void run_inputs(const Config& config, const Options& options, const std::string& in,
+                const std::string& out);
 void bench(const Config& config, const Options& options);
 void answer_photos(const Config& config, const Options& options);
 

@@ -13,6 +13,7 @@ namespace {
 
 const char* const kHelp =
     "run_model check            run the test vectors, and compare with the simulated outputs\n"
+    "run_model run IN OUT       run the inputs that `portbook measure` wrote\n"
     "run_model bench [PHOTO]    time each stage\n"
     "run_model PHOTO...         print the answer for binary PPM or PGM photos\n"
     "\n"
@@ -102,10 +103,13 @@ void run(const std::vector<std::string>& arguments) {
     }
   }
 
-  if (words.empty()) throw bad_usage("Name a photo, or say check or bench.");
+  if (words.empty()) throw bad_usage("Name a photo, or say check, run or bench.");
   if (words[0] == "check") {
     if (words.size() > 1) throw bad_usage("check takes no photo.");
     check(config, options);
+  } else if (words[0] == "run") {
+    if (words.size() != 3) throw bad_usage("run takes two folders: IN and OUT.");
+    run_inputs(config, options, words[1], words[2]);
   } else if (words[0] == "bench") {
     if (words.size() > 2) throw bad_usage("bench takes at most one photo.");
     options.photos.assign(words.begin() + 1, words.end());

@@ -38,8 +38,9 @@ void print_classes(const std::vector<ClassScore>& classes, const Config& config)
 }
 
 void print_boxes(const std::vector<Box>& boxes, const Config& config) {
-  std::printf("%zu %s with a score from %g\n", boxes.size(), boxes.size() == 1 ? "box" : "boxes",
-              config.detector.confidence);
+  std::printf("%zu %s", boxes.size(), boxes.size() == 1 ? "box" : "boxes");
+  if (!config.detector.levels.empty()) std::printf(" with a score from %g", config.detector.confidence);
+  std::printf("\n");
   for (const Box& box : boxes) {
     std::printf("  %.3f  x1 %6.1f  y1 %6.1f  x2 %6.1f  y2 %6.1f  %s\n", box.score, box.x1, box.y1,
                 box.x2, box.y2, class_text(box.class_number, config).c_str());
@@ -58,16 +59,21 @@ void save_mask(const Mask& mask, const Config& config, const std::string& path) 
   }
 }
 
-void save_floats(const std::vector<Floats>& outputs, const Config& config,
-                 const std::string& stem) {
-  std::printf("not decoded, since %s. These are the chip's outputs, as NCHW floats\n",
-              config.why_floats);
+void save_floats(const Answer& answer, const Config& config, const std::string& stem) {
+  const std::vector<Floats>& outputs = answer.floats;
+  if (answer.is_own) {
+    std::printf("the floats of own_decode\n");
+  } else {
+    std::printf("not decoded, since %s and src/own_decode.cpp is not filled in. ",
+                config.why_floats);
+    std::printf("These are the chip's outputs, as NCHW floats\n");
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::vector<float>& values = outputs[i].values;
     const std::string path = stem + ".output" + std::to_string(i) + ".f32";
     write_file(path, values.data(), values.size() * sizeof(float));
-    std::printf("  %s  %s, in %s\n", shape_text(outputs[i].shape).c_str(), config.outputs[i].name,
-                path.c_str());
+    const char* name = answer.is_own ? "floats" : config.outputs[i].name;
+    std::printf("  %s  %s, in %s\n", shape_text(outputs[i].shape).c_str(), name, path.c_str());
   }
 }
 
@@ -75,14 +81,16 @@ void show(const Answer& answer, const std::string& photo, const Config& config,
           const Options& options) {
   const std::string stem = options.out + "/" + file_name(photo);
   std::printf("%s: ", photo.c_str());
-  switch (config.answer) {
+  switch (answer.kind) {
     case AnswerKind::Classes: return print_classes(answer.classes, config);
+    case AnswerKind::Boxes:
     case AnswerKind::Yolov5:
     case AnswerKind::Yolov8: return print_boxes(answer.boxes, config);
     case AnswerKind::Mask: return save_mask(answer.mask, config, stem + ".mask.pgm");
-    case AnswerKind::Floats: return save_floats(answer.floats, config, stem);
+    case AnswerKind::Floats: return save_floats(answer, config, stem);
     case AnswerKind::Text:
-      std::printf(config.names.empty() ? "the classes \"%s\"\n" : "\"%s\"\n", answer.text.c_str());
+      const bool is_numbers = config.names.empty() && !answer.is_own;
+      std::printf(is_numbers ? "the classes \"%s\"\n" : "\"%s\"\n", answer.text.c_str());
   }
 }
 

@@ -66,19 +66,28 @@ struct Detector {
   float iou = 0;         // Of two boxes of a class that overlap by more, the better one stays.
 };
 
-enum class AnswerKind { Floats, Classes, Mask, Text, Yolov5, Yolov8 };
+enum class AnswerKind { Floats, Classes, Mask, Text, Yolov5, Yolov8, Boxes };
+
+// Python's answer to some outputs, for checking own_decode.
+struct AnswerVector {
+  std::size_t length;      // In numbers.
+  std::uint32_t checksum;  // Adler-32 of the outputs, then the answer.
+};
 
 // The files in vectors/, for `run_model check`.
 struct TestVectors {
   int copies = 1;                        // How many samples make a batch.
   std::vector<std::uint32_t> checksums;  // By sample: Adler-32 of its inputs, then its outputs.
   std::vector<double> limits;            // By output: the largest relative error that passes.
+  std::vector<AnswerVector> answers;
 };
 
 struct Config {
   const char* chip = "";
   int cores = 0;
   int batch = 0;
+  bool firstconv = false;
+  const char* stamp = "";  // Tells this bundle from any other.
   const char* function = "";
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
@@ -87,7 +96,8 @@ struct Config {
   Preprocessing preprocessing;
 
   AnswerKind answer = AnswerKind::Floats;
-  const char* why_floats = "";     // Why the outputs are not decoded.
+  AnswerKind own_answer = AnswerKind::Floats;  // What own_decode gives, where `answer` is Floats.
+  const char* why_floats = "";     // Why the program has no decoder of its own.
   ScoreGrid scores;                // For classes, a mask or text.
   Detector detector;               // For boxes.
   std::vector<const char*> names;  // Of the classes, in UTF-8. Empty if they are unknown.

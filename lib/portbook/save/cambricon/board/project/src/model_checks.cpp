@@ -1,5 +1,6 @@
 #include "model_checks.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <string>
@@ -52,6 +53,22 @@ cnrtDataType_t cnrt_type(Type type) {
     case Type::Bool: return CNRT_BOOL;
   }
   return CNRT_INVALID;
+}
+
+// The types in which a model may hold this tensor. Floats must stay floats, and pixels bytes.
+std::vector<Type> types_for(const TensorSpec& spec, bool is_pixels) {
+  if (is_pixels) return {Type::Uint8};
+  if (spec.type == Type::Float32 || spec.type == Type::Float16) {
+    return {Type::Float32, Type::Float16};
+  }
+  return {Type::Float32, Type::Float16, Type::Int8,  Type::Int16,
+          Type::Int32,   Type::Int64,   Type::Uint8, Type::Bool};
+}
+
+// Axes of size 1 move no value, and a compiler may put them anywhere.
+std::vector<int> without_ones(std::vector<int> shape) {
+  shape.erase(std::remove(shape.begin(), shape.end(), 1), shape.end());
+  return shape;
 }
 
 cnrtDeviceInfo_t info_of(int card) {
@@ -112,13 +129,23 @@ std::vector<Listed> list_tensors(cnrtFunction_t function, Side side) {
   return tensors;
 }
 
-void check_tensor(const std::string& title, const Listed& listed, const TensorSpec& spec) {
-  const cnrtDataType_t type = cnrt_type(spec.type);
-  if (listed.shape != spec.board_shape || listed.type != type) {
+// The manifest's tensor, with the model's own type and padding.
+TensorSpec as_listed(const std::string& title, const Listed& listed, const TensorSpec& promised,
+                     bool is_pixels) {
+  TensorSpec spec = promised;
+  for (Type type : types_for(promised, is_pixels)) {
+    if (cnrt_type(type) == listed.type) spec.type = type;
+  }
+  const bool is_grey = is_pixels && spec.shape[1] == 1;  // Then it may stay at one byte a pixel.
+  if (is_grey && count_of(listed.shape) == count_of(spec.shape)) spec.board_shape.back() = 1;
+
+  if (without_ones(listed.shape) != without_ones(spec.board_shape) ||
+      listed.type != cnrt_type(spec.type)) {
     throw Failure("board-other-model",
                   "The model's " + title + " is " + shape_text(listed.shape) + " " +
                       type_name(listed.type) + ", and the manifest says " +
-                      shape_text(spec.board_shape) + " " + type_name(type) + ".",
+                      shape_text(promised.board_shape) + " " + type_name(cnrt_type(promised.type)) +
+                      ".",
                   kSameFolder);
   }
   const std::int64_t bytes = count_of(spec.board_shape) * size_of(spec.type);
@@ -128,19 +155,23 @@ void check_tensor(const std::string& title, const Listed& listed, const TensorSp
                       " bytes, and its shape and type give " + std::to_string(bytes) + ".",
                   "Try batch_size: 1, or the other value of half_input (inferred).");
   }
+  return spec;
 }
 
-void check_side(const std::string& noun, const std::vector<Listed>& listed,
-                const std::vector<TensorSpec>& specs) {
+std::vector<Tensor> tensors_for(const std::string& noun, const std::vector<Listed>& listed,
+                                const std::vector<TensorSpec>& specs, bool are_pixels) {
   if (listed.size() != specs.size()) {
     throw Failure("board-other-model",
                   "The model's number of " + noun + "s is " + std::to_string(listed.size()) +
                       ", and the manifest says " + std::to_string(specs.size()) + ".",
                   kSameFolder);
   }
+  std::vector<Tensor> tensors;
   for (std::size_t i = 0; i < specs.size(); ++i) {
-    check_tensor(noun + " " + std::to_string(i) + " (" + specs[i].name + ")", listed[i], specs[i]);
+    const std::string title = noun + " " + std::to_string(i) + " (" + specs[i].name + ")";
+    tensors.emplace_back(as_listed(title, listed[i], specs[i], are_pixels));
   }
+  return tensors;
 }
 
 }  // namespace
@@ -169,13 +200,17 @@ void check_model(cnrtModel_t model, int card) {
     throw Failure("board-split-model",
                   "The model has " + std::to_string(functions) +
                       " functions, not one: an operator was left to the CPU (inferred).",
-                  "Rewrite the operators that notebook 2 calls unproven, or cut before them.");
+                  "`python compile.py --mode offline` names that operator.");
   }
 }
 
-void check_tensors(cnrtFunction_t function, const Config& config) {
-  check_side("input", list_tensors(function, Side::Inputs), config.inputs);
-  check_side("output", list_tensors(function, Side::Outputs), config.outputs);
+std::vector<Tensor> inputs_of(cnrtFunction_t function, const Config& config) {
+  return tensors_for("input", list_tensors(function, Side::Inputs), config.inputs,
+                     config.firstconv);
+}
+
+std::vector<Tensor> outputs_of(cnrtFunction_t function, const Config& config) {
+  return tensors_for("output", list_tensors(function, Side::Outputs), config.outputs, false);
 }
 
 }  // namespace board

@@ -4,12 +4,18 @@
 
 #include <cnrt.h>
 
+#include <vector>
+
 #include "config.h"
+#include "tensor.h"
 
 namespace board {
 
 void check_card(int card, const Config& config);
 void check_model(cnrtModel_t model, int card);
-void check_tensors(cnrtFunction_t function, const Config& config);
+
+// Buffers in the model's own types, if its tensors are the manifest's.
+std::vector<Tensor> inputs_of(cnrtFunction_t function, const Config& config);
+std::vector<Tensor> outputs_of(cnrtFunction_t function, const Config& config);
 
 }  // namespace board

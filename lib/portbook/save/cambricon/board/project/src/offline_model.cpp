@@ -8,6 +8,9 @@
 #include "failure.h"
 #include "model_checks.h"
 
+// CNRT 4.2 lacks this call. A weak symbol is null there, so one program serves every version.
+extern "C" int set_device_flag(unsigned flag) __asm__("cnrtSetDeviceFlag") __attribute__((weak));
+
 namespace board {
 namespace {
 
@@ -30,7 +33,7 @@ OfflineModel::OfflineModel(const std::string& path, const Config& config, int ca
     open_card(card);
     check_card(card, config);
     load(path, config, card);
-    allocate(config, card);
+    allocate(card);
   } catch (...) {
     release();  // No destructor follows a constructor that throws.
     throw;
@@ -81,6 +84,8 @@ void OfflineModel::open_card(int card) {
   cnrtDev_t device = 0;
   CALL_CNRT(cnrtGetDeviceHandle, &device, card);
   CALL_CNRT(cnrtSetCurrentDevice, device);
+  // A wait then sleeps, and does not keep a core busy. The model runs either way.
+  if (set_device_flag) set_device_flag(1);
 }
 
 void OfflineModel::load(const std::string& path, const Config& config, int card) {
@@ -89,17 +94,16 @@ void OfflineModel::load(const std::string& path, const Config& config, int card)
   check_model(model_, card);
   CALL_CNRT(cnrtCreateFunction, &function_);
   CALL_CNRT(cnrtExtractFunction, &function_, model_, config.function);
-  check_tensors(function_, config);
+  inputs_ = inputs_of(function_, config);
+  outputs_ = outputs_of(function_, config);
 }
 
-void OfflineModel::allocate(const Config& config, int card) {
+void OfflineModel::allocate(int card) {
   CALL_CNRT(cnrtCreateRuntimeContext, &context_, function_, nullptr);
   CALL_CNRT(cnrtSetRuntimeContextDeviceId, context_, card);  // Its number, and not its handle.
   CALL_CNRT(cnrtInitRuntimeContext, context_, nullptr);
   CALL_CNRT(cnrtRuntimeContextCreateQueue, context_, &queue_);
 
-  for (const TensorSpec& spec : config.inputs) inputs_.emplace_back(spec);
-  for (const TensorSpec& spec : config.outputs) outputs_.emplace_back(spec);
   for (const std::vector<Tensor>* side : {&inputs_, &outputs_}) {
     for (const Tensor& tensor : *side) {
       on_card_.push_back(nullptr);

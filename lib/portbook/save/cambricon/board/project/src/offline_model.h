@@ -20,6 +20,7 @@ class OfflineModel {
   OfflineModel(const OfflineModel&) = delete;
   OfflineModel& operator=(const OfflineModel&) = delete;
 
+  // These have the types that the model lists, which need not be the manifest's.
   Tensor& input(std::size_t index) { return inputs_.at(index); }
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
@@ -32,7 +33,7 @@ class OfflineModel {
  private:
   void open_card(int card);
   void load(const std::string& path, const Config& config, int card);
-  void allocate(const Config& config, int card);
+  void allocate(int card);
   void release();
 
   bool is_started_ = false;

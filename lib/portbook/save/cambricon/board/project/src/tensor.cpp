@@ -130,7 +130,31 @@ void Tensor::read(std::size_t first, std::size_t step, std::size_t count, float*
   }
 }
 
-void Tensor::set(std::size_t position, float value) {
+void Tensor::assign(const Tensor& other) {
+  if (spec_.type == other.spec_.type && count() == other.count()) {
+    bytes_ = other.bytes_;
+    return;
+  }
+  const Axes ours(spec_);
+  const Axes theirs(other.spec_);
+  for (std::size_t place = 0; place < ours.items * ours.places; ++place) {
+    for (std::size_t channel = 0; channel < ours.channels; ++channel) {
+      set(place * ours.stored_channels + channel,
+          other.get(place * theirs.stored_channels + channel));
+    }
+  }
+}
+
+// A float would change integers above 2^24.
+double Tensor::get(std::size_t position) const {
+  if (spec_.type == Type::Int32) return static_cast<const std::int32_t*>(data())[position];
+  if (spec_.type == Type::Int64) return static_cast<const std::int64_t*>(data())[position];
+  float value = 0;
+  read(position, 1, 1, &value);
+  return value;
+}
+
+void Tensor::set(std::size_t position, double value) {
   void* data = &bytes_[position * size_of(spec_.type)];
   switch (spec_.type) {
     case Type::Float32: return store<float>(data, value);

@@ -40,9 +40,13 @@ class Tensor {
   Floats read_nchw(int first_item, int items) const;
   void write_nchw(const std::vector<float>& values);  // The whole batch.
 
+  // Takes the values of a tensor of the same shape, which may have another type or padding.
+  void assign(const Tensor& other);
+
  private:
   void read(std::size_t first, std::size_t step, std::size_t count, float* values) const;
-  void set(std::size_t position, float value);
+  double get(std::size_t position) const;
+  void set(std::size_t position, double value);
 
   TensorSpec spec_;
   std::vector<unsigned char> bytes_;
