@@ -11,6 +11,7 @@ from torch import nn
 from portbook import port
 from portbook.core.files import files_in
 from portbook.core.findings import InputError
+from portbook.core.samples import Samples
 from portbook.workbook import open_run
 from tests.board.rig import on_double, photo_job, saved
 from tests.doubles.cnrt.chip import Chip
@@ -51,7 +52,9 @@ def small_job(count=11, seed=0, **keys):
     )
     calibration = list(torch.randn(8, 2, 3, 6, 7))
     torch.manual_seed(seed + 1)
-    return port(model, calibration, list(torch.randn(count, 2, 3, 6, 7)), optimize=False, **keys)
+    job = port(model, calibration, optimize=False, **keys)
+    job.take(job.model, job.calibration, Samples.of((x,) for x in torch.randn(count, 2, 3, 6, 7)))
+    return job
 
 
 @pytest.fixture(scope="module")

@@ -49,6 +49,7 @@ def test_an_edit_survives_a_run_which_builds_with_it(tmp_path):
         assert file.read_text() == staged and (staged == edit or not edit)
 
 
+@pytest.mark.full
 def test_a_decode_does_not_move_the_border(data):
     job = zoo_job(data, "ultraface")
     borders = [output_names(own.graph) for own in (job, job.replace(decode=None))]
