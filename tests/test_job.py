@@ -221,8 +221,8 @@ def test_every_result_and_every_replace_follows_an_edit_of_the_model(
     before = job.port if is_judged_first else None
     job.model.weight.data.neg_()
     assert job.port is not before
-    for own in (job, job.replace(tolerance=0.05), job.replace(task="classification")):
-        assert sqnr(expected, own.quantized(ROWS)) > 30
+    for variant in (job, job.replace(tolerance=0.05), job.replace(task="classification")):
+        assert sqnr(expected, variant.quantized(ROWS)) > 30
     job.save(tmp_path / "o")
     assert sqnr(expected, simulated_bundle(tmp_path / "o")(ROWS).detach()) > 30
     with pytest.raises(InputError, match="has been edited"):

@@ -115,7 +115,7 @@ class TestTheCallersThings:
         else:
             model.function = {
                 "lambda": lambda m, x: model.body(x),
-                "default": lambda m, x, own=body: own(x),
+                "default": lambda m, x, layers=body: layers(x),
                 "global": eval("lambda m, x: net.body(x)", {"net": model}),
             }[how]
         assert portbook.port(model, X).findings().verdict == "pass"

@@ -176,7 +176,7 @@ def test_the_float_model_is_compared_with_guessing(classes, right, severity):
     labels = model(x).argmax(1)
     labels[int(200 * right) :] = (labels[int(200 * right) :] + 1) % classes
     job = portbook.port(model, (x, labels), (x, labels), task="classification", target="cuda")
-    found = [own.severity for own in job.judgement if own.code == "float-fails"]
+    found = [finding.severity for finding in job.judgement if finding.code == "float-fails"]
     assert found == ([severity] if severity else [])
 
 
@@ -202,7 +202,7 @@ class TestHalfPrecision:
     def test_an_overflow_between_layers_is_named_by_its_line(self, keys):
         parts = runpy.run_path(self.FILE)
         job = portbook.port(parts["build"](), parts["samples"](), **keys)
-        (found,) = [own for own in job.findings() if own.code == "half-overflow"]
+        (found,) = [finding for finding in job.findings() if finding.code == "half-overflow"]
         assert "# FAULT" in Path(found.file).read_text().splitlines()[found.line - 1]
         assert job.score.sqnr_db == pytest.approx(0.9, abs=0.5)
         assert job.findings().verdict == ("warn" if "target" in keys else "fail")

@@ -237,7 +237,9 @@ class Job(Results):
         outcome = RUNTIMES[self.recipe.chip.runtime].run(folder, parts, self.score)
         if outcome.findings.errors:
             known = {finding.code for finding in outcome.findings}
-            causes = [own for own in check.explain(outcome.log, "en") if own.code not in known]
+            causes = [
+                cause for cause in check.explain(outcome.log, "en") if cause.code not in known
+            ]
             outcome.findings = Findings(causes + outcome.findings)
         if outcome.score:
             outcome.findings += self.judged(outcome.score)
@@ -262,7 +264,11 @@ class Job(Results):
             score = self.trip().score(Path(folder).expanduser(), self.task)
             found = against_simulation(score, self.score) + self.judged(score)
             outcome = self.outcome or Outcome(folder="")
-            kept = [own for own in without_forecast(outcome.findings) if own.code not in REPLACED]
+            kept = [
+                finding
+                for finding in without_forecast(outcome.findings)
+                if finding.code not in REPLACED
+            ]
             outcome = self.outcome = replace(outcome, findings=Findings(kept + found), score=score)
             if outcome.path and holds_files(outcome.path, self.stamp(5)):
                 self.put_verdict(outcome.path, self.findings(), outcome)
@@ -302,7 +308,7 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
             f"{min(keys)} is for building a model, and yours is built.", "Leave it out."
         )
     groups = {"calibration": calibration, "evaluation": evaluation}
-    paths = {key: own for key, own in groups.items() if isinstance(own, str | os.PathLike)}
+    paths = {key: source for key, source in groups.items() if isinstance(source, str | os.PathLike)}
     given: dict[str, Any] = {"model": copy_of(model)[0]}
     if callable(recipe_keys.get("decode")):
         given["decode"] = recipe_keys.pop("decode")

@@ -210,8 +210,8 @@ class Results(Subject):
         """What portbook's own quantization makes of a vendor_checkpoint's weights."""
 
         def compute() -> Score:
-            own = self.quantized_by(self.recipe.model_copy(update={"vendor_checkpoint": None}))
-            return own.score or self.simulated(quantize.make_port(self.graph, own))
+            result = self.quantized_by(self.recipe.model_copy(update={"vendor_checkpoint": None}))
+            return result.score or self.simulated(quantize.make_port(self.graph, result))
 
         return self.scored("own_score", compute)
 
@@ -238,7 +238,7 @@ class Results(Subject):
             return Findings()
         port = quantize.make_port(self.graph, replace(self.quantization, half=True))
         score = self.scored("half_score", lambda: self.simulated(port))
-        too_large = any(own.code == "half-overflow" for own in self.quantization.findings)
+        too_large = any(finding.code == "half-overflow" for finding in self.quantization.findings)
         if misses(score, recipe) or too_large or self.overflows(port):
             return Findings()
         message = f"The port passes in half precision too. {score}"

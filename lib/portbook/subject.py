@@ -193,7 +193,7 @@ class Subject:
             loaded = Loaded(deep_copy(self.model), self.loaded.findings)
             new.results = {"original": self.original, "loaded": loaded}
             return False
-        new.results = {name: own for name, own in self.results.items() if not KEYS_OF[name]}
+        new.results = {name: result for name, result in self.results.items() if not KEYS_OF[name]}
         return self.has("as_used") and self.results["as_used"] == edit_stamp(self.model)
 
     def reloaded_as(self, new: Self) -> bool:
@@ -210,7 +210,9 @@ class Subject:
 
     def hand_on(self, new: Self) -> None:
         holds = {keys: new.recipe.digest(keys) == self.recipe.digest(keys) for keys in range(1, 6)}
-        new.results |= {name: own for name, own in self.results.items() if holds.get(KEYS_OF[name])}
+        new.results |= {
+            name: result for name, result in self.results.items() if holds.get(KEYS_OF[name])
+        }
         new.outcome = self.outcome if holds[5] else None
 
     def follow(self, recipe: Recipe | None = None, reload: bool = False) -> None:

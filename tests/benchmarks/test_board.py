@@ -42,7 +42,10 @@ def test_yolov5n_at_640(data, tmp_path, monkeypatch, timed, one_thread, half):
     assert save.build_board(board.folder).program
     paths = sorted((data / "coco/evaluation").iterdir())[:16]
     photos = [Image.open(path).convert("RGB") for path in paths]
-    groups = {"COCO photos": photos, "1920x1080": [own.resize((1920, 1080)) for own in photos[:4]]}
+    groups = {
+        "COCO photos": photos,
+        "1920x1080": [photo.resize((1920, 1080)) for photo in photos[:4]],
+    }
 
     shares = {}
     with bundled_detect(board.folder) as detect:

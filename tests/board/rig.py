@@ -50,13 +50,13 @@ class SanitizedBuilds:
         groups = {"src": PROJECT / "src", "app": PROJECT / "app", "double": DOUBLE}
         for name, sources in groups.items():
             joined = folder / f"{name}.cpp"  # The standard headers are then read once.
-            joined.write_text("".join(f'#include "{own}"\n' for own in sources.glob("*.cpp")))
+            joined.write_text("".join(f'#include "{source}"\n' for source in sources.glob("*.cpp")))
             self.objects[name] = joined.with_suffix(".o")
             call("g++", *self.flags, "-c", joined, "-o", self.objects[name])
 
     def link(self, program, *sources, groups=("src", "app", "double")):
         program.parent.mkdir(exist_ok=True)
-        for config in [own for own in sources if Path(own).name == "model_config.cpp"]:
+        for config in [path for path in sources if Path(path).name == "model_config.cpp"]:
             sources += (config.with_name("own_decode.cpp"),)
         call("g++", *self.flags, *sources, *(self.objects[name] for name in groups), "-o", program)
         return program

@@ -117,7 +117,7 @@ def test_text(on_board, tmp_path, photos, layout, characters, batch):
     board = on_board(job := photo_job(model, tmp_path / "samples", (3, 8, 40), **keys))
     expected = [job.task.answers(simulated(board, job, photo))[0] for photo in photos]
     if not characters:
-        expected = [" ".join(str(job.task.characters.index(c)) for c in own) for own in expected]
+        expected = [" ".join(str(job.task.characters.index(c)) for c in line) for line in expected]
     assert re.findall(r'(?m)^[^"]*"(.*)"$', board.run(*photos)) == expected
     assert len(set(expected)) > 2
 

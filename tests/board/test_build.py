@@ -68,7 +68,7 @@ def test_the_same_boxes_here_and_on_aarch64(board, arm, tmp_path, monkeypatch):
     edge = Board(tmp_path / "edge/board", board.chip, arm.command)
     assert "PASS" in edge.run("check")
     photos = write_photos(tmp_path / "new", [(97, 41), (30, 66), (32, 32)])
-    here, there = (torch.cat(boxes_in(own.run(*photos))) for own in (board, edge))
+    here, there = (torch.cat(boxes_in(target.run(*photos))) for target in (board, edge))
     assert len(here) > 3 and torch.allclose(here, there, atol=0.11)
 
 

@@ -96,7 +96,7 @@ def test_a_wrong_board(trip, tmp_path, spoil, found):
     job, folder = trip
     job.measure(by_the_double(folder / "offline", folder / "in", tmp_path, spoil))
     assert set(codes(job.findings())) >= found and bool(codes(job.findings())) == bool(found)
-    assert all("layerwise" in own.fix for own in job.findings() if own.code in found)
+    assert all("layerwise" in finding.fix for finding in job.findings() if finding.code in found)
     assert job.measure(folder / "out").findings().verdict == "pass"
 
 
@@ -104,7 +104,7 @@ def test_the_samples_that_differ_most_are_named(trip, tmp_path):
     job, folder = trip
     by_the_double(folder / "offline", folder / "in", tmp_path, lambda n, x: x * (1 + (n == 3)))
     furthest = job.measure(tmp_path).outcome.score.details["board"]["furthest"]
-    assert {own["sample"] for own in furthest[:2]} == set(job.evaluation.names[6:8])
+    assert {entry["sample"] for entry in furthest[:2]} == set(job.evaluation.names[6:8])
     assert furthest[1]["distance"] > 0.9 and furthest[2]["distance"] < 0.01
 
 

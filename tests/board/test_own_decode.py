@@ -52,7 +52,7 @@ def test_an_edit_survives_a_run_which_builds_with_it(tmp_path):
 @pytest.mark.full
 def test_a_decode_does_not_move_the_border(data):
     job = zoo_job(data, "ultraface")
-    borders = [output_names(own.graph) for own in (job, job.replace(decode=None))]
+    borders = [output_names(variant.graph) for variant in (job, job.replace(decode=None))]
     heads = ("0.2", "1.2", "2.2", "3")
     names = [f"{kind}_headers.{n}" for n in heads for kind in ("classification", "regression")]
     assert borders == [names, names]

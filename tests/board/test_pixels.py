@@ -77,7 +77,9 @@ def test_every_value_equals_pythons(program):
         for photo, size in sizes
         for resize in RESIZES
     }
-    output = io.BytesIO(output_of([*program, "photos"], b"".join(own for own, _ in cases.values())))
+    output = io.BytesIO(
+        output_of([*program, "photos"], b"".join(case for case, _ in cases.values()))
+    )
     for title, (_, expected) in cases.items():
         other_item, ours = np.frombuffer(output.read(2 * expected.nbytes), expected.dtype).reshape(
             2, *expected.shape

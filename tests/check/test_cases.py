@@ -38,7 +38,11 @@ def test_the_first_finding_is_the_fault_on_its_line(file):
     if file.stem.startswith("clean"):
         assert findings.verdict == "pass"
         return
-    first = next(own for own in findings if own.severity != "note" or own.code == "training-mode")
+    first = next(
+        finding
+        for finding in findings
+        if finding.severity != "note" or finding.code == "training-mode"
+    )
     assert (first.code, findings.verdict) == FAULTS[file.stem]
     assert "# FAULT" in Path(first.file).read_text().splitlines()[first.line - 1] and first.fix
 

@@ -140,8 +140,10 @@ def test_every_way_in_which_compile_py_stops_is_explained():
         for node in ast.walk(script):
             is_statement = isinstance(node, ast.stmt)
             if is_statement and re.match(r"raise Failure|message \+?= ", ast.unparse(node)):
-                constants = (own for own in ast.walk(node) if isinstance(own, ast.Constant))
-                texts.update(own.value for own in constants if isinstance(own.value, str))
+                constants = (part for part in ast.walk(node) if isinstance(part, ast.Constant))
+                texts.update(
+                    constant.value for constant in constants if isinstance(constant.value, str)
+                )
     failures = [text for text in texts if re.search("[a-z] [a-z]", text) and "Measured" not in text]
     assert len(failures) > 10
     filled = [text.replace("{} are off", "The host's outputs are off") for text in failures]

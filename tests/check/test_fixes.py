@@ -312,17 +312,17 @@ STEPS = {code: list(map(int, re.findall(r"\d", steps))) for code, steps, _ in RO
 
 
 def findings_at(job, code):
-    return [own for step in STEPS[code] for own in job.findings(step)]
+    return [finding for step in STEPS[code] for finding in job.findings(step)]
 
 
 def found(job, code):
-    return [own for own in findings_at(job, code) if own.code == code]
+    return [finding for finding in findings_at(job, code) if finding.code == code]
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(("code", "words", "make"), LINES, ids=[row[0] for row in LINES])
 def test_a_line_of_code_cures(code, words, make):
-    assert any(words in own.fix for own in found(make(False), code))
+    assert any(words in finding.fix for finding in found(make(False), code))
     cured = make(True)
     assert found(cured, code) == []
     others = set(codes(cured.findings(2) + cured.findings(4)))
@@ -500,11 +500,13 @@ KEYS = [
 @pytest.mark.parametrize(("code", "words", "make", "cure"), KEYS, ids=[row[0] for row in KEYS])
 def test_a_recipe_key_cures(tmp_path, code, words, make, cure):
     job = make(tmp_path)
-    fix = next(own.fix for own in found(job, code) if words in own.fix)
+    fix = next(finding.fix for finding in found(job, code) if words in finding.fix)
     keys = cure(job) if cure else dict([next(iter(keys_in(fix[fix.index(words) :]).items()))])
     cured = job.replace(**keys)
-    is_note = all(own.severity == "note" for own in found(job, code))
-    assert [own for own in found(cured, code) if is_note or own.severity != "note"] == []
+    is_note = all(finding.severity == "note" for finding in found(job, code))
+    assert [
+        finding for finding in found(cured, code) if is_note or finding.severity != "note"
+    ] == []
     assert codes(findings_at(cured, code), "error") == []
 
 

@@ -106,12 +106,12 @@ def test_tf32_is_off_and_then_restored_whichever_switch_the_caller_uses(switch, 
     with gpu.in_float32():  # To undo the caller's change as well.
         torch.backends.cudnn.allow_tf32 = True
         setattr(switch, name, value)
-        before = [own.fp32_precision for own in libraries]
+        before = [library.fp32_precision for library in libraries]
         with gpu.in_float32():
-            assert {own.fp32_precision for own in libraries} == {"ieee"}
+            assert {library.fp32_precision for library in libraries} == {"ieee"}
         graph = trace.trace_model(nn.Conv1d(5, 2, 1), SAMPLES).module.inlined_graph
         assert list(graph.findNode("aten::_convolution").inputs())[-1].toIValue() is False
-        assert [own.fp32_precision for own in libraries] == before
+        assert [library.fp32_precision for library in libraries] == before
 
 
 def run_with_double(monkeypatch, failing, log):

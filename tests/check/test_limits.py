@@ -26,7 +26,9 @@ def depthwise(size, channels=256, outputs=256):
 def limits_of(model, sample, **keys):
     model.eval()(sample)
     job = port(model, [sample] * 2, [sample] * 2, **keys)
-    return [own for own in job.operators.findings + job.limits if own.code == "past-limit"]
+    return [
+        finding for finding in job.operators.findings + job.limits if finding.code == "past-limit"
+    ]
 
 
 HALF, FIRSTCONV = {"half_input": True}, {"firstconv": True}
@@ -74,4 +76,6 @@ def test_no_adapter_breaks_a_limit(width, has_adapter):
     model = nn.Sequential(nn.Linear(width, 2))
     model[0].weight.data /= spread
     job = port(model, list(torch.randn(16, 1, width) * spread), int16_work=0)
-    assert any(isinstance(own, NORMS) for own in job.port.graph.modules.values()) == has_adapter
+    assert (
+        any(isinstance(module, NORMS) for module in job.port.graph.modules.values()) == has_adapter
+    )

@@ -92,7 +92,9 @@ def test_pixels_255_times_too_small_are_an_error(photos, keys, fix):
     job = portbook.port(
         trained(CAFFE), photos, input_shape=[1, 3, 16, 16], channel_order="bgr", **keys
     )
-    assert [(own.code, own.fix) for own in found_in(job).errors] == [("pixel-range", fix)]
+    assert [(finding.code, finding.fix) for finding in found_in(job).errors] == [
+        ("pixel-range", fix)
+    ]
 
 
 @pytest.mark.parametrize("mistake", [lambda x: x.flip(1), lambda x: 2 * x - 1, lambda x: x / 255])
@@ -147,4 +149,4 @@ def test_real_models_and_photos(data):
         yolov5n_keys(data) | {"labels": None}, input_shape=[1, 3, 256, 256]
     )
     assert found_in(yolo) == found_in(resnet) == []
-    assert [own.fix for own in found_in(yolo.replace(std=255)).errors] == ["Set std: 1."]
+    assert [finding.fix for finding in found_in(yolo.replace(std=255)).errors] == ["Set std: 1."]

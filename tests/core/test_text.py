@@ -44,9 +44,13 @@ def test_utf_8_and_any_file_with_a_mark_are_exact(text):
 
 
 def test_gbk_is_misread_only_where_it_is_valid_utf_8():
-    tables = {own: f"0.jpg,{own}A12345\n1.jpg,{own}B67890\n" for own in PROVINCES}
-    misread = [own for own, table in tables.items() if decode(table.encode("gbk")) != table]
-    assert misread == [own for own in PROVINCES if is_utf_8(own.encode("gbk"))]
+    tables = {
+        province: f"0.jpg,{province}A12345\n1.jpg,{province}B67890\n" for province in PROVINCES
+    }
+    misread = [
+        province for province, table in tables.items() if decode(table.encode("gbk")) != table
+    ]
+    assert misread == [province for province in PROVINCES if is_utf_8(province.encode("gbk"))]
     assert len(misread) == 2
 
 
@@ -98,7 +102,10 @@ def test_the_notebooks_and_the_commands_name_a_recipes_code_page(tmp_path):
 def test_a_perfect_reader_of_one_provinces_plates_gets_them_all(tmp_path, encoding):
     characters = PROVINCES + "0123456789ABC"
     plates = [f"沪{'ABC'[number % 3]}{10000 + 2713 * number}" for number in range(32)]
-    steps = [[step for own in plate for step in (characters.index(own) + 1, 0)] for plate in plates]
+    steps = [
+        [step for character in plate for step in (characters.index(character) + 1, 0)]
+        for plate in plates
+    ]
     x = nn.functional.one_hot(torch.tensor(steps), len(characters) + 1).float()
     model = nn.Linear(x.shape[-1], x.shape[-1], bias=False)
     model.weight.data = 5 * torch.eye(x.shape[-1])
@@ -107,7 +114,10 @@ def test_a_perfect_reader_of_one_provinces_plates_gets_them_all(tmp_path, encodi
     (tmp_path / "labels.csv").write_text(rows, encoding)
     job = portbook.port(model.eval(), [x], [x], task="text", labels=tmp_path / "labels.csv")
     assert (job.score.original, job.score.samples) == (1, 32)
-    named = ["labels.csv" in own and "classes.txt" in own for own in code_pages(job.findings(1))]
+    named = [
+        "labels.csv" in message and "classes.txt" in message
+        for message in code_pages(job.findings(1))
+    ]
     assert named == [True] * (encoding == "gbk")
 
 

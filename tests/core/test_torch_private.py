@@ -165,7 +165,9 @@ TRIALS = {
     "is_tracing": lambda: traced(lambda m, x: x * int(private.is_tracing()))(X).equal(X),
     "is_script": lambda: private.is_script(traced()) and not private.is_script(nn.ReLU()),
     "unoptimized": runs_unoptimized,
-    "script_methods": lambda: [own.name for own in private.script_methods(traced())] == ["forward"],
+    "script_methods": lambda: (
+        [method.name for method in private.script_methods(traced())] == ["forward"]
+    ),
     "argument_names": lambda: (
         private.argument_names("a::f(Tensor x, int n) -> Tensor") == ["x", "n"]
     ),

@@ -90,7 +90,10 @@ def test_it_fires(name):
     values[MASK] = g.input(MASK, [x > 0 for x in values[X].examples])
     values[IDS] = g.input(IDS, [torch.randint(5, (batch, 3)) for batch in (1, 2)])
     g.batch = values[BATCH] = g.record(aten.sym_size.int, values[X], 0)
-    arguments = tree_map(lambda own: values[own] if isinstance(own, str) else own, ARGUMENTS[name])
+    arguments = tree_map(
+        lambda argument: values[argument] if isinstance(argument, str) else argument,
+        ARGUMENTS[name],
+    )
     # The values of an empty tensor are anything, so there is nothing to compare them with.
     apply = g.by_rule if "empty" in name else g.rewrite
     assert apply(getattr(aten, name), tuple(arguments), {}) is not None

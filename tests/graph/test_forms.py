@@ -42,7 +42,7 @@ def test_constants_along_one_axis_become_batchnorm():
         between_convs(forward, one=nn.Parameter(torch.rand(1)), **constants), SAMPLES, target=MLU
     )
     assert not stored_operands(graph) and not check.check_operators(graph, MLU).findings
-    assert sum(isinstance(own, nn.BatchNorm2d) for own in graph.modules.values()) == 2
+    assert sum(isinstance(module, nn.BatchNorm2d) for module in graph.modules.values()) == 2
 
 
 def test_a_table_stays_and_is_blamed_on_its_line():
@@ -82,8 +82,12 @@ def test_a_transposed_conv_keeps_its_multiply_adds():
     graph = capture(side_by_side(layers := transposed_convs()), SAMPLES, target=MLU)
     costs = costs_by_layer(graph, sizes_of(graph))
     for index, layer in enumerate(layers):
-        own = {name: cost for name, cost in costs.items() if name.startswith(f"layers.{index}")}
-        assert total(own).multiply_adds == pytest.approx(layer.weight.numel() * 12 * 14, rel=0.15)
+        block_costs = {
+            name: cost for name, cost in costs.items() if name.startswith(f"layers.{index}")
+        }
+        assert total(block_costs).multiply_adds == pytest.approx(
+            layer.weight.numel() * 12 * 14, rel=0.15
+        )
     assert not stored_operands(graph)
     assert [name for name in standings(graph) if name.startswith("permute")] == ["permute"]
 

@@ -29,7 +29,7 @@ class Finished(nn.Module):
         for places, scores in zip(self.places(features), self.scores(features), strict=True):
             corners = places.flatten(1).t().sigmoid() * images.shape[3]
             score, label = scores.flatten(1).softmax(0).max(0)
-            keep = [index for index, own in enumerate(score.tolist()) if own > 0.52]
+            keep = [index for index, value in enumerate(score.tolist()) if value > 0.52]
             boxes = torch.cat([corners, corners + 6], 1)
             found.append({"boxes": boxes[keep], "scores": score[keep], "labels": label[keep]})
         return found

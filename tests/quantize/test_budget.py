@@ -76,23 +76,27 @@ def traffic_of(folder):
 
 def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
     model, scores = lopsided(), []
-    own = traffic_of(ported(model, SAMPLES, tmp_path / "plain", optimize=False).folder)
+    model_traffic = traffic_of(ported(model, SAMPLES, tmp_path / "plain", optimize=False).folder)
     for share in (0, 0.05, 1):
         done = spending_all(model, SAMPLES, tmp_path / str(share), extra_traffic=share)
         manifest = json.loads((done.folder / "manifest.json").read_bytes())
         bill, moved = manifest["cost"], traffic_of(done.folder)
         assert (bill["model"]["values"], bill["bundle"]["values"]) == (
-            own + FLATTEN,
+            model_traffic + FLATTEN,
             moved + FLATTEN,
         )
-        assert bool(share) <= moved - own <= (own + FLATTEN) * share
+        assert bool(share) <= moved - model_traffic <= (model_traffic + FLATTEN) * share
         priced = [rung.extra_traffic for rung in done.result.rungs if rung.kept]
-        assert priced[-1] == pytest.approx((moved - own) / (own + FLATTEN))
+        assert priced[-1] == pytest.approx((moved - model_traffic) / (model_traffic + FLATTEN))
         assert bill == done.result.bill.as_json()
         assert sum(layer["bundle"]["values"] for layer in bill["layers"]) == moved + FLATTEN
         assert (bill["bundle"]["bytes_in"], bill["bundle"]["bytes_out"]) == (4 * 768, 4 * 6)
         assert bill["layers"][0]["bundle"]["multiply_adds"] == 27 * 8 * 256
-        norms = sum(own["uses"] for own in manifest["operators"] if own["name"] == "batch_norm")
+        norms = sum(
+            operator["uses"]
+            for operator in manifest["operators"]
+            if operator["name"] == "batch_norm"
+        )
         assert (norms > 5) == bool(share) and not manifest["chip"]["stored_operands"]
         scores.append(quantize.evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db)
     assert scores[0] + 0.5 < scores[1] < scores[2] - 0.5

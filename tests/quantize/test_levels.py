@@ -64,7 +64,7 @@ def test_int16_work_is_capped_unless_int16_share_is_set():
     job = portbook.port(model, torch.randn(32, 8), min_sqnr_db=90, extra_traffic=0)
 
     def works(job):
-        return {own.name: own.int16_work for own in job.quantization.levels}
+        return {level.name: level.int16_work for level in job.quantization.levels}
 
     assert 0 < works(job)["int16"] <= 0.15 < works(job)["more of both"]
     assert works(job.replace(int16_share=0.1))["int16"] > 0.15
@@ -108,7 +108,7 @@ def test_the_search_finds_the_fewest_however_they_are_ranked(needed):
 
 
 def fix_of(job):
-    return next(own.fix for own in job.findings() if own.code == "tolerance-missed")
+    return next(finding.fix for finding in job.findings() if finding.code == "tolerance-missed")
 
 
 def test_the_widths_that_are_offered_pass_at_the_cost_that_is_named(figures):

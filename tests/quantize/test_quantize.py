@@ -252,7 +252,8 @@ def test_portbooks_own_result_is_shown_beside_the_vendors(demo, tmp_path):
     note, missed = job.judgement
     assert repr(job.own_score) in note.message and job.own_score.ported > job.score.ported + 15
     assert all(
-        "as checkpoint" in own.fix and "int16_share" not in own.fix for own in (note, missed)
+        "as checkpoint" in finding.fix and "int16_share" not in finding.fix
+        for finding in (note, missed)
     )
     shown = Verdict("Step 3", job.findings(3), [])  # The last cell of notebook 3.
     assert note.message in repr(shown) and note.fix in unescape(shown._repr_html_())

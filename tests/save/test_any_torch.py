@@ -33,7 +33,11 @@ def float_files(folder):
 
 
 def notes(job, code):
-    return [own.message for own in job.findings() if (own.code, own.severity) == (code, "note")]
+    return [
+        finding.message
+        for finding in job.findings()
+        if (finding.code, finding.severity) == (code, "note")
+    ]
 
 
 def fails(*args, **kwargs):
@@ -122,7 +126,11 @@ def test_the_older_exporter_needs_no_logging_hook(tmp_path, monkeypatch):
 def test_a_broken_exporter_is_not_blamed_on_the_model(monkeypatch):
     monkeypatch.setattr(export, "export_by_dynamo", fails)
     model = Net(lambda m, x: torch.fft.rfft(m.a(x)).abs(), a=small())  # The older one lacks FFT.
-    (found,) = [own for own in portbook.port(model, SAMPLES, target="cuda").findings(2) if own.fix]
+    (found,) = [
+        finding
+        for finding in portbook.port(model, SAMPLES, target="cuda").findings(2)
+        if finding.fix
+    ]
     assert (found.code, found.severity, found.file) == ("installation", "warning", None)
     with pytest.raises(InputError, match="whatever the model.*onnx_ir"):
         portbook.port(model, SAMPLES, target="cpu").findings(2)

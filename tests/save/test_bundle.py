@@ -247,7 +247,7 @@ def test_weights_have_the_form_of_a_real_vendor_checkpoint(data, tmp_path):
     port = quantize.make_port(
         done.graph, quantize.quantize(done.graph, samples, done.recipe, scales)
     )
-    assert all(own.of_input == real[f"{name}.scale"][0] for name, own in port.scales.items())
+    assert all(scales.of_input == real[f"{name}.scale"][0] for name, scales in port.scales.items())
 
 
 def test_an_input_too_large_for_half_input(tmp_path):

@@ -51,7 +51,7 @@ def test_a_build_folder_loses_only_the_old_program(job, tmp_path):
     for name in ("CMakeCache.txt", "results.csv", "run_model"):
         (build / name).touch()
     job.save(tmp_path)
-    assert sorted(own.name for own in build.iterdir()) == ["CMakeCache.txt", "results.csv"]
+    assert sorted(file.name for file in build.iterdir()) == ["CMakeCache.txt", "results.csv"]
 
 
 def test_nothing_is_written_beside_the_folder_and_it_may_be_the_current_one(

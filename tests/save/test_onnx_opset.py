@@ -41,7 +41,7 @@ REWRITTEN = {
 def write_and_compare(job, folder):
     assert save.save_offline(folder, job.recipe, job.model, job.trace) == []
     onnx.checker.check_model(file := onnx.load(folder / "model.onnx"))
-    assert [own.version for own in file.opset_import] == [job.recipe.onnx_opset or 18]
+    assert [opset.version for opset in file.opset_import] == [job.recipe.onnx_opset or 18]
     sample = job.calibration[-1]
     assert (
         relative_error(run_model(job.model, sample), Session(folder / "model.onnx")(sample)) < 1e-4

@@ -60,7 +60,9 @@ def test_each_task_scores_draws_and_describes(name):
     worse = compare(lambda x: (output,), lambda x: (other,), samples, task)
     assert not worse.passes(None, 20)
     assert json.dumps([worse.as_json(), task.decoding()], allow_nan=False)
-    summaries = [task.summary(task.answers((own,))[0]) for own in (output, output.clone(), other)]
+    summaries = [
+        task.summary(task.answers((variant,))[0]) for variant in (output, output.clone(), other)
+    ]
     assert summaries[0] == summaries[1] != summaries[2]
     nan = (output * torch.nan,)
     neither = compare(lambda x: nan, lambda x: nan, samples, task)
@@ -117,7 +119,7 @@ def test_ctc_in_each_layout(layout, blank_last):
 
 def test_exact_strings_and_edit_distance():
     best = {"0": [1, 2, 0, 2], "1": [2, 0, 0, 1]}
-    samples = Samples.of((torch.eye(3)[None, own],) for own in best.values())
+    samples = Samples.of((torch.eye(3)[None, classes],) for classes in best.values())
     samples = replace(samples, labels={"0": "abb", "1": "ba"}.get)
     without_last = torch.tensor([1, 1, 1, 0]).view(1, 4, 1)
     task = TASKS["text"](class_names="ab")
@@ -146,7 +148,10 @@ def test_decode_takes_what_the_model_returns_and_covers_the_outputs_that_it_read
 
     job = portbook.port(model, samples, task="classification", decode=least)
     assert job.task.answers(job.graph(samples[0])) == [int(model.a(*samples[0]).argmin())]
-    assert [(own.name, own.in_metric) for own in job.score.outputs] == [("a.0", True), ("b", False)]
+    assert [(output.name, output.in_metric) for output in job.score.outputs] == [
+        ("a.0", True),
+        ("b", False),
+    ]
     tensors = portbook.port(model, samples, decode=lambda y: (y["b"] * 1000).sin())
     assert codes(tensors.findings(3)) == ["tolerance-missed"] and "decoded_0" in repr(tensors)
 

@@ -68,9 +68,11 @@ def edited(path, out, change):
 
 def devices_in(path):
     with zipfile.ZipFile(path) as archive:
-        names = [own for own in archive.namelist() if own.endswith(".json") and "extra" not in own]
+        names = [
+            name for name in archive.namelist() if name.endswith(".json") and "extra" not in name
+        ]
         data = [json.loads(archive.read(name)) for name in names]
-    return {device_text(own) for own in objects_with("index", data) if "type" in own}
+    return {device_text(entry) for entry in objects_with("index", data) if "type" in entry}
 
 
 def test_each_marked_line_is_named_and_no_other(frozen):
@@ -81,7 +83,7 @@ def test_each_marked_line_is_named_and_no_other(frozen):
         if line.endswith(("# baked-device", "# tensor-constant"))
     }
     findings = trace.check_archive(frozen)
-    assert {(own.code, own.line, own.module) for own in findings.errors} == marked
+    assert {(finding.code, finding.line, finding.module) for finding in findings.errors} == marked
     assert len(findings) == len(marked)
     with pytest.raises(RuntimeError, match="device"):
         trace.rehearse_trace(torch.export.load(frozen), X)
@@ -99,8 +101,8 @@ def test_the_copy_runs_on_the_named_device_as_after_torchs_own_pass(frozen, tmp_
     assert len(codes(findings, "warning")) == 6 and codes(findings, "note") == ["not-verified"]
     program = torch.export.load(fixed, extra_files=(extra := {"config.json": ""}))
     expected = move_to_device_pass(torch.export.load(frozen), "meta")
-    for own in (program, expected):
-        assert own.module()(*own.example_inputs[0]).device.type == "meta"
+    for loaded in (program, expected):
+        assert loaded.module()(*loaded.example_inputs[0]).device.type == "meta"
     assert extra == {"config.json": '{"device": "cpu"}'} and frozen.read_bytes() == before
 
 
@@ -165,10 +167,13 @@ def test_a_damaged_graph_is_refused(frozen, tmp_path, graph, words):
     path = edited(
         frozen, tmp_path / "d.pt2", lambda name, data: graph if "models/" in name else data
     )
-    for command in (trace.check_archive, lambda own: trace.repair_archive(own, tmp_path / "f.pt2")):
+    for command in (
+        trace.check_archive,
+        lambda file: trace.repair_archive(file, tmp_path / "f.pt2"),
+    ):
         with pytest.raises(InputError, match=words):
             command(path)
-    assert [own.name for own in tmp_path.iterdir()] == ["d.pt2"]
+    assert [file.name for file in tmp_path.iterdir()] == ["d.pt2"]
 
 
 def test_other_bad_input_is_refused(frozen, tmp_path):

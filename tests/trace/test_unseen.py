@@ -171,8 +171,8 @@ def test_the_reload_has_no_torchvision_and_the_cpp_project_links_it(tmp_path):
     model, samples = case("cpp_torchvision_operator")
     folder = tmp_path / "o"
     save.save_offline(folder, recipe_with(target="cuda"), model, trace.trace_model(model, samples))
-    assert [own.code for own in save.verify_offline(folder)] == ["library-operator"]
-    assert [own.code for own in save.build_and_run(folder)[0]] == ["cpp-ran"]
+    assert [finding.code for finding in save.verify_offline(folder)] == ["library-operator"]
+    assert [finding.code for finding in save.build_and_run(folder)[0]] == ["cpp-ran"]
 
 
 def unpacks(m, x):

@@ -243,7 +243,7 @@ def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     assert "at 16 bits" in about.value
     assert "Kept" in text.value and third.run(len(third.cells) - 1) is None
     visit(5).run()
-    assert project.manifest()["layer_bits"] == {name: 24 - own for name, own in searched.items()}
+    assert project.manifest()["layer_bits"] == {name: 24 - bits for name, bits in searched.items()}
     first = visit(1)
     first.run()
     assert "starts anew, without" in first.printed and "layer_bits = {" in first.printed

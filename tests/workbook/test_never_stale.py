@@ -74,7 +74,7 @@ def assert_true(project):
             report["verdict"] != "pass" and "Pass" not in (project.out / "report.html").read_text()
         )
         return
-    assert all(checksum(offline / name) == own for name, own in manifest["checksums"].items())
+    assert all(checksum(offline / name) == digest for name, digest in manifest["checksums"].items())
     assert (manifest["verdict"], manifest["metrics"]) == (report["verdict"], report["metrics"])
     assert manifest["layer_bits"] == {layer["name"]: layer["bits"] for layer in report["layers"]}
     bundle = simulated_bundle(offline)
@@ -183,7 +183,7 @@ def test_the_cache_serves_only_the_same_port(project):
 def test_cached_tells_one_port_from_another(project):
     run = open_run(project.out, 3, project.recipe)
     run.load()
-    assert [run.cached("score", partial(int, own)) for own in "12"] == [1, 2]
+    assert [run.cached("score", partial(int, digit)) for digit in "12"] == [1, 2]
 
 
 def test_a_second_models_report_has_none_of_the_firsts_figures(project):

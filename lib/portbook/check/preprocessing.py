@@ -46,8 +46,8 @@ def tried(
     names = random.Random(0).sample(samples.names, min(len(samples), MANY))
     first = scores_with(model, samples.only(names[:FEW]), task, testimony.plausible)
     best = max(first, key=lambda change: first[change].ported, default=None)
-    changes = [own for own in first if own is best and -first[own].loss > LEAST_GAIN]
-    changes += [own for own in first if own == testimony.change and own not in changes]
+    changes = [change for change in first if change is best and -first[change].loss > LEAST_GAIN]
+    changes += [change for change in first if change == testimony.change and change not in changes]
     return scores_with(model, samples.only(names), task, changes)
 
 

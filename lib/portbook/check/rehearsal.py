@@ -116,13 +116,17 @@ def result_is_dropped() -> bool:
     if not frame:
         return False
     code = list(dis.get_instructions(frame.f_code))
-    later = (own for own in code if own.offset > frame.f_lasti and own.opname != "CALL")
+    later = (
+        instruction
+        for instruction in code
+        if instruction.offset > frame.f_lasti and instruction.opname != "CALL"
+    )
     following = next(later, None)
     # POP_TOP is the instruction that throws a result away.
     if not following or following.opname != "POP_TOP" or not following.positions:
         return False
     lines = range(following.positions.lineno or 0, (following.positions.end_lineno or 0) + 1)
-    moves = [own for own in code if own.argval in ("to", "cuda")]
+    moves = [instruction for instruction in code if instruction.argval in ("to", "cuda")]
     return any(move.positions and move.positions.lineno in lines for move in moves)
 
 

@@ -191,7 +191,9 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
             )
             fix = "Build it on every call, or make it a buffer for one declared size."
         place = line_that_stores(attribute, model, first)
-        if not any(own.file == place.file and own.line == place.line for own in findings):
+        if not any(
+            finding.file == place.file and finding.line == place.line for finding in findings
+        ):
             findings.append(Finding("cached-state", severity, message, fix, *place))
     return findings
 

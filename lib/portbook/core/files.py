@@ -52,7 +52,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def locked(folder: Path) -> Iterator[None]:
     """Two writers take turns in a folder. One that this makes is removed again on a failure."""
     refuse_file_as_folder(folder)
-    made = [own for own in (folder, *folder.parents) if not own.exists()]
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = FileLock(folder / LOCK)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -70,8 +70,8 @@ def locked(folder: Path) -> Iterator[None]:
             (folder / LOCK).unlink()
         lock.release()
         with suppress(OSError):  # It is not empty if the block has succeeded.
-            for own in made:
-                own.rmdir()
+            for path in made:
+                path.rmdir()
 
 
 def move_files(source: Path, target: Path, names: Iterable[str]) -> None:

@@ -66,8 +66,10 @@ class Stamp:
 @cache
 def library_stamp() -> str:
     """Another portbook or PyTorch may give another result."""
-    own = [checksum(file) for file in sorted(PACKAGE.rglob("*")) if file.suffix in (".py", ".yaml")]
-    return str(Stamp(own, version("torch"), version("numpy")))
+    sources = [
+        checksum(file) for file in sorted(PACKAGE.rglob("*")) if file.suffix in (".py", ".yaml")
+    ]
+    return str(Stamp(sources, version("torch"), version("numpy")))
 
 
 def step_stamp(subject: str, recipe: Recipe, step: int) -> str:

@@ -20,7 +20,7 @@ ON_A_SCORE = (
 
 def without_forecast(findings: Findings) -> Findings:
     """Once the saved file has been measured, its simulation no longer counts."""
-    return Findings(own for own in findings if own.code not in ON_A_SCORE)
+    return Findings(finding for finding in findings if finding.code not in ON_A_SCORE)
 
 
 @dataclass(repr=False)

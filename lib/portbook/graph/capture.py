@@ -242,7 +242,8 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
                 free_axes=free_axes,
             )
             error = max(
-                relative_error(thinned(run_copy(model, own)), thinned(graph(own))) for own in checks
+                relative_error(thinned(run_copy(model, inputs)), thinned(graph(inputs)))
+                for inputs in checks
             )
     except Exception as failure:  # Export and the model's own code fail with any type.
         with quietly():

@@ -101,15 +101,15 @@ class Split:
         def decode(tensors: Tensors) -> Answers:
             return Answers(task.answers(flatten(self.rest(tensors))))
 
-        own = replace(task, decode=decode, output_names=self.output_names, reads=())
+        for_front = replace(task, decode=decode, output_names=self.output_names, reads=())
         if metric := task.own_metric:
             whole = metric._replace(entry=lambda tensors: metric.entry(flatten(self.rest(tensors))))
-            own = replace(own, own_metric=whole)
+            for_front = replace(for_front, own_metric=whole)
         # Else the model has outputs beside its answers, for which the front's SQNR must vouch.
         if len(task.reads) == len(task.output_names):
             outputs = (run_copy(self.front, sample) for sample in samples)
-            own = replace(own, reads=own.decoded_outputs(outputs))
-        return own
+            for_front = replace(for_front, reads=for_front.decoded_outputs(outputs))
+        return for_front
 
 
 def split_at(model: nn.Module, names: Sequence[str], example: Tensors) -> Split:
@@ -117,7 +117,9 @@ def split_at(model: nn.Module, names: Sequence[str], example: Tensors) -> Split:
     counter = Collector()
     run_model(counter.attached(model, [name for name in names if name in known]), example)
     for name in names:
-        if not name or not any(own == name and flatten(output) for own, output in counter.returned):
+        if not name or not any(
+            called == name and flatten(output) for called, output in counter.returned
+        ):
             message = f"cut names {name!r}, which is no module that the model runs."
             raise InputError(message, nearest(name, known.keys() - {name}))
     front = Collector(len(counter.returned)).attached(model, names)
@@ -133,6 +135,6 @@ def fewest_names(model: nn.Module, names: Sequence[str], samples: list[Tensors])
     if not is_enough(names):
         return []
     for name in list(names):
-        if is_enough(others := [own for own in names if own != name]):
+        if is_enough(others := [other for other in names if other != name]):
             names = others
     return list(names)

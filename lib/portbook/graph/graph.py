@@ -136,7 +136,7 @@ class Graph:
         """By layer. The name of a transposed conv stands for all the convs that it became."""
         pins, made_from = dict[str, int](), self.made_from
         for name, bits in layer_bits.items():
-            layers = [own for own in self.layers if name in (own, made_from.get(own))]
+            layers = [layer for layer in self.layers if name in (layer, made_from.get(layer))]
             if not layers:
                 message = f"layer_bits names {name!r}, which is no quantized layer."
                 raise InputError(message, nearest(name, self.layers))

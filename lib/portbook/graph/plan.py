@@ -159,7 +159,7 @@ def simulate(
     """
     with torch.no_grad():
         if plan.half and isinstance(graph, EagerGraph):
-            in_float = tuple(name for name, own in plan.weights.items() if own.bits == 32)
+            in_float = tuple(name for name, weights in plan.weights.items() if weights.bits == 32)
             return graph.run_in_half(inputs, in_float, overflows)
         return graph.run(plan.as_fed(inputs), *hooks_for(graph, plan, overflows))
 
@@ -199,7 +199,7 @@ def moved(item: Any, device: str) -> Any:
 
 def on_device(plan: Plan, device: str) -> Plan:
     grids = {name: moved(grid, device) for name, grid in plan.grids.items()}
-    weights = {name: moved(own, device) for name, own in plan.weights.items()}
+    weights = {name: moved(weights, device) for name, weights in plan.weights.items()}
     carried = {name: gain.to(device) for name, gain in plan.carried.items()}
     pixels = moved(plan.pixels, device) if plan.pixels else None
     return Plan(grids, weights, plan.half, carried, pixels)

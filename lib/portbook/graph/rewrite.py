@@ -129,7 +129,9 @@ def replay(
     function = aten.reshape.default if node.target in VIEWS else node.target
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     named = [id(x) for x in tree_leaves((args, kwargs)) if id(x) in g.constant_names]
-    g.weight_name = next((g.constant_names[own][0] for own in named if own in parameters), "")
+    g.weight_name = next(
+        (g.constant_names[weight_id][0] for weight_id in named if weight_id in parameters), ""
+    )
     g.meta = origin(node)
 
     result = None

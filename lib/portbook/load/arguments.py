@@ -23,19 +23,19 @@ def constants_of(model: nn.Module) -> dict[str, object]:
 def open_parameters(model: nn.Module) -> list[inspect.Parameter]:
     """Those of forward that the recipe's forward_args leaves to the samples."""
     parameters = inspect.signature(model.forward).parameters.values()
-    return [own for own in parameters if own.name not in constants_of(model)]
+    return [parameter for parameter in parameters if parameter.name not in constants_of(model)]
 
 
 def arguments_of(model: nn.Module) -> list[str]:
     return [
-        own.name
-        for own in open_parameters(model)
-        if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
+        parameter.name
+        for parameter in open_parameters(model)
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
 
 
 def takes_any_keyword(model: nn.Module) -> bool:
-    return any(own.kind == own.VAR_KEYWORD for own in open_parameters(model))
+    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in open_parameters(model))
 
 
 def input_arguments(model: nn.Module) -> list[str] | None:
@@ -44,18 +44,24 @@ def input_arguments(model: nn.Module) -> list[str] | None:
     An optional flag takes none, and nor do optional labels, for which forward would return a loss.
     """
     names = []
-    for own in open_parameters(model):
-        if own.kind == own.VAR_POSITIONAL:
+    for parameter in open_parameters(model):
+        if parameter.kind == parameter.VAR_POSITIONAL:
             return None
-        is_input = own.default is own.empty or (own.default is None and own.name not in LABEL_NAMES)
-        if own.kind > own.POSITIONAL_OR_KEYWORD or not is_input:
+        is_input = parameter.default is parameter.empty or (
+            parameter.default is None and parameter.name not in LABEL_NAMES
+        )
+        if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or not is_input:
             break
-        names.append(own.name)
+        names.append(parameter.name)
     return names
 
 
 def required_arguments(model: nn.Module) -> list[str]:
-    required = {own.name for own in open_parameters(model) if own.default is own.empty}
+    required = {
+        parameter.name
+        for parameter in open_parameters(model)
+        if parameter.default is parameter.empty
+    }
     return [name for name in arguments_of(model) if name in required]
 
 
@@ -94,7 +100,11 @@ def in_order(model: nn.Module, names: list[str], source: str) -> list[str]:
 def pass_by_name(model: nn.Module, names: list[str]) -> None:
     """Samples are flat tuples. Note how they reach forward, where that is not one by one."""
     filled = arguments_filled(names)
-    keyword_only = {own.name for own in open_parameters(model) if own.kind == own.KEYWORD_ONLY}
+    keyword_only = {
+        parameter.name
+        for parameter in open_parameters(model)
+        if parameter.kind == parameter.KEYWORD_ONLY
+    }
     by_keyword = filled != positional_names(model, len(filled)) or bool(keyword_only & set(filled))
     BINDINGS.pop(model, None)
     if by_keyword or filled != names:
@@ -129,8 +139,12 @@ def with_constants(
 def training_flags(model: nn.Module) -> list[str]:
     """Arguments by which forward trains unless it is told not to, whatever .eval() says."""
     parameters = open_parameters(model)
-    flags = [own for own in parameters if own.name in TRAINING_FLAGS]
-    return [own.name for own in flags if own.default is True or own.default is own.empty]
+    flags = [parameter for parameter in parameters if parameter.name in TRAINING_FLAGS]
+    return [
+        parameter.name
+        for parameter in flags
+        if parameter.default is True or parameter.default is parameter.empty
+    ]
 
 
 def forward_args_line(model: nn.Module, values: Mapping[str, object]) -> str:

@@ -133,9 +133,9 @@ def follow_pickled(model: nn.Module, checkpoint: object, prefix: str) -> list[Fi
     if not (isinstance(pickled, Inert) and is_module(pickled)):
         return []
     names = as_list(vars(pickled).get("names"))
-    own = as_list(getattr(model, "names", None))
+    present = as_list(getattr(model, "names", None))
     # A model that is built from a config has only numbers for names.
-    if names and len(own) in (0, len(names)) and all(map(str.isdigit, own)):
+    if names and len(present) in (0, len(names)) and all(map(str.isdigit, present)):
         is_dict = isinstance(getattr(model, "names", None), dict)
         vars(model)["names"] = dict(enumerate(names)) if is_dict else names
     return list(other_activations(model, pickled))[:1]

@@ -57,7 +57,7 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
         model, findings = load_yolov5(recipe)
         checkpoint = recipe.vendor_checkpoint
         # A file for the chip may leave these out, since the host decodes.
-        known = {key: own for key, own in model.named_buffers() if key.endswith(".anchors")}
+        known = {key: buffer for key, buffer in model.named_buffers() if key.endswith(".anchors")}
     elif hub in ("timm", "torchvision"):
         model = hub_model(hub, name, model_arguments(recipe), pretrained=not checkpoint)
     elif hub == "demo":
@@ -73,7 +73,9 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
         try:
             findings += load_weights(model, checkpoint, key, vendor, known) + unmerged(model)
         except ModelFault as fault:
-            raise ModelFault(*(with_argument(own, recipe) for own in fault.findings)) from None
+            raise ModelFault(
+                *(with_argument(finding, recipe) for finding in fault.findings)
+            ) from None
     model.eval()  # After loading, as PyTorch's users do: it may merge an adapter into its layer.
     return Loaded(as_called(model, recipe), findings)
 

@@ -64,7 +64,7 @@ def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     make = find_callable(source, recipe.import_paths)
     with user_code(f"Calling {source}"), Redirect():
         given = enumerate(each_sample(make(), source, model))
-        return stored((as_sample(own, index, model, source) for index, own in given), source)
+        return stored((as_sample(item, index, model, source) for index, item in given), source)
 
 
 @dataclass
@@ -117,7 +117,7 @@ def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batch
             are_inputs.append(len(batch.extras) > 1 and are_alike([*sample.inputs, *batch.extras]))
             if labels.task == "segmentation":
                 black_and_white.extend(
-                    is_black_and_white(np.asarray(own)) for own in labels.by_item
+                    is_black_and_white(np.asarray(label)) for label in labels.by_item
                 )
             for row, label in zip(rows, labels.by_item, strict=True):
                 yield Sample(sample.names, row, label)
@@ -198,7 +198,7 @@ def parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:
 def constants_fix(model: nn.Module, arguments: dict[str, object]) -> str:
     fix = "Give tensors for forward's arguments: one for each, or a dict or list of them."
     kinds = str | int | float | None
-    constants = {name: own for name, own in arguments.items() if isinstance(own, kinds)}
+    constants = {name: value for name, value in arguments.items() if isinstance(value, kinds)}
     if not constants or not constants.keys() <= set(arguments_of(model)):
         return fix
     line = forward_args_line(model, constants)

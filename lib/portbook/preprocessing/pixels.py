@@ -174,13 +174,15 @@ def changes(start: Change, channels: int) -> list[Change]:
         scalings.insert(1, replace(old, mean=over(old.mean, 255), std=over(old.std, 255)))
     if channels == 3:
         flipped = replace(old.swapped(), mean=old.mean[::-1], std=old.std[::-1])
-        swapped = [own.swapped() for own in scalings]
+        swapped = [scaling.swapped() for scaling in scalings]
         # The smallest swap is one key in a recipe, and a plain flip in tensors.
         if start.by_keys:
             scalings += [*swapped, flipped]
         else:
             scalings += [flipped, *swapped]
-    fitting = [own for own in scalings if {len(own.mean), len(own.std)} <= {1, channels}]
+    fitting = [
+        scaling for scaling in scalings if {len(scaling.mean), len(scaling.std)} <= {1, channels}
+    ]
     distinct: dict[str, Change] = {}
     for scaling in fitting:
         change = replace(start, new=scaling)

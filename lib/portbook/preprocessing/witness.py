@@ -134,7 +134,9 @@ def ask_model(model: nn.Module, calibration: Samples, recipe: Recipe) -> Testimo
         testimony = ask_batchnorm(first, ours, samples, others)
     else:
         # One mistake at a time, since each costs runs of the whole model.
-        testimony = Testimony(plausible=[own for own in others if own.only_swaps or not own.swaps])
+        testimony = Testimony(
+            plausible=[change for change in others if change.only_swaps or not change.swaps]
+        )
     if start and (not testimony.finding or testimony.finding.severity == "note"):
         return ask_declaration(model, samples, start, recipe) or testimony
     return testimony
@@ -148,17 +150,21 @@ def ask_batchnorm(
     for change in tried:
         if fit := first.fit(map(change, samples)):
             fits[change] = fit
-    good = [own for own in fits if fits[own].misfit < min(0.45 * ours.misfit, 1)]
+    good = [change for change in fits if fits[change].misfit < min(0.45 * ours.misfit, 1)]
     # Where two fit about as well, the smaller change is the likelier.
-    best = min(good, key=lambda own: fits[own].misfit + 0.015 * others.index(own), default=None)
+    best = min(
+        good, key=lambda change: fits[change].misfit + 0.015 * others.index(change), default=None
+    )
     message = f"The samples contradict the model: at its first BatchNorm, they {ours}."
     if best and ours.misfit > FAR:
         message += f" With the change below, they {fits[best]}."
         finding = replace(wrong_preprocessing(message, best), module=first.name)
         # A BatchNorm is often blind to the order of the channels.
-        twins = [own for own in others if own.new == best.new.swapped()]
+        twins = [change for change in others if change.new == best.new.swapped()]
         return Testimony(finding, best, plausible=[best, *twins])
-    plausible = [own for own in fits if own.only_swaps or fits[own].misfit < ours.misfit]
+    plausible = [
+        change for change in fits if change.only_swaps or fits[change].misfit < ours.misfit
+    ]
     if ours.contradicts:
         finding = wrong_preprocessing(message, ratio=ours.spread)
         return Testimony(replace(finding, module=first.name), plausible=plausible)

@@ -107,7 +107,7 @@ class Advisor:
         if self.recipe.chip.is_mlu:
             return f"{cost_words(bill_of(self.graph, port.graph, port.plan).as_json())} (counted)"
         costs = costs_by_layer(self.graph, sizes_of(self.graph))
-        wide = [name for name, own in port.plan.weights.items() if own.bits > 8]
+        wide = [name for name, weights in port.plan.weights.items() if weights.bits > 8]
         share = sum(costs[name].multiply_adds for name in wide) / total(costs).multiply_adds
         return f"{share:.1%} of the multiply-adds in float (counted)"
 
@@ -117,7 +117,7 @@ class Advisor:
         bits = dict.fromkeys(graph.layers, wide)
         plan = widen(graph, result.ranges, result.narrow, bits, result.optimized)
         few = list(graph.fitting(self.calibration).spread(16).batches(graph.separable))
-        worst = min(ranked(graph, plan, few, self.task), key=lambda own: own.rank, default=None)
+        worst = min(ranked(graph, plan, few, self.task), key=lambda layer: layer.rank, default=None)
         text = f"No widths help: the port misses with {wide} bits in every layer too"
         if not worst or worst.alone_db > WIDE_DB:
             return Cure(text)

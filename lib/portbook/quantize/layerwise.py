@@ -66,9 +66,9 @@ def describe_layers(
     graph: Graph, plan: Plan, harm: dict[str, Harm], samples: Sequence[Tensors]
 ) -> list[Layer]:
     powers = powers_by_layer(graph, plan, samples)
-    own = {name: decibels(powers[name].signal, powers[name].own_noise) for name in graph.layers}
+    own_db = {name: decibels(powers[name].signal, powers[name].own_noise) for name in graph.layers}
     # No gradient comes back through an argmax. Every harm is then 0, and the own error decides.
-    worst_first = sorted(graph.layers, key=lambda name: (-harm[name].total, own[name]))
+    worst_first = sorted(graph.layers, key=lambda name: (-harm[name].total, own_db[name]))
     return [
         Layer(
             name=name,
@@ -76,7 +76,7 @@ def describe_layers(
             alone_db=decibels(1, harm[name].total),
             weights_db=decibels(1, harm[name].weights),
             inputs_db=decibels(1, harm[name].inputs),
-            own_db=own[name],
+            own_db=own_db[name],
             accumulated_db=decibels(powers[name].signal, powers[name].accumulated_noise),
             narrow_rank=worst_first.index(name) + 1,
         )

@@ -49,10 +49,10 @@ class Seen:
 
     def with_ranges_of(self, other: "Seen") -> "Seen":
         points = {
-            name: own + other.points[name] if name in other.points else own
-            for name, own in self.points.items()
+            name: ranges + other.points[name] if name in other.points else ranges
+            for name, ranges in self.points.items()
         }
-        peaks = {name: max(own, other.peaks.get(name, 0.0)) for name, own in self.peaks.items()}
+        peaks = {name: max(peak, other.peaks.get(name, 0.0)) for name, peak in self.peaks.items()}
         return Seen(other.points | points, other.peaks | peaks)
 
 

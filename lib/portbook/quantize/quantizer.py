@@ -152,8 +152,11 @@ def plain_plan(
     if not scales:
         return seen, min_max_plan(work.graph, work.recipe.chip, seen.points)
     there = {
-        name: {key: x.to(work.device) for key, x in own.items()} for name, own in scales.items()
+        name: {key: x.to(work.device) for key, x in entries.items()}
+        for name, entries in scales.items()
     }
     plan, findings = imported_plan(work.graph, there, seen.points)
-    result.findings += [own for own in findings if not (own.code == "firstconv" and work.pixels)]
+    result.findings += [
+        finding for finding in findings if not (finding.code == "firstconv" and work.pixels)
+    ]
     return seen, plan

@@ -108,4 +108,4 @@ def harm_by_layer(
                     squares[name] += each.double().square().sum(1)
                 moves.clear()
     shares = {name: squares[name] / max(signal, 1e-30) for name in graph.layers}
-    return {name: Harm(*own.nan_to_num(1e15, 1e15).tolist()) for name, own in shares.items()}
+    return {name: Harm(*share.nan_to_num(1e15, 1e15).tolist()) for name, share in shares.items()}

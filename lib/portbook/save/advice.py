@@ -37,9 +37,11 @@ def figure_lines(
 
 def first_correction(findings: Findings) -> str:
     """Empty if there is nothing to correct."""
-    problems = [own for own in findings if own.severity != "note"]
-    urgent = [own for own in problems if own.severity == "error" or own.code in CAUSES]
-    for first in urgent or [own for own in problems if own.code not in CURED]:
+    problems = [finding for finding in findings if finding.severity != "note"]
+    urgent = [
+        finding for finding in problems if finding.severity == "error" or finding.code in CAUSES
+    ]
+    for first in urgent or [finding for finding in problems if finding.code not in CURED]:
         place = f" ({where(first)})" if where(first) else ""
         return f"First correct {first.code}{place}. {first.fix}".strip()
     return ""
@@ -48,7 +50,9 @@ def first_correction(findings: Findings) -> str:
 def what_next(recipe: Recipe, findings: Findings, folder: str, command: str = "") -> str:
     """`command` takes the place of the one that uses the files in `folder`."""
     first = first_correction(findings)
-    if findings.errors or any(own.code in CAUSES for own in findings if own.severity != "note"):
+    if findings.errors or any(
+        finding.code in CAUSES for finding in findings if finding.severity != "note"
+    ):
         return f"{first} Then run again."
     command = command or RUNTIMES[recipe.chip.runtime].next_command(findings, folder)
     return f"{first} Then: {command}" if first else command

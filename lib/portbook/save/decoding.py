@@ -85,7 +85,7 @@ def chip_head(graph: Graph, samples: list[Tensors], described: dict[str, Any]) -
     fitting = [sample for sample in samples if graph.accepts(shapes_of(sample))]
     inputs = [next(rows_of(sample)) if graph.separable else sample for sample in fitting]
     # Samples with no objects leave most of a formula untried, and noise does not.
-    runs = [chip_maps(graph, own, noise=0) for own in inputs]
+    runs = [chip_maps(graph, sample, noise=0) for sample in inputs]
     runs.append(chip_maps(graph, inputs[0], noise=2))
     maps = stack([run.maps for run in runs])
     outputs = stack([run.outputs for run in runs])

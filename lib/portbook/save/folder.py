@@ -91,7 +91,7 @@ def own_files(folder: Path) -> list[str]:
 
 def other_files(folder: Path) -> list[str]:
     """The user's, outside the folders that CMake builds in."""
-    builds = tuple(own for own in BUILDS if (folder / own / "CMakeCache.txt").exists())
+    builds = tuple(build for build in BUILDS if (folder / build / "CMakeCache.txt").exists())
     known = {OWN_DECODE, *own_files(folder)}
     return [name for name in files_in(folder) if name not in known and not name.startswith(builds)]
 

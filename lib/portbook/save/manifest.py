@@ -60,7 +60,9 @@ def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) ->
         **more,
     }
     if parts.port:
-        manifest["layer_bits"] = {name: own.bits for name, own in parts.port.plan.weights.items()}
+        manifest["layer_bits"] = {
+            name: weights.bits for name, weights in parts.port.plan.weights.items()
+        }
     return manifest
 
 

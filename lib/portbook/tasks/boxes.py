@@ -208,7 +208,10 @@ def map50(
         judge.evaluate()
         every = judge.evalImgs
         for subset in map(set, subsets):
-            judge.evalImgs = [own if own and own["image_id"] in subset else None for own in every]
+            judge.evalImgs = [
+                evaluation if evaluation and evaluation["image_id"] in subset else None
+                for evaluation in every
+            ]
             judge.accumulate()
             precision = judge.eval["precision"]
             known = precision[precision > -1]

@@ -68,11 +68,11 @@ class Classification(ClassScores):
         return f"truly {self.class_title(label)}"
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        answers = [self.answers(own)[0] for own in outputs]
+        answers = [self.answers(returned)[0] for returned in outputs]
         if self.decode:
             write(panels, [self.class_title(answer) for answer in answers])
             return
-        scores = torch.stack([self.scores_in(own[0])[0].float() for own in outputs])
+        scores = torch.stack([self.scores_in(returned[0])[0].float() for returned in outputs])
         scores = scores.nan_to_num(0, 0, 0)
         likeliest = scores[0].argsort(descending=True)[:4].tolist()
         shown = list(dict.fromkeys(likeliest + scores.argmax(1).tolist()))  # With every answer.
@@ -80,8 +80,12 @@ class Classification(ClassScores):
         if scores.shape[1] == 1:
             titles = ["its one score"]
         low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
-        for axes, own, answer, colour in zip(panels, scores, answers, colours(), strict=False):
-            axes.barh(range(len(shown)), own[shown].numpy(), color=colour, tick_label=titles)
+        for axes, model_scores, answer, colour in zip(
+            panels, scores, answers, colours(), strict=False
+        ):
+            axes.barh(
+                range(len(shown)), model_scores[shown].numpy(), color=colour, tick_label=titles
+            )
             axes.set_xlim(min(0, 1.2 * low), max(0.01, 1.2 * high))
             axes.set_xlabel(f"score; it says {self.class_title(answer)}"[:36])
             axes.invert_yaxis()

@@ -155,13 +155,13 @@ class Scoring:
         return self.classes.setdefault(number, ClassScore(number, self.task.class_name(number)))
 
     def count(self, outcome: Outcome) -> None:
-        own = self.class_score(outcome.number)
+        counts = self.class_score(outcome.number)
         if outcome.in_float:
-            own.in_float += 1
+            counts.in_float += 1
         if outcome.in_float and not outcome.in_port:
-            own.lost += 1
+            counts.lost += 1
         if outcome.in_port and not outcome.in_float:
-            own.gained += 1
+            counts.gained += 1
 
     def figures(self, items: list[Item]) -> dict[str, float]:
         """How well the port does on the latest sample."""
@@ -174,7 +174,7 @@ class Scoring:
 
     def sample_db(self, index: int) -> float:
         tallies = deciding(self.decoded or self.outputs)
-        return min(decibels(own.plain[index], own.noise[index]) for own in tallies)
+        return min(decibels(tally.plain[index], tally.noise[index]) for tally in tallies)
 
     def score(self) -> Score:
         task = self.task
@@ -183,11 +183,11 @@ class Scoring:
             score, covered = self.own_score(task.own_metric), range(len(self.outputs))
         else:
             score = self.answers_score() if task.has_answers else self.tensor_score()
-        score.outputs = [own.score(index in covered) for index, own in enumerate(self.outputs)]
-        score.outputs += [own.score(in_metric=False) for own in self.decoded]
+        score.outputs = [tally.score(index in covered) for index, tally in enumerate(self.outputs)]
+        score.outputs += [tally.score(in_metric=False) for tally in self.decoded]
         score.classes = [self.classes[number] for number in sorted(self.classes)]
         # One line for each sample, since report.json is indented.
-        score.record = {name: json.dumps(own) for name, own in self.record.items()}
+        score.record = {name: json.dumps(entry) for name, entry in self.record.items()}
         agreement = {item.sample: task.pool([item.agreement]) for item in self.items}
         order = {
             name: (agreement.get(name, 0), self.sample_db(i)) for i, name in enumerate(self.names)
@@ -196,7 +196,7 @@ class Scoring:
         return score
 
     def plain_db(self) -> float:
-        return min(own.score(in_metric=False).plain_db for own in deciding(self.outputs))
+        return min(tally.score(in_metric=False).plain_db for tally in deciding(self.outputs))
 
     def own_score(self, metric: OwnMetric) -> Score:
         in_float, ported = map(list, zip(*self.entries, strict=True))
@@ -204,7 +204,7 @@ class Scoring:
         before = metric.of_float(in_float, names)
         after, *parts = (metric.of_part(ported, in_float, names, part) for part in folds(count))
         shares = [len(part) / count for part in folds(count)[1:]]
-        losses = [(before - own) / share for own, share in zip(parts, shares, strict=True)]
+        losses = [(before - figure) / share for figure, share in zip(parts, shares, strict=True)]
         return Score(
             name=metric.name,
             original=before,
@@ -222,7 +222,7 @@ class Scoring:
         count = len(self.names)
 
         def worst_db(subset: list[int]) -> float:
-            return min(own.sqnr(subset) for own in tallies)
+            return min(tally.sqnr(subset) for tally in tallies)
 
         whole, *parts = map(worst_db, folds(count))
         return Score(

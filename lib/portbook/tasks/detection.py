@@ -145,10 +145,10 @@ class Detection(Task):
         return boxes.oddities(corners, scores, samples[0][0])
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        for axes, own, colour in zip(panels, outputs, colours(), strict=False):
+        for axes, returned, colour in zip(panels, outputs, colours(), strict=False):
             draw_input(axes, image)
             axes.autoscale(False)
-            rows = boxes.above(self.answers(own)[0], self.confident)[:40]
+            rows = boxes.above(self.answers(returned)[0], self.confident)[:40]
             for x1, y1, x2, y2, score, number, *more in rows.tolist():
                 axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
                 if len(more) < boxes.MASK_CELLS and len(more) % 2 == 0:

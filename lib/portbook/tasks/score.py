@@ -111,12 +111,15 @@ class Score:
     def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
         """Whether the metric and every output pass. An SQNR is judged by the outputs alone."""
         has_margin = self.original is None or self.margin(tolerance, min_sqnr_db) >= -1e-9
-        return has_margin and all(own.passes(tolerance, min_sqnr_db) for own in self.outputs)
+        return has_margin and all(output.passes(tolerance, min_sqnr_db) for output in self.outputs)
 
     def as_json(self) -> dict[str, Any]:
         main = {"name": self.name, "float": self.original, "quantized": self.ported}
         rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis", "chance")
-        more = {"outputs": [asdict(own) for own in self.outputs], "own_metric": self.own_metric}
+        more = {
+            "outputs": [asdict(output) for output in self.outputs],
+            "own_metric": self.own_metric,
+        }
         return main | {key: getattr(self, key) for key in rest} | self.details | more
 
     def with_final(self, final: "Score | None") -> dict[str, Any]:
@@ -154,11 +157,13 @@ def board_tables(metrics: dict[str, Any]) -> list[Table]:
     board = metrics["board"]
     is_share = metrics["float"] is not None and not metrics["own_metric"]
     figures = [metrics.get(key) for key in ("float", "simulated", "quantized")]
-    cells = ["" if own is None else format(own, ".1%" if is_share else ".4g") for own in figures]
+    cells = [
+        "" if figure is None else format(figure, ".1%" if is_share else ".4g") for figure in figures
+    ]
     rows = [[metrics["name"], *cells]]
     if board["milliseconds"] is not None:
         rows.append(["One frame, with the copies", "", "", f"{board['milliseconds']:.2f} ms"])
-    furthest = [(own["sample"], f"{own['distance']:.2%}") for own in board["furthest"]]
+    furthest = [(entry["sample"], f"{entry['distance']:.2%}") for entry in board["furthest"]]
     return [
         Table(["", "Float", "Simulated", "Measured"], rows),
         Table(["Sample", "The board differs from the simulation by"], furthest),
@@ -170,10 +175,10 @@ def tables_of(metrics: dict[str, Any]) -> list[Table]:
     tables = board_tables(metrics) if "board" in metrics else []
     if outputs := metrics.get("outputs"):
         rows = []
-        for own in outputs:
-            changed = "" if own["changed"] is None else f"{own['changed']:.1%}"
-            judge = metrics["name"] if own["in_metric"] else "these figures"
-            rows.append((own["name"], f"{own['sqnr_db']:.1f}", changed, judge))
+        for output in outputs:
+            changed = "" if output["changed"] is None else f"{output['changed']:.1%}"
+            judge = metrics["name"] if output["in_metric"] else "these figures"
+            rows.append((output["name"], f"{output['sqnr_db']:.1f}", changed, judge))
         tables.append(Table(["Output", "SQNR, dB", "Integers changed", "Judged by"], rows))
     if kept := metrics.get("boxes_kept"):
         columns = ["Score from", "Boxes in float", "Of those, kept", "Boxes in the port"]

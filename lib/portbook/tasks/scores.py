@@ -28,8 +28,8 @@ class ClassScores(Task):
     def conventions(self, outputs: Iterable[Tensors]) -> dict[str, object]:
         """One logit may lie in 0..1 by chance, so this looks at many."""
         count = 0
-        for own in outputs:
-            scores = self.scores_in(own[0])
+        for returned in outputs:
+            scores = self.scores_in(returned[0])
             if not scores.is_floating_point():
                 return {}
             if scores.shape[1] > 1:

@@ -104,7 +104,7 @@ class Segmentation(ClassScores):
         return read_masks(recipe, names)
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        masks = [self.answers(own)[0] for own in outputs]
+        masks = [self.answers(returned)[0] for returned in outputs]
         last_class = max(1, *(int(mask.max()) for mask in masks))
         for index, (axes, mask) in enumerate(zip(panels, masks, strict=True)):
             shown = axes.imshow(mask.numpy(), vmin=0, vmax=last_class, interpolation="nearest")

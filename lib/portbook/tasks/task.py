@@ -87,16 +87,20 @@ class Task(ABC):
     def decoded_outputs(self, outputs: Iterable[Tensors]) -> tuple[int, ...]:
         """Those on which `decode` depends: its answer changes when they are blanked."""
         reads: set[int] = set()
-        for own in islice(outputs, 8):
-            expected = repr(self.summary(self.answers(own)[0]))
-            for index in set(range(len(own))) - reads:
-                blanked = (*own[:index], torch.zeros_like(own[index]), *own[index + 1 :])
+        for returned in islice(outputs, 8):
+            expected = repr(self.summary(self.answers(returned)[0]))
+            for index in set(range(len(returned))) - reads:
+                blanked = (
+                    *returned[:index],
+                    torch.zeros_like(returned[index]),
+                    *returned[index + 1 :],
+                )
                 try:
                     if repr(self.summary(self.answers(blanked)[0])) != expected:
                         reads.add(index)
                 except InputError:  # It cannot do without.
                     reads.add(index)
-            if len(reads) == len(own):
+            if len(reads) == len(returned):
                 break
         return tuple(sorted(reads))
 

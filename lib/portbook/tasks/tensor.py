@@ -53,7 +53,7 @@ class AnyTensors(Task):
         raise InputError("The task tensor has no labels.", "Choose another task.")
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        firsts = [self.answers(own)[0][0] for own in outputs]
+        firsts = [self.answers(returned)[0][0] for returned in outputs]
         reference = firsts[0].flatten()[:MOST_DRAWN].float()
         style = ".-" if len(reference) < 50 else "-"
         for axes, first, colour in zip(panels, firsts, colours(), strict=False):

@@ -53,7 +53,7 @@ class Text(Task):
         return output.transpose(0, 1) if output.shape[1] == 1 < len(output) else output
 
     def conventions(self, outputs: Iterable[Tensors]) -> dict[str, object]:
-        some_outputs = [own[0] for own in islice(outputs, 16)]
+        some_outputs = [returned[0] for returned in islice(outputs, 16)]
         first = some_outputs[0]
         shape = self.by_item(first).shape
         listed = len(self.class_names)
@@ -147,7 +147,7 @@ class Text(Task):
         return f"label {label!r}"
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        texts = [self.answers(own)[0] for own in outputs]
+        texts = [self.answers(returned)[0] for returned in outputs]
         if not self.class_names and not self.decode:
             texts = [class_numbers(text) for text in texts]
         write(panels, texts)

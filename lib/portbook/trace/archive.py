@@ -121,9 +121,14 @@ def inspect(module: Any, severity: Severity, cure: str) -> Findings:
             cannot = "Its method takes no tensor whose device it could follow, so no repair helps."
             lasting += describe_frozen(frozen_in(graph), "error", cannot)
         lasting += doubtful_constants(graph) + foreign_operators(graph)
-    beyond_repair = {(own.file, own.line) for own in lasting if own.severity == "error"}
+    beyond_repair = {
+        (finding.file, finding.line) for finding in lasting if finding.severity == "error"
+    }
     freed = describe_frozen(frozen, severity, cure)
-    return Findings(lasting + [own for own in freed if (own.file, own.line) not in beyond_repair])
+    return Findings(
+        lasting
+        + [finding for finding in freed if (finding.file, finding.line) not in beyond_repair]
+    )
 
 
 def check_archive(path: str | Path) -> Findings:

@@ -85,7 +85,7 @@ def first_difference(traced: list[Conversion], failing: list[Conversion]) -> Con
 
 
 def first_data(seen: list[Conversion]) -> Conversion | None:
-    return next((own for own in seen if own.function == "data"), None)
+    return next((conversion for conversion in seen if conversion.function == "data"), None)
 
 
 def trace_differs(place: Place, evidence: str) -> Finding:
@@ -110,7 +110,10 @@ def departure(recorder: Recorder, model: nn.Module, traced_on: Tensors, sample: 
         sums = run_trace(traced, sample)
     except Exception as error:  # If the trace fails in any way, the text holds the original line.
         return traced_line(str(error))
-    steps = [Step(step.place, own) for step, own in zip(stepped.steps.taken, sums, strict=True)]
+    steps = [
+        Step(step.place, step_sums)
+        for step, step_sums in zip(stepped.steps.taken, sums, strict=True)
+    ]
     return first_departure(eager.steps.taken, steps)
 
 

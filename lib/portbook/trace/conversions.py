@@ -198,10 +198,18 @@ class Watched(Flat):
 
     @property
     def seen(self) -> list[Conversion]:
-        seen = [own for own in self.conversions.seen if own.place.file]
+        seen = [conversion for conversion in self.conversions.seen if conversion.place.file]
         # Where `.data` leads on to `.item()` or NumPy, those are the fault.
-        to_python = {own.place for own in seen if own.of_values and own.function != "data"}
-        return [own for own in seen if own.function != "data" or own.place not in to_python]
+        to_python = {
+            conversion.place
+            for conversion in seen
+            if conversion.of_values and conversion.function != "data"
+        }
+        return [
+            conversion
+            for conversion in seen
+            if conversion.function != "data" or conversion.place not in to_python
+        ]
 
 
 def name_of(func: Callable) -> str:

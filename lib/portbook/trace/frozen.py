@@ -58,16 +58,16 @@ class Frozen(NamedTuple):
 def describe_frozen(frozen: Iterable[Frozen], severity: Severity, cure: str) -> Findings:
     """One finding for each line and kind. `cure` is a sentence on what frees it."""
     findings: dict[tuple[object, ...], Finding] = {}
-    for own in frozen:
-        finding = own.finding(severity, cure)
+    for value in frozen:
+        finding = value.finding(severity, cure)
         # It is cured, and the line is not the user's to change.
-        if severity == "note" or (severity == "warning" and own.in_a_library):
+        if severity == "note" or (severity == "warning" and value.in_a_library):
             finding = replace(finding, severity="note", fix="")
         if finding.file:
             key = (finding.code, finding.file, finding.line, finding.severity)
             findings.setdefault(key, finding)
         else:
-            findings.setdefault((finding.code, finding.module, own.operator), finding)
+            findings.setdefault((finding.code, finding.module, value.operator), finding)
     return Findings(findings.values())
 
 

@@ -79,12 +79,16 @@ def device_text(device: Json) -> str:
 
 
 def device_of(node: Json) -> str | None:
-    devices = (own["arg"]["as_device"] for own in node["inputs"] if "as_device" in own["arg"])
+    devices = (
+        argument["arg"]["as_device"]
+        for argument in node["inputs"]
+        if "as_device" in argument["arg"]
+    )
     return next(map(device_text, devices), None)
 
 
 def tensor_names(value: object) -> list[str]:
-    return [own["name"] for own in objects_with("name", value) if own.keys() == {"name"}]
+    return [entry["name"] for entry in objects_with("name", value) if entry.keys() == {"name"}]
 
 
 def place_of(node: Json, prefix: str) -> Place:

@@ -59,7 +59,7 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
     exported = try_recorder(EXPORT, model, export_examples(samples, for_libtorch), samples, groups)
     scripted = try_recorder(SCRIPT, model, [(samples[0], varying_axes(samples))], samples, groups)
     if not for_libtorch and exported.fault and exported.fault.message.startswith(TIED):
-        usual = [own for own in samples if shapes_of(own) == shapes_of(samples[0])]
+        usual = [sample for sample in samples if shapes_of(sample) == shapes_of(samples[0])]
         exported = try_recorder(EXPORT, model, export_examples(usual, False), usual, ())
     # Where both are as good, the lines are TorchScript's, as in users' baselines.
     best, other = sorted([scripted, exported], key=shortcomings)
@@ -73,7 +73,7 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
         findings = Findings([best.fault])
         if best.fault.code in ("data-attribute", "frozen-value", "trace-differs"):
             # The constants hold the example's values, so a buffer is no cure.
-            frozen = Findings(own for own in frozen if own.code != "tensor-constant")
+            frozen = Findings(finding for finding in frozen if finding.code != "tensor-constant")
     else:
         right = [trial for trial in (scripted, exported) if not trial.fault]
         batch_free = [trial for trial in right if for_libtorch or trial is scripted]
@@ -140,7 +140,9 @@ def verify(trial: Trial, model: nn.Module, groups: tuple[Samples, ...]) -> None:
     assert trial.recording
     module = trial.recording.module
     trial.errors = [difference(model, module, sample) for sample in trial.samples]
-    if max(trial.errors) > SAME or not any(own.of_values for own in trial.recording.seen):
+    if max(trial.errors) > SAME or not any(
+        conversion.of_values for conversion in trial.recording.seen
+    ):
         return
     # The model reads values in Python, so any other sample may take another branch.
     for sample in chain(*groups):

@@ -63,7 +63,9 @@ def ladder(result: Quantization) -> Picture:
         if levels:
             draw_levels(panels[1], levels)
     picture.reading, picture.says_more = ladder_reading(rungs), len(rungs) > 1
-    picture.reading += "".join(f" The level of cost is: {own.name}." for own in levels if own.kept)
+    picture.reading += "".join(
+        f" The level of cost is: {level.name}." for level in levels if level.kept
+    )
     return picture
 
 
@@ -71,7 +73,7 @@ def ladder_reading(rungs: list[Rung]) -> str:
     kept = [rung for rung in rungs if rung.kept]
     if len(kept) < 2:
         return "".join(
-            f"With {own.name}, the output's SQNR is {own.sqnr_db:.1f} dB." for own in kept
+            f"With {rung.name}, the output's SQNR is {rung.sqnr_db:.1f} dB." for rung in kept
         )
     _, best = max(pairwise(kept), key=lambda pair: pair[1].sqnr_db - pair[0].sqnr_db)
     return (

@@ -90,7 +90,7 @@ def bits_switch(
     With `keep`, which is a run's `keep_widths`, a button makes the choice the port's.
     """
     narrow, wide = TARGETS[result.target].widths
-    names = [layer.name for layer in sorted(result.layers, key=lambda own: own.narrow_rank)]
+    names = [layer.name for layer in sorted(result.layers, key=lambda layer: layer.narrow_rank)]
     before = tuple(name for name in names if result.bits[name] == wide)
     choice = ui.SelectMultiple(
         options=names, value=before, rows=8, description=f"{wide} bits", **WIDE

@@ -170,12 +170,12 @@ def compare_figure(
 
 def compare_outputs(old: Json, new: Json, changes: Changes) -> None:
     """Those that the metric does not cover. Past 60 dB, only float rounding is left to change."""
-    before = {own["name"]: min(own["sqnr_db"], 60) for own in old.get("outputs", [])}
-    for own in new.get("outputs", []):
-        then = before.get(own["name"], -math.inf)
-        is_judged_by_sqnr = not own["in_metric"] and own["changed"] is None
-        if is_judged_by_sqnr and then - own["sqnr_db"] > LEAST_OUTPUT_DB:
-            changes.dropped(f"{own['name']} went from {then:.1f} to {own['sqnr_db']:.1f} dB.")
+    before = {output["name"]: min(output["sqnr_db"], 60) for output in old.get("outputs", [])}
+    for output in new.get("outputs", []):
+        then = before.get(output["name"], -math.inf)
+        is_judged_by_sqnr = not output["in_metric"] and output["changed"] is None
+        if is_judged_by_sqnr and then - output["sqnr_db"] > LEAST_OUTPUT_DB:
+            changes.dropped(f"{output['name']} went from {then:.1f} to {output['sqnr_db']:.1f} dB.")
 
 
 class Identity(NamedTuple):

@@ -100,7 +100,9 @@ def run_notebook(
     executed = stage / "notebooks" / f"{name}.ipynb"
     notebook = nbformat.read(NOTEBOOKS / executed.name, as_version=4)
     # These cells redo slowly, for a reader, what the library does.
-    notebook.cells = [own for own in notebook.cells if "lesson" not in own.metadata.get("tags", [])]
+    notebook.cells = [
+        cell for cell in notebook.cells if "lesson" not in cell.metadata.get("tags", [])
+    ]
     progress_bar: dict[str, object] | bool = False
     if sys.stderr.isatty():
         progress_bar = {"desc": name, "leave": False, "unit": "cell"}

@@ -85,7 +85,7 @@ def finish_move(out: Path) -> None:
         for name in reversed(RESULTS):
             # The user may keep files where CMake builds.
             if name == "offline" and not (out / name).is_symlink():
-                old = [own for own in files_in(out / name) if not own.startswith(BUILDS)]
+                old = [file for file in files_in(out / name) if not file.startswith(BUILDS)]
                 remove_files(out / name, {*old, *BUILT} - set(filled_in(out / name)))
                 if files_in(out / name):
                     continue
@@ -94,7 +94,7 @@ def finish_move(out: Path) -> None:
     for name in RESULTS:
         if (out / name).is_dir():
             left = files_in(out / name)
-            fresh = [own for own in files_in(new / name) if own not in left]
+            fresh = [file for file in files_in(new / name) if file not in left]
             move_files(new / name, out / name, fresh)
         elif (new / name).exists():
             os.replace(new / name, out / name)

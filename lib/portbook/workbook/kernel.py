@@ -102,7 +102,9 @@ class Cells(ast.NodeTransformer):
     def stops_the_step(self, error: Exception) -> bool:
         """Whether it arose in this run's work, and not in the cell itself or in another job."""
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        ours = [own for own in frames if own.f_globals.get("__name__", "").startswith("portbook.")]
+        ours = [
+            frame for frame in frames if frame.f_globals.get("__name__", "").startswith("portbook.")
+        ]
         return any(self.run.owns(frame.f_locals) for frame in ours)
 
     def follow_parameters(self) -> None:
@@ -119,7 +121,11 @@ class Cells(ast.NodeTransformer):
 
 def followers() -> list[Cells]:
     shell = get_ipython()
-    return [own for own in shell.ast_transformers if isinstance(own, Cells)] if shell else []
+    return (
+        [transformer for transformer in shell.ast_transformers if isinstance(transformer, Cells)]
+        if shell
+        else []
+    )
 
 
 def close_open_step() -> None:

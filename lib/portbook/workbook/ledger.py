@@ -120,7 +120,7 @@ class Ledger:
             report.ladder = [vars(rung) for rung in result.rungs]
             report.levels = [vars(level) for level in result.levels]
             report.cost = result.bill.as_json() if result.bill else None
-            report.seconds |= {name: round(own, 2) for name, own in result.seconds.items()}
+            report.seconds |= {name: round(seconds, 2) for name, seconds in result.seconds.items()}
 
     def complete(
         self, step: int, findings: Findings, score: Score | None, result: Quantization | None

@@ -79,10 +79,10 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
         {
             "number": step,
             "question": QUESTIONS[step],
-            "findings": own,
+            "findings": step_findings,
             "evidence": evidence_of(folder, report.entries.get(step, Entry())),
         }
-        for step, own in sorted(report.findings.items())
+        for step, step_findings in sorted(report.findings.items())
     ]
     return jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True).render(
         title=report.title,
@@ -94,7 +94,9 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
         next=next_command(recipe, report),
         figures=figures_of(report, recipe),
         tables=tables_of(report.metrics or {}),
-        comparisons=[own for own in Verdict("", findings, []).reasons if own.severity == "note"],
+        comparisons=[
+            finding for finding in Verdict("", findings, []).reasons if finding.severity == "note"
+        ],
         bill=bill_tables(report.cost) if report.cost else [],
         steps=steps,
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:10],

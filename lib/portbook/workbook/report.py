@@ -100,9 +100,13 @@ class Report:
             self.metrics = final | {"simulated": simulated["quantized"]}
         if simulated:
             entry = self.entries[3]
-            found = Findings([*self.findings[3], *(Finding(**own) for own in entry.set_aside)])
+            found = Findings(
+                [*self.findings[3], *(Finding(**stored) for stored in entry.set_aside)]
+            )
             self.findings[3] = without_forecast(found) if final else found
-            entry.set_aside = [asdict(own) for own in found if own not in self.findings[3]]
+            entry.set_aside = [
+                asdict(finding) for finding in found if finding not in self.findings[3]
+            ]
         else:  # All that step 3 recorded goes with its metrics.
             self.layers = []
             self.ladder = []
@@ -110,13 +114,15 @@ class Report:
             self.answers = {}
             self.cost = None
             # Only the notebooks' own times stay. Their names start with a number.
-            self.seconds = {name: own for name, own in self.seconds.items() if name[:1].isdigit()}
+            self.seconds = {
+                name: seconds for name, seconds in self.seconds.items() if name[:1].isdigit()
+            }
 
     def as_json(self) -> Json:
         findings = self.all
         steps = {}
-        for step, own in sorted(self.findings.items()):
-            positions = [findings.index(finding) for finding in own]
+        for step, step_findings in sorted(self.findings.items()):
+            positions = [findings.index(finding) for finding in step_findings]
             steps[step] = asdict(self.entries.get(step, Entry())) | {"findings": positions}
         data = {
             "format": FORMAT,
@@ -154,9 +160,9 @@ def report_from(data: Json) -> Report:
     report = Report(**{key: data[key] for key in keys if data.get(key)})
     findings = [Finding(**finding) for finding in data["findings"]]
     for step, stored in (data.get("steps") or {}).items():
-        own = (findings[index] for index in stored["findings"] if index < len(findings))
+        step_findings = (findings[index] for index in stored["findings"] if index < len(findings))
         known = {key.name: stored[key.name] for key in fields(Entry) if key.name in stored}
-        report.findings[int(step)] = Findings(own)
+        report.findings[int(step)] = Findings(step_findings)
         report.entries[int(step)] = Entry(**known)
     # Findings that someone added by hand belong to no step.
     listed = report.all

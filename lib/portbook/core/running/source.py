@@ -91,7 +91,9 @@ def failing_line(error: BaseException) -> Place:
     if isinstance(error, SyntaxError):
         return Place(error.filename, error.lineno)
     frames = traceback.extract_tb(error.__traceback__)[1:]  # The outermost frame only caught it.
-    return innermost(Frame(own.filename, own.lineno or 0, own.name) for own in reversed(frames))
+    return innermost(
+        Frame(frame.filename, frame.lineno or 0, frame.name) for frame in reversed(frames)
+    )
 
 
 def frames_in(text: str, pattern: re.Pattern[str]) -> list[Frame]:

@@ -23,7 +23,9 @@ def with_cut_advice(failure: Finding, model: nn.Module, samples: list[Tensors]) 
     if not layers or not set(layers) <= set(exported) or "" in exported:
         return failure
     # For each layer, the largest module around it that the export got through.
-    largest = [min((own for own in exported if is_within(name, own)), key=len) for name in layers]
+    largest = [
+        min((outer for outer in exported if is_within(name, outer)), key=len) for name in layers
+    ]
     try:
         names = fewest_names(model, list(dict.fromkeys(largest)), samples)
     except InputError:  # One of them returns no tensor.

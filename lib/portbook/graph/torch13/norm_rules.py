@@ -141,12 +141,12 @@ def instance_norm(
     bias: Any,
     mean: Any,
     var: Any,
-    own: bool,
+    uses_own_statistics: bool,
     momentum: float,
     eps: float,
     cudnn: bool,
 ) -> Any:
     """its formula"""
-    if own:
+    if uses_own_statistics:
         return group_norm(g, x, x.shape[1], weight, bias, eps)
     return g._native_batch_norm_legit_no_training(x, weight, bias, mean, var, momentum, eps)[0]

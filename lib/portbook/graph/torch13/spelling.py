@@ -91,7 +91,7 @@ def needs_ceil(
     None leaves the argument out.
     """
     lengths = x.shape[2:]
-    settings = [per_axis(own, len(lengths)) for own in (kernel, stride or kernel, padding)]
+    settings = [per_axis(sizes, len(lengths)) for sizes in (kernel, stride or kernel, padding)]
     for length, size, step, padded in zip(lengths, *settings, strict=False):
         whole_steps, left_over = divmod(length + 2 * padded - size, step)
         starts_inside = (whole_steps + 1) * step < length + padded

@@ -49,7 +49,7 @@ def standing(graph: Graph, node: fx.Node, target: Target) -> Standing:
         return Standing(name, "unsupported")
     found = [Standing(name, target.support(name))]
     found += [Standing(name, level, form) for level, form in rare_forms(name, node, module)]
-    return max(found, key=lambda own: BEST_FIRST.index(own.level))
+    return max(found, key=lambda standing: BEST_FIRST.index(standing.level))
 
 
 def uses_by_standing(graph: Graph, target: Target) -> dict[Standing, list[Place]]:
@@ -66,7 +66,7 @@ def uses_by_standing(graph: Graph, target: Target) -> dict[Standing, list[Place]
 def rare_forms(name: str, node: fx.Node, module: Any) -> list[tuple[str, str]]:
     """Each way in which this use differs from real offline models, and the best that it can be."""
     operands = [operand for operand in node.all_input_nodes if "shape" in operand.meta]
-    rank = max(len(shape_of(own)) for own in [node, *operands])
+    rank = max(len(shape_of(tensor)) for tensor in [node, *operands])
     broadcasts = any(shape_of(operand) != shape_of(node) for operand in operands)
     forms = {
         ("unproven", STORED): any(operand.op == "get_attr" for operand in operands),

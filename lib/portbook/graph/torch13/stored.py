@@ -46,7 +46,7 @@ def remove_own_constants(graph: Graph) -> None:
         if not node.users:
             graph.nodes.erase_node(node)
     used = {node.target for node in graph.nodes.find_nodes(op="get_attr")}
-    graph.constants = {name: own for name, own in graph.constants.items() if name in used}
+    graph.constants = {name: constant for name, constant in graph.constants.items() if name in used}
 
 
 def as_linear_layer(graph: Graph, product: fx.Node) -> None:

@@ -69,7 +69,7 @@ def conv_transpose2d(
     options = stride, padding, pair(output_padding), groups, dilation
     size = aten.conv_transpose2d(example(x), weight, bias, *options).shape[2:]
     sizes = zip(x.shape[2:], size, weight.shape[2:], stride, padding, dilation, strict=True)
-    axes = [Axis(*own) for own in sizes]
+    axes = [Axis(*axis_sizes) for axis_sizes in sizes]
     weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)  # As a conv has it.
     together = math.prod(
         (axis.inputs + 2 * axis.margin - axis.window + 1) * axis.window * axis.stride
@@ -107,20 +107,26 @@ def by_phase(
     # A phase that no tap reaches, as with a kernel smaller than its stride, gets one of zeros.
     weight = functional.pad(weight, [0, 1, 0, 1])
     phases = [[axis.taps(phase) or {0: -1} for phase in range(axis.stride)] for axis in axes]
-    before = [max(0, -min(map(min, own))) for own in phases]
+    before = [max(0, -min(map(min, axis_phases))) for axis_phases in phases]
     after = [
-        max(0, max(map(max, own)) + axis.steps - axis.inputs)
-        for axis, own in zip(axes, phases, strict=True)
+        max(0, max(map(max, axis_phases)) + axis.steps - axis.inputs)
+        for axis, axis_phases in zip(axes, phases, strict=True)
     ]
     x = x.pad([before[1], after[1], before[0], after[0]])
     gaps = [axis.dilation // math.gcd(axis.dilation, axis.stride) for axis in axes]
     results = []
     for taps in product(*phases):
         window = x
-        for dim, (axis, own, padded) in enumerate(zip(axes, taps, before, strict=True), start=2):
-            window = window.slice(dim, padded + min(own), padded + max(own) + axis.steps)
+        for dim, (axis, axis_taps, padded) in enumerate(
+            zip(axes, taps, before, strict=True), start=2
+        ):
+            window = window.slice(
+                dim, padded + min(axis_taps), padded + max(axis_taps) + axis.steps
+            )
         kernel = weight[:, :, list(taps[0].values())][..., list(taps[1].values())]
-        dilation = [gap if len(own) > 1 else 1 for gap, own in zip(gaps, taps, strict=True)]
+        dilation = [
+            gap if len(axis_taps) > 1 else 1 for gap, axis_taps in zip(gaps, taps, strict=True)
+        ]
         results.append(g.conv2d(window, kernel, bias, [1, 1], [0, 0], dilation, groups))
         results[-1].node.meta["suffix"] = "phase"
     x = g.cat(results, 1) if results[1:] else results[0]

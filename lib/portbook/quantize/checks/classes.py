@@ -27,22 +27,28 @@ def chance_of(lost: int, count: int, rate: float) -> float:
 
 
 def losing_classes(classes: list[ClassScore]) -> list[ClassScore]:
-    judged = [own for own in classes if own.in_float >= FEWEST]
-    all_lost, all_count = sum(own.lost for own in classes), sum(own.in_float for own in classes)
+    judged = [counts for counts in classes if counts.in_float >= FEWEST]
+    all_lost, all_count = (
+        sum(counts.lost for counts in classes),
+        sum(counts.in_float for counts in classes),
+    )
     found = []
-    for own in judged:
-        among_others = (all_lost - own.lost) / max(all_count - own.in_float, 1)
-        chance = chance_of(own.lost, own.in_float, max(among_others, USUAL_LOSS))
-        is_far_more = own.lost - own.gained >= FAR_MORE * own.in_float
+    for counts in judged:
+        among_others = (all_lost - counts.lost) / max(all_count - counts.in_float, 1)
+        chance = chance_of(counts.lost, counts.in_float, max(among_others, USUAL_LOSS))
+        is_far_more = counts.lost - counts.gained >= FAR_MORE * counts.in_float
         if is_far_more and chance * len(judged) < FALSE_ALARMS:
-            found.append(own)
-    return sorted(found, key=lambda own: -own.lost / own.in_float)
+            found.append(counts)
+    return sorted(found, key=lambda counts: -counts.lost / counts.in_float)
 
 
 def lost_classes(score: Score) -> list[Finding]:
     if not (losing := losing_classes(score.classes)):
         return []
-    counts = [f"class {own.name} in {own.lost} of its {own.in_float} samples" for own in losing]
+    counts = [
+        f"class {counts.name} in {counts.lost} of its {counts.in_float} samples"
+        for counts in losing
+    ]
     message = f"The port loses far more of some classes than chance explains: {some(counts, 6)}."
     fix = "Add samples of those classes to calibration. If it has enough, widen the worst layers."
     return [Finding("class-lost", "warning", message, fix)]
@@ -50,13 +56,13 @@ def lost_classes(score: Score) -> list[Finding]:
 
 def unseen_classes(graph: Graph, calibration: Samples, score: Score, task: Task) -> Findings:
     """Those that the float model often finds in evaluation, and never in calibration."""
-    frequent = [own for own in score.classes if own.answered >= FEWEST]
+    frequent = [counts for counts in score.classes if counts.answered >= FEWEST]
     losing = losing_classes(score.classes)
     elsewhere = score.samples / (score.samples + calibration.items)  # For any one sample.
     unseen = {
-        own.number: own
-        for own in frequent
-        if own in losing or len(frequent) * elsewhere**own.answered < ABSENT_BY_CHANCE
+        counts.number: counts
+        for counts in frequent
+        if counts in losing or len(frequent) * elsewhere**counts.answered < ABSENT_BY_CHANCE
     }
     for sample in graph.fitting(calibration):
         if not unseen:
@@ -66,7 +72,7 @@ def unseen_classes(graph: Graph, calibration: Samples, score: Score, task: Task)
                 unseen.pop(number, None)
     if not unseen:
         return Findings()
-    counts = [f"class {own.name} in {own.answered}" for own in unseen.values()]
+    counts = [f"class {counts.name} in {counts.answered}" for counts in unseen.values()]
     message = (
         f"Of the {score.samples} evaluation samples, the model finds {some(counts, 6)}; and no such"
         " sample in calibration. Their values may lie outside the calibrated ranges."

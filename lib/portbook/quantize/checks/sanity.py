@@ -55,7 +55,9 @@ def check_calibration(
             findings.append(
                 Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
             )
-    task = (task or task_of(recipe)).fitted(run_copy(model, own) for own in evaluation.spread(64))
+    task = (task or task_of(recipe)).fitted(
+        run_copy(model, sample) for sample in evaluation.spread(64)
+    )
     findings += task.check(run_copy(model, evaluation[0]), evaluation)
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings
@@ -99,8 +101,8 @@ def constant_inputs(samples: Samples, stamps: list[list[str]]) -> list[str]:
     columns = zip(samples.input_names, samples[0], zip(*stamps, strict=True), strict=True)
     return [
         name
-        for name, x, own in columns
-        if len(set(own)) == 1 < len(own) and x.is_floating_point() and "mask" not in name
+        for name, x, column in columns
+        if len(set(column)) == 1 < len(column) and x.is_floating_point() and "mask" not in name
     ]
 
 

@@ -41,25 +41,25 @@ def judge(
     worst = [layer.name for layer in result.worst_first[:3]] if result else ["the worst layers"]
     untried = Cure(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
     found = misses(score, recipe, (cure or untried).text, may_accept=not findings.errors)
-    findings += [replace(own, **(cure or untried).place._asdict()) for own in found]
+    findings += [replace(finding, **(cure or untried).place._asdict()) for finding in found]
     return findings
 
 
 def misses(score: Score, recipe: Recipe, cure: str = "", may_accept: bool = True) -> list[Finding]:
     """Each way in which the port is worse than the recipe allows."""
-    findings = [not_finite(own, cure) for own in score.outputs if own.not_finite]
+    findings = [not_finite(output, cure) for output in score.outputs if output.not_finite]
     findings += lost_detections(score, recipe, cure)
     if score.original is not None and score.margin(recipe.tolerance, 0) < -1e-9:
         findings.append(missed(score, recipe, cure, is_only_fault=may_accept and not findings))
     else:
         findings += lost_classes(score)
-    for own in score.outputs:
-        if own.not_finite or own.in_metric:
+    for output in score.outputs:
+        if output.not_finite or output.in_metric:
             continue
-        if not own.passes(recipe.tolerance, recipe.min_sqnr_db):
-            findings.append(output_missed(own, score, recipe, cure))
-        elif own.changed is None and own.sqnr_db < recipe.min_sqnr_db:
-            findings.append(faint(own, cure))
+        if not output.passes(recipe.tolerance, recipe.min_sqnr_db):
+            findings.append(output_missed(output, score, recipe, cure))
+        elif output.changed is None and output.sqnr_db < recipe.min_sqnr_db:
+            findings.append(faint(output, cure))
     return findings
 
 
@@ -79,7 +79,7 @@ def not_measured(score: Score, recipe: Recipe) -> list[Finding]:
 def needs_cure(score: Score, recipe: Recipe) -> bool:
     """Other warnings ask for more samples."""
     found = misses(score, recipe)
-    return any(own.severity == "error" or own.code == "faint-output" for own in found)
+    return any(finding.severity == "error" or finding.code == "faint-output" for finding in found)
 
 
 def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
@@ -205,7 +205,7 @@ def faint(output: OutputScore, cure: str) -> Finding:
 def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
     """The verdict as a person would give it."""
     limits = recipe.tolerance, recipe.min_sqnr_db
-    failing = [own.name for own in score.outputs if not own.passes(*limits)]
+    failing = [output.name for output in score.outputs if not output.passes(*limits)]
     if score.passes(*limits):
         words = f"{score} That is within the tolerance."
     elif failing and score.margin(*limits) >= 0:

@@ -79,7 +79,9 @@ def offers_for(model: NoiseModel, choices: Choices) -> list[Offer]:
             saving = model.saved_by_stretching(name, gain, choices.row_gains.get(name))
             offers.append(Offer("after", (name,), price, saving))
     # In a transformer, the free ones remove nearly all, and the rest is judged by what is left.
-    least = LEAST_SHARE * (all_noise - sum(max(0, own.saving) for own in offers if not own.price))
+    least = LEAST_SHARE * (
+        all_noise - sum(max(0, offer.saving) for offer in offers if not offer.price)
+    )
     return [offer for offer in offers if offer.saving > (least if offer.price else 0)]
 
 
@@ -103,8 +105,10 @@ def buy(offers: list[Offer], budget: float) -> list[Offer]:
             return offer.saving, offer.price
         return offer.saving - owned.saving, offer.price - owned.price
 
-    while open_offers := [own for own in offers if extra(own)[0] > 0 and extra(own)[1] <= budget]:
-        best = max(open_offers, key=lambda own: extra(own)[0] / max(extra(own)[1], 1e-9))
+    while open_offers := [
+        offer for offer in offers if extra(offer)[0] > 0 and extra(offer)[1] <= budget
+    ]:
+        best = max(open_offers, key=lambda offer: extra(offer)[0] / max(extra(offer)[1], 1e-9))
         budget -= extra(best)[1]
         bought[best[:2]] = best
     return list(bought.values())

@@ -67,4 +67,4 @@ def best_clips(
     for batch in batches:
         for _ in backward_probes(graph, batch, task, at_point, None, probes=1):
             pass
-    return {name: SHARES[int(own.argmin())] for name, own in noise.items()}
+    return {name: SHARES[int(harm.argmin())] for name, harm in noise.items()}

@@ -94,7 +94,7 @@ class Ladder:
         """The choices before any adapter, the adapters that would help, and the model's traffic."""
         offers = offers_for(self.model, self.choices)
         if self.has_firstconv:  # Nothing may come between the pixels and that conv.
-            offers = [own for own in offers if own[:2] != ("before", (self.graph.layers[0],))]
+            offers = [offer for offer in offers if offer[:2] != ("before", (self.graph.layers[0],))]
         return self.choices, offers, total(costs_by_layer(self.graph, sizes_of(self.graph))).values
 
     def adapt(self, share: float) -> None:

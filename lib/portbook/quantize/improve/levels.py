@@ -61,7 +61,7 @@ def wide_layers(work: Work, plan: Plan, most_work: float) -> dict[str, int]:
         return {}
     costs = costs_by_layer(graph, sizes_of(graph))
     room = most_work * total(costs).multiply_adds
-    for layer in sorted(ranked(graph, plan, work.few, work.task), key=lambda own: own.rank):
+    for layer in sorted(ranked(graph, plan, work.few, work.task), key=lambda layer: layer.rank):
         needed = sum(costs[name].multiply_adds for name in [*wide, layer.name])
         if layer.name not in work.pins and len(wide) < most and needed <= room:
             wide.append(layer.name)
@@ -77,8 +77,8 @@ def is_sure(score: Score, recipe: Recipe) -> bool:
 
 def worst_db(score: Score) -> float:
     """Of the float outputs that their SQNR judges."""
-    judged = (own for own in score.outputs if not own.in_metric and own.changed is None)
-    return min((own.sqnr_db for own in judged), default=math.inf)
+    judged = (output for output in score.outputs if not output.in_metric and output.changed is None)
+    return min((output.sqnr_db for output in judged), default=math.inf)
 
 
 Assess = Callable[[str, Plan, dict[str, int]], Trial]
@@ -105,11 +105,13 @@ def least_bad(tried: list[Trial], recipe: Recipe) -> Trial:
     def standing(trial: Trial) -> tuple[float, float]:
         return min(worst_db(trial.score), recipe.min_sqnr_db), trial.score.margin(*limits)
 
-    tried = [own for own in tried if own.score.passes(*limits)] or tried  # With only a warning.
+    tried = [
+        trial for trial in tried if trial.score.passes(*limits)
+    ] or tried  # With only a warning.
     best = max(tried, key=standing)
     least_db, least_margin = standing(best)[0] - 1, standing(best)[1] - best.score.uncertainty
-    close = (own for own in tried if standing(own)[0] >= least_db)
-    return next((own for own in close if standing(own)[1] >= least_margin), best)
+    close = (trial for trial in tried if standing(trial)[0] >= least_db)
+    return next((trial for trial in close if standing(trial)[1] >= least_margin), best)
 
 
 def is_worse(trial: Trial, plain: Trial) -> bool:
@@ -121,8 +123,8 @@ def cheapest(work: Work, ladder: Ladder, seen: Seen, assess: Assess) -> Quantiza
     """The port to keep, with a record of all that were tried."""
     recipe = work.recipe
     tried = list(trials(work, ladder, seen, assess))
-    lean = [own for own in tried if own.name in ("nothing added", "adapters")][-1]
-    passing = [own for own in tried if not misses(own.score, recipe)]
+    lean = [trial for trial in tried if trial.name in ("nothing added", "adapters")][-1]
+    passing = [trial for trial in tried if not misses(trial.score, recipe)]
     # The rungs were judged on few samples, and others can show a loss.
     if ladder.best is not ladder.rungs[0]:
         plain = assess("plain min-max", min_max_plan(work.graph, recipe.chip, seen.points), {})
@@ -130,11 +132,11 @@ def cheapest(work: Work, ladder: Ladder, seen: Seen, assess: Assess) -> Quantiza
         tried.insert(0, plain)
         if not misses(plain.score, recipe):
             passing.insert(0, plain)
-        passing = [own for own in passing if not is_worse(own, plain)] or passing
+        passing = [trial for trial in passing if not is_worse(trial, plain)] or passing
     kept = passing[-1] if passing else least_bad(tried, recipe)
     result = kept.result
-    result.rungs += [replace(own, kept=False) for own in ladder.rungs[len(result.rungs) :]]
-    result.levels = [level_of(own, recipe, own is kept) for own in tried]
+    result.rungs += [replace(rung, kept=False) for rung in ladder.rungs[len(result.rungs) :]]
+    result.levels = [level_of(trial, recipe, trial is kept) for trial in tried]
     result.lean = None if passing else lean.result.narrow
     return result
 

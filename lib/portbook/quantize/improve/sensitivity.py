@@ -92,7 +92,7 @@ def probe(
     graph: Graph, ranges: RangesAt, batches: Iterable[Tensors], items: int, task: Task
 ) -> Sensitivity:
     found, generator = Sensitivity(items), torch.Generator().manual_seed(0)
-    limits = {name: reaches(own.runner_up) for name, own in ranges.items()}
+    limits = {name: reaches(channel_ranges.runner_up) for name, channel_ranges in ranges.items()}
 
     def add(sums: dict[str, Tensor], name: str, more: Tensor) -> None:
         more = more.nan_to_num(0, 0, 0)

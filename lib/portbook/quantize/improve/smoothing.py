@@ -80,7 +80,7 @@ def best_gain(noises: list[Noise]) -> Smoothed:
     gains = [torch.tensor(squares ** (strength / 2)) for strength in (1, 0.8, 0.6, 0.4)]
     found = min(
         (Smoothed(gain.float(), noise_at(noises, gain)) for gain in gains),
-        key=lambda own: own.noise,
+        key=lambda candidate: candidate.noise,
     )
     return found if found.noise < 0.9 * plain.noise else plain
 
@@ -166,11 +166,11 @@ class NoiseModel:
         if columns is not None:
             sizes = sizes / per_column(self.graph.modules[name], on_cpu(columns)).flatten(1)
             powers = powers * on_cpu(columns).square()
-        own = sizes.amax(1)
-        gain = torch.ones_like(own) if rows is None else on_cpu(rows)
-        shared = (own * gain).max() / gain
+        largest = sizes.amax(1)
+        gain = torch.ones_like(largest) if rows is None else on_cpu(rows)
+        shared = (largest * gain).max() / gain
         minds = on_cpu(self.sensitivity.outputs[name])
-        return float((minds * (shared.square() - own.square())).sum() * powers.sum())
+        return float((minds * (shared.square() - largest.square())).sum() * powers.sum())
 
     def sizes(self, name: str) -> Tensor:
         """The largest weight between each output channel and each input channel."""

@@ -61,8 +61,8 @@ def mixing_line(model: nn.Module, samples: Samples) -> Place:
 
 def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples) -> Findings:
     """Run the model at the offline model's batch, and compare it with the graph."""
-    own = batch_size(graph.example)
-    is_other = own and recipe.board_batch not in (1, own) and not graph.separable
+    model_batch = batch_size(graph.example)
+    is_other = model_batch and recipe.board_batch not in (1, model_batch) and not graph.separable
     if is_other and any(place := mixing_line(model, samples)):
         message = (
             f"This line mixes the items of a batch, so at a batch of {recipe.board_batch} each"
@@ -71,10 +71,10 @@ def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
         fix = "Leave axis 0 out of that reduction, or set batch_size: 1."
         return Findings([Finding("batch-differs", "error", message, fix, *place)])
     copies = copies_for(recipe, graph)
-    if not graph.any_batch and own > 1:
-        message = f"The model takes its batch whole, so the offline model's batch is {own}."
-        is_ignored = "batch_size" in recipe.model_fields_set and recipe.batch_size != own
-        fix = f"Set batch_size: {own}, or let forward take its batch size from the input."
+    if not graph.any_batch and model_batch > 1:
+        message = f"The model takes its batch whole, so the offline model's batch is {model_batch}."
+        is_ignored = "batch_size" in recipe.model_fields_set and recipe.batch_size != model_batch
+        fix = f"Set batch_size: {model_batch}, or let forward take its batch size from the input."
         return Findings([Finding("fixed-batch", "warning" if is_ignored else "note", message, fix)])
     if copies == 1:
         return Findings()

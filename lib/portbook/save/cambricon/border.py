@@ -69,7 +69,7 @@ def made_by(node: fx.Node) -> str:
     """The user's module that gives this tensor; or else the last one before, and the operator."""
     if module := node.meta["place"].module:
         return module
-    before = next(filter(None, (own.meta["place"].module for own in upstream(node))), "")
+    before = next(filter(None, (earlier.meta["place"].module for earlier in upstream(node))), "")
     return ".".join(filter(None, [before, operator_name(node)])) or "output"
 
 

@@ -58,7 +58,7 @@ def chip_state(port: Port) -> dict[str, Tensor]:
     if port.plan.half:
         modules, buffers = held_by(graph, nodes)
         tables = [
-            f"{name}.weight" for name, own in modules.items() if isinstance(own, nn.Embedding)
+            f"{name}.weight" for name, module in modules.items() if isinstance(module, nn.Embedding)
         ]
         for key in [*tables, *buffers.values()]:
             state[key] = state[key].half() if state[key].is_floating_point() else state[key]
@@ -94,7 +94,7 @@ def saved_sample(port: Port, inputs: Tensors) -> dict[str, Any]:
         }
     if plan.pixels:
         tensors["pixels"] = [plan.pixels.of(inputs[0]).to(torch.uint8)]
-    return {key: [alone(x) for x in own] for key, own in tensors.items()} | {"layers": layers}
+    return {key: [alone(x) for x in group] for key, group in tensors.items()} | {"layers": layers}
 
 
 def write_bundle(

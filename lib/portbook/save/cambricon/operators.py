@@ -41,10 +41,10 @@ def operator_list(port: Port, recipe: Recipe, inputs: Tensors) -> dict[str, Any]
                 "fix": fix_for(node, recipe),
                 "declarations": declarations(graph, held, port.plan.half, forward.buffers),
                 "statements": [
-                    f"{names[own]} = {forward.expression(own)}" for own in [node, *parts]
+                    f"{names[part]} = {forward.expression(part)}" for part in [node, *parts]
                 ],
-                "reads": [names[own] for own in forward.reads(node)],
-                "makes": [names[own] for own in parts or [node]],
+                "reads": [names[used] for used in forward.reads(node)],
+                "makes": [names[part] for part in parts or [node]],
             }
         )
     return {"tensors": tensors_of(graph, names, inputs), "operators": operators}
@@ -77,9 +77,13 @@ def fix_for(node: fx.Node, recipe: Recipe) -> str:
     """The recipe key that takes this operator off the chip."""
     if node.meta.get("added_for"):
         return "Set optimize: false." if node.meta.get("is_free") else "Set extra_traffic: 0."
-    before = [own for own in upstream(node) if own.meta["place"].module not in node.meta["within"]]
-    modules = [own.meta["place"].module for own in before if own.meta["place"].module]
-    if not modules or not any(own.op == "call_module" for own in before):
+    before = [
+        earlier
+        for earlier in upstream(node)
+        if earlier.meta["place"].module not in node.meta["within"]
+    ]
+    modules = [earlier.meta["place"].module for earlier in before if earlier.meta["place"].module]
+    if not modules or not any(earlier.op == "call_module" for earlier in before):
         return "Write that line with other operators. No cut lies before it."
     cut = json.dumps([*recipe.cut, modules[0]], ensure_ascii=False)
     return f"Set cut: {cut}, so that the host runs it. Or write that line with other operators."

@@ -88,6 +88,7 @@ def check_twins(folder: Path) -> Findings:
     message = "The SDK wrote model.cambricon: one function, with the manifest's shapes."
     fix = "run_model converts the values. Set half_input to match, so that the simulation does."
     other_types = [
-        Finding("twins-differ", "warning", own, fix) for own in twins.other_types(listed, manifest)
+        Finding("twins-differ", "warning", sentence, fix)
+        for sentence in twins.other_types(listed, manifest)
     ]
     return Findings([Finding("compiled", "note", message), *other_types])

@@ -55,11 +55,13 @@ def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> li
     for turn in range(500):
         if turn >= 5 and time.perf_counter() >= end:
             break
-        for call, own in zip(calls, times, strict=True):
+        for call, call_times in zip(calls, times, strict=True):
             start = time.perf_counter()
             call()
-            own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own[1:]) for own in times]  # The first call only warms up.
+            call_times.append(1000 * (time.perf_counter() - start))
+    return [
+        statistics.median(call_times[1:]) for call_times in times
+    ]  # The first call only warms up.
 
 
 def takes_one(session: Session) -> bool:

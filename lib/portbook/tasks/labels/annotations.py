@@ -114,8 +114,8 @@ def read_folder(
     rows = {name: yolo.read_rows(file) for name, file in files.items()}
     is_outline = yolo.are_outlines(chain.from_iterable(rows.values()))
     annotations = {}
-    for name, own in rows.items():
-        boxes = [Box(yolo.corners_of(row, is_outline), row.number) for row in own]
+    for name, file_rows in rows.items():
+        boxes = [Box(yolo.corners_of(row, is_outline), row.number) for row in file_rows]
         annotations[name] = Annotation(boxes, size=(1, 1))
     return annotations
 
@@ -167,7 +167,7 @@ def read_voc(files: Mapping[str, Path], class_names: Sequence[str]) -> dict[str,
             raise InputError(f"{file} is not XML: {error}.", "Correct or remove it.") from None
     used: set[str] = set()
     for root in roots.values():
-        used.update(own.findtext("name", "") for own in root.findall("object"))
+        used.update(element.findtext("name", "") for element in root.findall("object"))
     if not class_names and len(used) > 1:
         message = f"The labels name the classes {some(sorted(used))}, and the model has numbers."
         fix = f"List the names in the model's order, one on each line, in {CLASS_LIST} beside them."
@@ -181,11 +181,11 @@ def voc_annotation(
 ) -> Annotation:
     boxes = []
     try:
-        for own in root.findall("object"):
+        for element in root.findall("object"):
             sides = ("xmin", "ymin", "xmax", "ymax")
-            corners = [finite(own.findtext(f"bndbox/{side}", "")) for side in sides]
-            number = number_of(own.findtext("name", ""), index, str(file))
-            is_difficult = own.findtext("difficult", "").strip() == "1"
+            corners = [finite(element.findtext(f"bndbox/{side}", "")) for side in sides]
+            number = number_of(element.findtext("name", ""), index, str(file))
+            is_difficult = element.findtext("difficult", "").strip() == "1"
             boxes.append(Box(corners, number, is_ignored=is_difficult))
         width, height = (finite(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
     except ValueError:
@@ -208,11 +208,11 @@ def read_coco(
         numbers = coco_classes(coco, class_names, path, findings)
         for image in coco.dataset["images"]:
             boxes = []
-            for own in coco.imgToAnns[image["id"]]:
-                x, y, width, height = map(finite, own["bbox"])
+            for annotation in coco.imgToAnns[image["id"]]:
+                x, y, width, height = map(finite, annotation["bbox"])
                 corners = [x, y, x + width, y + height]
-                number = numbers[own["category_id"]]
-                boxes.append(Box(corners, number, is_ignored=bool(own.get("iscrowd"))))
+                number = numbers[annotation["category_id"]]
+                boxes.append(Box(corners, number, is_ignored=bool(annotation.get("iscrowd"))))
             width, height = (finite(image.get(side) or 0) for side in ("width", "height"))
             size = (width, height) if width and height else None
             entries.append((str(image["file_name"]), Annotation(boxes, size)))
@@ -231,17 +231,28 @@ def coco_classes(
     coco: "COCO", class_names: Sequence[str], path: Path, findings: list[Finding]
 ) -> dict[int, int]:
     """By name, where the model's classes have names; and else in the order of the ids."""
-    used = {own: str(coco.cats[own].get("name", own)) for own in coco.catToImgs}
+    used = {
+        category_id: str(coco.cats[category_id].get("name", category_id))
+        for category_id in coco.catToImgs
+    }
     index = index_of(class_names)
     if any(numbers_of(name, index) for name in used.values()):
-        return {own: number_of(name, index, str(path)) for own, name in used.items()}
+        return {
+            category_id: number_of(name, index, str(path)) for category_id, name in used.items()
+        }
     # Roboflow lists the group of all classes as a category too.
-    groups = {category.get("supercategory") for own, category in coco.cats.items() if own in used}
+    groups = {
+        category.get("supercategory")
+        for category_id, category in coco.cats.items()
+        if category_id in used
+    }
     classes = [
-        own for own in sorted(coco.cats) if own in used or not is_group(coco.cats[own], groups)
+        category_id
+        for category_id in sorted(coco.cats)
+        if category_id in used or not is_group(coco.cats[category_id], groups)
     ]
-    numbers = {own: number for number, own in enumerate(classes)}
-    shown = some([f"{numbers[own]} is {used[own]}" for own in sorted(used)])
+    numbers = {category_id: number for number, category_id in enumerate(classes)}
+    shown = some([f"{numbers[category_id]} is {used[category_id]}" for category_id in sorted(used)])
     message = f"The categories of {path.name} count in the order of their ids: {shown}."
     fix = f"If the model has another order, list its classes in {CLASS_LIST} beside that file."
     findings.append(Finding("labels-read", "note", message, fix))

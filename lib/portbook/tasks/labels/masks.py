@@ -30,7 +30,7 @@ def read_masks(recipe: Recipe, names: list[str]) -> Labels:
         raise InputError(message, "Change labels or task.")
     paired = pair_up(names, list(find_files(folder).items()), folder)
     has_two_classes = all(
-        is_black_and_white(values_in(own), is_jpeg(own)) for own in paired.values()
+        is_black_and_white(values_in(file), is_jpeg(file)) for file in paired.values()
     )
     if not has_two_classes and (lossy := next(filter(is_jpeg, paired.values()), None)):
         message = f"The masks hold class numbers, which a JPEG such as {lossy} cannot keep."

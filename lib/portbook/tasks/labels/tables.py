@@ -169,8 +169,8 @@ def is_bookkeeping(column: Column, others: list[Column]) -> bool:
     if column.number > 0 or not column.counts_rows:
         return False
     if column.title is None:  # Beside another column of numbers, 0, 1, 2 may be the labels.
-        rest = [own for own in others[1:] if not is_bookkeeping(own, others)]
-        return bool(rest) and not any(own.is_numeric for own in rest)
+        rest = [column for column in others[1:] if not is_bookkeeping(column, others)]
+        return bool(rest) and not any(column.is_numeric for column in rest)
     return bool(INDEX_TITLE.fullmatch(column.title))
 
 
@@ -178,7 +178,7 @@ def stand_for(first: Column, second: Column) -> bool:
     """Whether these are titled as numbers and names of the same classes."""
     pairs = {pair for pair in zip(first.cells, second.cells, strict=True) if all(pair)}
     one_to_one = len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
-    is_titled = any(LABEL_TITLE.fullmatch(own.title or "") for own in (first, second))
+    is_titled = any(LABEL_TITLE.fullmatch(column.title or "") for column in (first, second))
     return one_to_one and is_titled and first.is_numeric != second.is_numeric
 
 
@@ -237,4 +237,4 @@ def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
         rows = (row for row in sheet.rows.values() if row[1:] or is_image(row[0]))
         return [(row[0], mark.join(row[1:]).strip()) for row in rows]
     files, texts = files_and_labels(sheet, label_column)
-    return [(file, own.strip()) for file, own in zip(files.cells, texts.cells, strict=True)]
+    return [(file, text.strip()) for file, text in zip(files.cells, texts.cells, strict=True)]

@@ -20,7 +20,9 @@ def on_cpu(net, inputs):
     """Refuse mixed types, and then compute in float32, since the CPU has no half conv."""
     plain_to = torch.Tensor.to
     if not hasattr(net, "activations"):
-        tables = [own.weight for own in net.modules() if isinstance(own, torch.nn.Embedding)]
+        tables = [
+            module.weight for module in net.modules() if isinstance(module, torch.nn.Embedding)
+        ]
         tensors = list(inputs) + stored_operands(net) + tables
         types = {x.dtype for x in tensors if x.is_floating_point()}
         if len(types) > 1:

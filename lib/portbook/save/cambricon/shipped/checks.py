@@ -100,7 +100,7 @@ def largest_error(expected: Tensor, actual: Tensor) -> float:
     if not expected.numel():
         return 0.0
     largest, gap = torch.tensor(
-        [[x.abs().max() for x in own] for own in pieces(expected, actual)]
+        [[x.abs().max() for x in pair] for pair in pieces(expected, actual)]
     ).t()
     return float(gap.max()) / max(float(largest.max()), 1e-12)
 
@@ -108,7 +108,7 @@ def largest_error(expected: Tensor, actual: Tensor) -> float:
 def mean_error(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return float("inf")
-    size, gap = torch.tensor([[x.norm() for x in own] for own in pieces(expected, actual)]).t()
+    size, gap = torch.tensor([[x.norm() for x in pair] for pair in pieces(expected, actual)]).t()
     return float(gap.norm()) / max(float(size.norm()), 1e-12)
 
 
