@@ -28,6 +28,7 @@ class Samples:
         input_names: One for each tensor of a sample.
         labels: Gives the label of a name; None if there are no labels.
         is_noise: They are made up, since the recipe names no samples.
+        is_bgr: Their images have blue first, which only pictures need to know.
     """
 
     names: list[str]
@@ -36,6 +37,7 @@ class Samples:
     input_names: list[str]
     labels: Callable[[str], Any] | None = None
     is_noise: bool = False
+    is_bgr: bool = False
 
     @staticmethod
     def of(inputs: Iterable[Tensors]) -> "Samples":

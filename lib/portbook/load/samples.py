@@ -67,6 +67,7 @@ def load_samples(
             source = getattr(recipe, key)
             groups.append(open_samples(source, recipe, model))
     groups = groups or [noise(recipe, model)]
+    groups = [replace(group, is_bgr=recipe.channel_order == "bgr") for group in groups]
     calibration, evaluation = groups[0], groups[-1]
     if len(groups) == 1:
         calibration, evaluation, notes = hold_out(calibration)

@@ -28,7 +28,7 @@ from ..core.tensors import (
 from ..tasks import Task, task_of
 from ..tasks.boxes import dict_rows, other_columns
 from ..tasks.detection import Detection
-from ..tasks.labels.classes import listed_classes
+from ..tasks.labels.classes import listed_classes, subfolders
 from ..tasks.metric import OwnMetric
 from .code import find_callable
 from .configs import as_list
@@ -38,7 +38,7 @@ TORCHVISION = {"output_0.boxes", "output_0.scores", "output_0.labels"}  # Its de
 
 
 def class_names(recipe: Recipe, model: nn.Module) -> list[str]:
-    """From classes.txt in or beside the labels, or else from the model's own `names`."""
+    """From classes.txt in or beside the labels, the model's own `names`, or folders of classes."""
     sources = [recipe.labels]
     if recipe.task == "text":  # Its answers need names, with or without labels.
         sources += [recipe.evaluation, recipe.calibration]
@@ -51,6 +51,9 @@ def class_names(recipe: Recipe, model: nn.Module) -> list[str]:
     names = getattr(model, "names", None)
     if not names and recipe.task in ("classification", "segmentation"):
         names = getattr(getattr(model, "config", None), "id2label", None)  # As in transformers.
+    are_real = names and as_list(names)[:1] != ["LABEL_0"]  # That is transformers' default.
+    if not are_real and recipe.task == "classification" and recipe.labels:
+        names = subfolders(Path(recipe.labels)) or names
     return as_list(names)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..core.keys import Recipe
 from ..core.tensors import Tensors
-from .drawing import colours, write
+from .drawing import colours, shortened, write
 from .labels.classes import read_classes
 from .labels.pairing import Labels, pair_up
 from .scores import ClassScores
@@ -76,7 +76,7 @@ class Classification(ClassScores):
         scores = scores.nan_to_num(0, 0, 0)
         likeliest = scores[0].argsort(descending=True)[:4].tolist()
         shown = list(dict.fromkeys(likeliest + scores.argmax(1).tolist()))  # With every answer.
-        titles = [self.class_title(number)[:16] for number in shown]
+        titles = shortened([self.class_title(number) for number in shown], 16)
         if scores.shape[1] == 1:
             titles = ["its one score"]
         low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
@@ -87,5 +87,6 @@ class Classification(ClassScores):
                 range(len(shown)), model_scores[shown].numpy(), color=colour, tick_label=titles
             )
             axes.set_xlim(min(0, 1.2 * low), max(0.01, 1.2 * high))
-            axes.set_xlabel(f"score; it says {self.class_title(answer)}"[:36])
+            named = titles[shown.index(answer)] if scores.shape[1] > 1 else self.class_title(answer)
+            axes.set_xlabel(f"score; it says {named}")
             axes.invert_yaxis()

@@ -89,6 +89,7 @@ class Scoring:
         self.outputs: list[Tally] = []
         self.decoded: list[Tally] = []  # Of what `decode` returns, if that is tensors.
         self.items: list[Item] = []
+        self.agreement: dict[str, float] = {}  # By sample.
         self.entries: list[tuple[object, object]] = []  # Float and ported, for the user's metric.
         self.classes: dict[int, ClassScore] = {}
         self.recorded = set(samples.spread(MOST_RECORDED).names)
@@ -119,6 +120,7 @@ class Scoring:
         if task.has_answers:
             for answers in zip(in_float, in_port, strict=True):
                 self.add_item(name, answers, has_nan)
+            self.agreement[name] = task.pool(item.agreement for item in self.items[first:])
         elif task.decode:
             names = [f"decoded_{index}" for index in range(len(in_float[0]))]
             tally(self.decoded, names, name, in_float[0], in_port[0])
@@ -174,7 +176,7 @@ class Scoring:
 
     def sample_db(self, index: int) -> float:
         tallies = deciding(self.decoded or self.outputs)
-        return min(decibels(tally.plain[index], tally.noise[index]) for tally in tallies)
+        return min(tally.sample_db(index) for tally in tallies)
 
     def score(self) -> Score:
         task = self.task
@@ -188,12 +190,16 @@ class Scoring:
         score.classes = [self.classes[number] for number in sorted(self.classes)]
         # One line for each sample, since report.json is indented.
         score.record = {name: json.dumps(entry) for name, entry in self.record.items()}
-        agreement = {item.sample: task.pool([item.agreement]) for item in self.items}
-        order = {
-            name: (agreement.get(name, 0), self.sample_db(i)) for i, name in enumerate(self.names)
-        }
-        score.worst_first = sorted(order, key=order.__getitem__)
+        score.worst_first = self.worst_first()
         return score
+
+    def worst_first(self) -> list[str]:
+        """By the share of a sample's answers that match, and then by its SQNR."""
+        order = {}
+        for index, name in enumerate(self.names):
+            sqnr = min(tally.sample_db(index) for tally in deciding(self.outputs))
+            order[name] = self.agreement.get(name, 1), sqnr
+        return sorted(order, key=order.__getitem__)
 
     def plain_db(self) -> float:
         return min(tally.score(in_metric=False).plain_db for tally in deciding(self.outputs))

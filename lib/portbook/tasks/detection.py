@@ -148,7 +148,8 @@ class Detection(Task):
         for axes, returned, colour in zip(panels, outputs, colours(), strict=False):
             draw_input(axes, image)
             axes.autoscale(False)
-            rows = boxes.above(self.answers(returned)[0], self.confident)[:40]
+            rows = boxes.above(self.answers(returned)[0], self.confident)
+            rows = rows[rows[:, 4].argsort()][-40:]  # The best is drawn last, and so on top.
             for x1, y1, x2, y2, score, number, *more in rows.tolist():
                 axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
                 if len(more) < boxes.MASK_CELLS and len(more) % 2 == 0:

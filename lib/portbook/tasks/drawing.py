@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -17,6 +17,16 @@ BLUE, PALE, ORANGE, GREY, RED = "#2b6cb0", "#90cdf4", "#dd6b20", "#a0aec0", "#c5
 def colours() -> Iterator[str]:
     """The reference model's, and then the others'."""
     return chain([BLUE], repeat(ORANGE))
+
+
+def shortened(names: Sequence[str], length: int) -> list[str]:
+    """Without their middles. As much is kept as tells them apart, on several lines if need be."""
+    for kept in count(length, step=4):
+        half = kept // 2
+        cut = [name if len(name) <= kept else f"{name[:half]}…{name[1 - half :]}" for name in names]
+        if len(set(cut)) == len(set(names)):
+            break
+    return [textwrap.fill(name, length) if kept > length else name for name in cut]
 
 
 def draw_input(axes: "Axes", x: Tensor) -> None:

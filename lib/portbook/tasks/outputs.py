@@ -112,6 +112,9 @@ class Tally:
         # An output that never varies, such as a table of anchors, has only its size to go by.
         return varying if varying.sum() > 1e-12 * sum(self.plain) else np.array(self.plain)
 
+    def sample_db(self, index: int) -> float:
+        return decibels(self.plain[index], self.noise[index])
+
     def sqnr(self, subset: Iterable[int] | None = None) -> float:
         chosen = list(range(len(self.noise)) if subset is None else subset)
         return decibels(self.signals()[chosen].sum(), np.array(self.noise)[chosen].sum())

@@ -174,12 +174,13 @@ def tables_of(metrics: dict[str, Any]) -> list[Table]:
     """What one figure hides: each output, a detector's boxes, a recogniser's characters."""
     tables = board_tables(metrics) if "board" in metrics else []
     if outputs := metrics.get("outputs"):
-        rows = []
+        rows: list[Any] = []
         for output in outputs:
-            changed = "" if output["changed"] is None else f"{output['changed']:.1%}"
-            judge = metrics["name"] if output["in_metric"] else "these figures"
-            rows.append((output["name"], f"{output['sqnr_db']:.1f}", changed, judge))
-        tables.append(Table(["Output", "SQNR, dB", "Integers changed", "Judged by"], rows))
+            judge = metrics["name"] if output["in_metric"] else "this SQNR"
+            if output["changed"] is not None:
+                judge += f"; {output['changed']:.1%} of its integers change"
+            rows.append((output["name"], f"{output['sqnr_db']:.1f}", judge))
+        tables.append(Table(["Output", "Evaluation SQNR, dB", "Judged by"], rows))
     if kept := metrics.get("boxes_kept"):
         columns = ["Score from", "Boxes in float", "Of those, kept", "Boxes in the port"]
         rows = [(row["threshold"], row["float"], row["kept"], row["ported"]) for row in kept]

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from ..core.keys import Recipe
 from ..core.tensors import Tensors, as_tensor
+from .drawing import shortened
 from .labels.masks import IGNORED, read_masks
 from .labels.pairing import Labels
 from .scores import ClassScores
@@ -119,6 +120,8 @@ class Segmentation(ClassScores):
     def draw_legend(self, axes: "Axes", mask: Tensor, colour_of: Callable[..., object]) -> None:
         """The four classes with the largest areas."""
         numbers, areas = mask.unique(return_counts=True)
-        for number in numbers[areas.argsort(descending=True)][:4].tolist():
-            axes.plot([], [], "s", color=colour_of(number), label=self.class_title(number)[:14])
+        largest = numbers[areas.argsort(descending=True)][:4].tolist()
+        titles = shortened([self.class_title(number) for number in largest], 14)
+        for number, title in zip(largest, titles, strict=True):
+            axes.plot([], [], "s", color=colour_of(number), label=title)
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, handletextpad=0)

@@ -15,8 +15,8 @@ from ..graph.traced import Trace
 from ..quantize import Quantization
 from ..quantize.observe import with_margin
 from ..quantize.result import Level, Rung
-from ..tasks.drawing import BLUE, GREY, ORANGE, PALE, RED
-from .picture import Picture, drawing, log_axis, short
+from ..tasks.drawing import BLUE, GREY, ORANGE, PALE, RED, shortened
+from .picture import Picture, drawing, log_axis
 
 if TYPE_CHECKING:  # matplotlib takes a second to import.
     from matplotlib.axes import Axes
@@ -39,7 +39,9 @@ def operator_counts(table: Table) -> Picture:
     for _, count, standing, _ in table.rows:
         uses[str(standing).partition(":")[0]] += int(str(count))
     counts = ", ".join(f"{standing}: {count}" for standing, count in uses.items())
-    picture.reading = f"Operators by their standing on the target. {counts.capitalize()}."
+    picture.reading = (
+        f"Operators by the evidence that the target supports them. {counts.capitalize()}."
+    )
     if not rows:
         picture.reading = "The target runs the model as it is, so no operator was looked up."
     picture.says_more = bool(rows)
@@ -57,14 +59,14 @@ def ladder(result: Quantization) -> Picture:
         gains = [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
         panels[0].bar_label(bars, gains)
         panels[0].set_yticks(places, [rung.name for rung in rungs])
-        panels[0].set(title="What did each rung gain?", xmargin=0.5)
-        panels[0].set_xlabel("SQNR on held-out samples, dB (simulated)")
+        panels[0].set(title="What did each rung improve?", xmargin=0.5)
+        panels[0].set_xlabel("held-out SQNR, dB (simulated)")
         panels[0].set_ylim(max(len(rungs), 1) - 0.5, -0.5)
         if levels:
             draw_levels(panels[1], levels)
     picture.reading, picture.says_more = ladder_reading(rungs), len(rungs) > 1
     picture.reading += "".join(
-        f" The level of cost is: {level.name}." for level in levels if level.kept
+        f" The kept level of cost is '{level.name}'." for level in levels if level.kept
     )
     return picture
 
@@ -73,12 +75,12 @@ def ladder_reading(rungs: list[Rung]) -> str:
     kept = [rung for rung in rungs if rung.kept]
     if len(kept) < 2:
         return "".join(
-            f"With {rung.name}, the output's SQNR is {rung.sqnr_db:.1f} dB." for rung in kept
+            f"With {rung.name}, the held-out SQNR is {rung.sqnr_db:.1f} dB." for rung in kept
         )
     _, best = max(pairwise(kept), key=lambda pair: pair[1].sqnr_db - pair[0].sqnr_db)
     return (
-        f"The output's SQNR rises from {kept[0].sqnr_db:.1f} to {kept[-1].sqnr_db:.1f} dB; the "
-        f"largest gain is from {best.name}."
+        f"The held-out SQNR rises from {kept[0].sqnr_db:.1f} to {kept[-1].sqnr_db:.1f} dB. The "
+        f"largest step is from {best.name}."
     )
 
 
@@ -109,7 +111,11 @@ def errors_by_layer(result: Quantization) -> Picture:
             )
         ticks = range(0, len(layers), len(layers) // 30 + 1)
         axes.set_xticks(
-            ticks, [short(layers[i].name, 22) for i in ticks], rotation=45, ha="right", fontsize=8
+            ticks,
+            shortened([layers[i].name for i in ticks], 22),
+            rotation=45,
+            ha="right",
+            fontsize=8,
         )
         axes.set(
             title="Where does the error arise? (lower is worse)",
@@ -119,8 +125,8 @@ def errors_by_layer(result: Quantization) -> Picture:
     if layers:
         worst = min(layers, key=lambda layer: layer.own_db)
         picture.reading = (
-            f"{worst.name} has the largest error of its own ({worst.own_db:.0f} dB), and all "
-            f"errors together leave {layers[-1].accumulated_db:.0f} dB at the last layer."
+            f"{worst.name} has the lowest own SQNR, {worst.own_db:.0f} dB. The accumulated SQNR "
+            f"at the last layer is {layers[-1].accumulated_db:.0f} dB."
         )
     picture.says_more = len(layers) > 1
     return picture
@@ -137,14 +143,14 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
             draw_input_range(left, result, graph.point_of[name])
             narrow = result.narrow.weights[name].bits
             width = f", at {narrow} bits" if result.bits[name] > narrow else ""
-            left.set_title(f"Input of {short(name)}{width}")
+            left.set_title(f"Input of {shortened([name], 28)[0]}{width}")
             draw_filters(right, result, graph, name)
             if left.get_legend_handles_labels()[0]:
                 left.figure.legend(loc="outside lower center", ncols=3)
     for layer in (layer for layer in result.layers if layer.name == name):
         picture.reading = (
-            f"{name} has rank {layer.rank}. Rounding only its input leaves the output "
-            f"{layer.inputs_db:.0f} dB, and only its weights {layer.weights_db:.0f} dB."
+            f"{name} has rank {layer.rank}. Its SQNR alone is {layer.inputs_db:.0f} dB if only its "
+            f"input is rounded, and {layer.weights_db:.0f} dB if only its weights are."
         )
     picture.says_more = bool(name)
     return picture

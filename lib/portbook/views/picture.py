@@ -1,11 +1,15 @@
 """A figure as PNG bytes, which a notebook, a widget and the report can all show."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
+
+from ..tasks.drawing import RED
 
 STYLE = {
     "font.size": 9,
@@ -16,6 +20,9 @@ STYLE = {
     "text.parse_math": False,  # A $ in a layer's name is just a $.
     "axes.formatter.use_mathtext": False,
 }
+CHINESE = re.compile("[\u3040-\u9fff]")  # With Japanese kana, which the same fonts have.
+# The first picture that needs this says it.
+unsaid = ["For Chinese names, install a font and restart Python: apt install fonts-noto-cjk"]
 
 
 @dataclass(repr=False)
@@ -32,6 +39,22 @@ class Picture:
         return self.png
 
 
+@cache
+def chinese_font() -> list[str]:
+    """The name of an installed one, if any. matplotlib's own list misses those installed later."""
+    from matplotlib import font_manager
+
+    for path in sorted(
+        font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
+    ):
+        with suppress(RuntimeError, OSError):  # A damaged font, or one of bitmaps.
+            font = font_manager.get_font(path)
+            if all(font.get_char_index(ord(character)) for character in "中图"):
+                font_manager.fontManager.addfont(path)
+                return [font.family_name]
+    return []
+
+
 @contextmanager
 def drawing(
     picture: Picture, width: float, height: float, rows: int = 1, columns: int = 1
@@ -42,11 +65,16 @@ def drawing(
     """
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    style = STYLE | {"font.family": ["DejaVu Sans", *chinese_font()]}
+    with matplotlib.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure((width, height), layout="constrained")
         yield figure.subplots(rows, columns, squeeze=False)
+        has_chinese = any(CHINESE.search(text.get_text()) for text in figure.findobj(Text))
+        if has_chinese and not chinese_font() and unsaid:
+            figure.supxlabel(unsaid.pop(), size=8, color=RED)
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=96, metadata={"Software": None})
     picture.png = buffer.getvalue()
 
@@ -56,7 +84,3 @@ def log_axis(axis: Any) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
-
-
-def short(name: str, length: int = 28) -> str:
-    return name if len(name) <= length else "…" + name[1 - length :]

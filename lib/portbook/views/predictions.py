@@ -1,5 +1,6 @@
 """Samples as the model sees them, and the float model's answers beside the ported one's."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -8,8 +9,15 @@ from ..core.samples import Samples
 from ..core.tensors import Tensors, sqnr
 from ..tasks import Task, as_task
 from ..tasks.compare import Model
-from ..tasks.drawing import BLUE, draw_input
-from .picture import Picture, drawing, short
+from ..tasks.drawing import BLUE, draw_input, shortened
+from .picture import Picture, drawing
+
+
+def as_seen(sample: Tensors, samples: Samples) -> torch.Tensor:
+    """Its first input, with red first if that is a colour image."""
+    x = sample[0]
+    is_colour = x.dim() == 4 and x.shape[1] in (3, 4)
+    return x[:, [2, 1, 0]] if samples.is_bgr and is_colour else x
 
 
 def show_samples(samples: Samples) -> Picture:
@@ -18,9 +26,9 @@ def show_samples(samples: Samples) -> Picture:
     with drawing(
         picture := Picture("samples"), 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1
     ) as (row,):
-        for axes, name, sample in zip(row, shown.names, shown, strict=False):
-            draw_input(axes, sample[0])
-            axes.set_title(short(name, 14), fontsize=8)
+        for axes, name, sample in zip(row, shortened(shown.names, 14), shown, strict=False):
+            draw_input(axes, as_seen(sample, samples))
+            axes.set_title(name, fontsize=8)
         values = torch.cat([sample[0].flatten()[:300_000] for sample in shown]).float()
         row[-1].hist(values.numpy(), 40, color=BLUE)
         row[-1].set(title="Input values", xlabel="value", yticks=[])
@@ -46,13 +54,15 @@ def predictions(
     task = as_task(task).fitted(map(reference, samples.spread(64)))
     picture, columns, readings = Picture("predictions"), len(models) + 1, []
     with drawing(picture, 2.9 * columns, 2.6 * len(names), len(names), columns) as rows:
-        for (first, *panels), name in zip(rows, names, strict=True):
+        for (first, *panels), name, short_name in zip(
+            rows, names, shortened(names, 24), strict=True
+        ):
             sample = samples.read(name)
             outputs = [model(sample) for model in models.values()]
             label = task.label_text(samples.labels(name)) if samples.labels else ""
-            draw_input(first, sample[0])
-            first.set_title("\n".join(filter(None, [short(name, 24), label[:36]])))
-            task.draw(panels, sample[0], outputs)
+            draw_input(first, as_seen(sample, samples))
+            first.set_title("\n".join([short_name, *textwrap.wrap(label, 30, max_lines=2)]))
+            task.draw(panels, as_seen(sample, samples), outputs)
             for axes, title in zip(panels, models, strict=True):
                 axes.set_title(title)
             title = f"{name} ({label})" if label else name
@@ -64,8 +74,11 @@ def predictions(
 def difference(task: Task, expected: Tensors, actual: Tensors) -> str:
     """How far two models differ on one sample, in words."""
     pairs = zip(expected, actual, strict=True)
-    alike = [sqnr(want.float(), got.float()) for want, got in pairs if want.shape == got.shape]
-    parts = [f"the outputs agree to {min(alike):.0f} dB"] if alike else []
+    alike = [(want, got) for want, got in pairs if want.shape == got.shape]
+    # As the score's order of samples does, this leaves out integers if there are floats too.
+    floats = [(want, got) for want, got in alike if want.is_floating_point()]
+    figures = [sqnr(want.float(), got.float()) for want, got in floats or alike]
+    parts = [f"the outputs agree to {min(figures):.0f} dB"] if figures else []
     if task.has_answers:
         share = task.pool(map(task.match, task.answers(expected), task.answers(actual)))
         words = {1.0: "the answers are the same", 0.0: "the answers differ"}

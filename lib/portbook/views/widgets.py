@@ -16,7 +16,8 @@ from ..core.samples import Samples
 from ..core.targets import TARGETS
 from ..core.verdict import Verdict
 from ..graph import Graph
-from ..quantize import Quantization, evaluate, make_port
+from ..quantize import Quantization, make_port
+from ..quantize.evaluation import Evaluator
 from ..tasks import Task
 from ..tasks.compare import Model
 from ..tasks.drawing import RED
@@ -50,7 +51,7 @@ def layer_text(graph: Graph, result: Quantization, name: str) -> str:
     layer, (file, line, _) = next(x for x in result.layers if x.name == name), graph.places[name]
     text = (
         f"<b>{escape(name)}</b> has rank {layer.rank} of {len(result.layers)}, at"
-        f" {result.bits[name]} bits. Alone, it leaves the output {layer.alone_db:.1f} dB (weights"
+        f" {result.bits[name]} bits. Its SQNR alone is {layer.alone_db:.1f} dB (weights"
         f" {layer.weights_db:.1f}, input {layer.inputs_db:.1f}). At the layer: own"
         f" {layer.own_db:.1f} dB, accumulated {layer.accumulated_db:.1f} dB."
     )
@@ -85,7 +86,7 @@ def bits_switch(
     task: str | Task,
     keep: Callable[[dict[str, int]], Verdict] | None = None,
 ) -> Panel:
-    """Choose the layers at the wider width, and see the metric on up to 64 samples.
+    """Choose the layers at the wider width, and see the metric on all these samples.
 
     With `keep`, which is a run's `keep_widths`, a button makes the choice the port's.
     """
@@ -98,15 +99,16 @@ def bits_switch(
     text = ui.HTML("The worst layer is on top. Select some; Ctrl-click for several or none.")
     button = ui.Button(description="Keep these widths", button_style="primary")
 
+    score_of = Evaluator(graph, samples, task)
+
     @cache
     def outcome(widened: tuple[str, ...]) -> str:
         bits = dict.fromkeys(names, narrow) | dict.fromkeys(widened, wide)
-        port = make_port(graph, result, bits)
-        score = evaluate(graph, port, graph.fitting(samples).spread(64), task)
-        heading = f"{len(widened)} at {wide} bits: output SQNR"
-        if score.original is None:  # The metric is the SQNR.
-            return f"{heading} {score.ported:.1f} dB."
-        return f"{heading} {score.sqnr_db:.1f} dB. {escape(repr(score))}"
+        score = score_of(make_port(graph, result, bits))
+        floats = [output for output in score.outputs if output.changed is None]
+        sqnr = min(output.sqnr_db for output in floats or score.outputs)
+        text = f"{len(widened)} at {wide} bits: evaluation SQNR {sqnr:.1f} dB."
+        return text if score.original is None else f"{text} {escape(repr(score))}"
 
     def as_keys() -> str:
         keys = f"<code>layer_bits = {escape(repr(dict.fromkeys(choice.value, wide)))}</code>"
@@ -114,7 +116,7 @@ def bits_switch(
         return f"{keys} and <code>int16_share = 0</code>" if wide == 16 else keys
 
     def show(change: object) -> None:
-        text.value = "Simulating…"
+        text.value = f"Simulating {len(samples)} samples…"
         advice = f"To keep this, set {as_keys()} among the parameters, and run from the top."
         if keep:
             advice = f"The button sets {as_keys()}."

@@ -86,6 +86,7 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
     ]
     return jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True).render(
         title=report.title,
+        heading=f"{report.title.partition(' (')[0] or 'A model'} for {recipe.chip.title}",
         verdict=findings.verdict,
         out_of_date=bool(report.out_of_date) and not findings.errors,
         unfinished=not findings.errors and bool(steps_left(report)),

@@ -81,11 +81,16 @@ def read_table(path: Path, label_column: str | None = None) -> list[tuple[str, i
     return entries
 
 
+def subfolders(path: Path) -> list[str]:
+    folders = path.iterdir() if path.is_dir() else []
+    return sorted(
+        folder.name for folder in folders if folder.is_dir() and not is_litter(folder.name)
+    )
+
+
 def read_subfolders(path: Path) -> list[tuple[str, int]]:
     """Numbered by the class list if it names them all, else as torchvision's ImageFolder does."""
-    classes = sorted(
-        folder.name for folder in path.iterdir() if folder.is_dir() and not is_litter(folder.name)
-    )
+    classes = subfolders(path)
     names = index_of(listed_classes(path))
     if classes and all(numbers_of(name, names) for name in classes):
         numbers = {name: number_of(name, names, str(path)) for name in classes}
