@@ -83,6 +83,14 @@ def test_links_and_make_targets_exist(file):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
 
+def test_links_to_headings_exist():
+    for file in PAGES + NOTEBOOKS:
+        for page, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", file.read_text()):
+            headings = re.findall(r"(?m)^#+ (.+)", (file.parent / (page or file.name)).read_text())
+            anchors = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in anchors, f"{file.name}: {page}#{anchor}"
+
+
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.name)
 def test_each_notebook_has_the_same_shape(file):
     cells = nbformat.read(file, as_version=4).cells
@@ -93,6 +101,9 @@ def test_each_notebook_has_the_same_shape(file):
     assert "?**" in cells[0].source and cells[1].metadata.tags == ["parameters"]
     assert re.search(r"(?s)## Verdict.*## Exercise.*<details>.*\*\*Next:", prose)
     assert all(cell.execution_count for cell in code), "Run `make notebooks`."
+    ignored = [cell for cell in code if "nbval-ignore-output" in cell.metadata.get("tags", [])]
+    assert len(ignored) <= len(code) / 4
+    assert "glossary.md)" in prose
     outputs = [output for cell in code for output in cell.outputs]
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert not any(

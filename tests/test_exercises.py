@@ -1,6 +1,7 @@
 """An exercise's answer, typed into its notebook, does what the answer says."""
 
 import re
+from itertools import takewhile
 
 import nbformat
 import pytest
@@ -106,10 +107,47 @@ def test_every_notebook_has_its_answer_here():
     assert names == {row[0] for row in EXERCISES + WRITTEN_OUT}
 
 
-def test_the_readers_sweep_agrees_with_the_librarys_ranking():
+def notebook_3():
+    """Its cells, and the variables after its imports."""
     cells = nbformat.read(NOTEBOOKS / "03_quantize_layers.ipynb", as_version=4).cells
-    code = [cell for cell in cells if cell.cell_type == "code"]
-    lesson = [cell.source for cell in code if "lesson" in cell.metadata.get("tags", [])]
     names = {"job": Job.from_recipe({"model": "demo:shapes"})}
-    exec("\n".join([code[1].source.partition("run = ")[0], *lesson]), names)
+    exec(cells[2].source.partition("run = ")[0], names)
+    return cells, names
+
+
+def source_with(cells, text):
+    (source,) = [cell.source for cell in cells if cell.cell_type == "code" and text in cell.source]
+    return source
+
+
+def test_the_readers_sweep_agrees_with_the_librarys_ranking():
+    cells, names = notebook_3()
+    for cell in takewhile(lambda cell: "## Climb the ladder" not in cell.source, cells):
+        if cell.cell_type == "code" and "lesson" in cell.metadata.get("tags", []):
+            exec(cell.source, names)
     assert names["by_hand"] == pytest.approx(names["estimated"], abs=3.5)
+
+
+def test_the_check_of_the_readers_function(capsys):
+    cells, names = notebook_3()
+    answer = re.search(r"(?s)```python\n(.*?)```", cells[-2].source)[1]
+    replies = {
+        source_with(cells, "Your code goes here"): "Not filled in yet.",
+        answer: "Right.",
+        answer.replace("dim=(1, 2, 3)", "dim=(0, 2, 3)"): "Not right yet.",
+        answer.replace(".round()", ""): "Not right yet.",
+    }
+    for function, reply in replies.items():
+        exec(f"{function}\n{source_with(cells, 'yours = ')}", names)
+        assert capsys.readouterr().out.startswith(reply)
+
+
+def test_worse_rounding_fails_notebook_3(monkeypatch):
+    """Rounding down still passes the demo's verdict, so only the notebook's figures can tell."""
+    monkeypatch.setattr(
+        "portbook.quantize.improve.choices.round_with_feedback", lambda steps, *_: steps.floor()
+    )
+    cells, names = notebook_3()
+    assert not names["job"].findings(3).errors
+    with pytest.raises(AssertionError, match="the rounded weights|the port's output"):
+        exec(source_with(cells, "The demo's figures are as expected"), names)

@@ -26,14 +26,14 @@ from .quantize.advice import Advisor
 from .quantize.checks.classes import unseen_classes
 from .quantize.checks.overflow import check_half
 from .quantize.checks.sanity import check_calibration
-from .quantize.checks.verdict import Cure, misses, needs_cure
+from .quantize.checks.verdict import Fix, misses, needs_fix
 from .quantize.evaluation import Evaluator
 from .quantize.vendor.firstconv import pixels_for
 from .quantize.vendor.imported import beside_vendor
 from .save.cambricon.measure import FIND_THE_LAYER, against_simulation
 from .save.offline import RUNTIMES
 from .save.onnx.measure import score_as_file
-from .subject import Subject, once
+from .state import JobState, once
 from .tasks import Task
 from .tasks.score import Score
 
@@ -42,7 +42,7 @@ T = TypeVar("T")
 FATAL = ("hard-coded-device", "random-output")
 
 
-class Results(Subject):
+class Results(JobState):
     """Each step's results. `Job` adds the verdict."""
 
     def computed(self, compute: Callable[[Any], T], keys: int, doing: str) -> T:
@@ -131,7 +131,7 @@ class Results(Subject):
     @once(3, "Step 3 of 5: checking the samples")
     def sample_check(self) -> Findings:
         found = check_calibration(self.front, *self.groups, self.recipe, self.task)
-        return Findings(self.preprocessing.errors + found)  # Calibration would be in vain.
+        return Findings(self.preprocessing.errors + found)  # Then calibration is useless.
 
     @once(3, "Step 3 of 5: quantizing")
     def quantization(self) -> Quantization:
@@ -185,25 +185,25 @@ class Results(Subject):
         return check_half(port, chain(worst, self.graph.fitting(self.calibration).spread(8)))
 
     def judged(self, score: Score) -> Findings:
-        """With a cure that has been tried, if this score decides the verdict and misses."""
+        """With a fix that has been tried, if this score decides the verdict and misses."""
         decides = self.recipe.chip.is_mlu or score.basis == "measured"
-        cure = None
+        fix = None
         is_board = "board" in score.details  # Only its simulation can be tried here.
         if is_board and against_simulation(score, self.score).verdict != "pass":
-            cure = Cure(FIND_THE_LAYER)
-        elif decides and needs_cure(self.score if is_board else score, self.recipe):
-            cure = self.cure
-        return quantize.judge(score, self.quantization, self.recipe, cure)
+            fix = Fix(FIND_THE_LAYER)
+        elif decides and needs_fix(self.score if is_board else score, self.recipe):
+            fix = self.fix
+        return quantize.judge(score, self.quantization, self.recipe, fix)
 
     @once(3, "Searching for a port that passes")
-    def cure(self) -> Cure:
+    def fix(self) -> Fix:
         def measured(port: Port) -> Score:
             samples = self.graph.fitting(self.evaluation)
             return score_as_file(port, self.front, self.trace, samples, self.task)
 
         score_of = self.simulated if self.recipe.chip.is_mlu else measured
         parts = self.graph, self.calibration, self.recipe, self.task, self.quantization
-        return self.scored("cure", Advisor(*parts, score_of, self.quantized_by).cure)
+        return self.scored("fix", Advisor(*parts, score_of, self.quantized_by).fix)
 
     @once(3)
     def own_score(self) -> Score:

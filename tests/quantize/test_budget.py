@@ -15,11 +15,16 @@ from portbook.core.targets import TARGETS
 from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
 from portbook.graph.plan import simulate
-from portbook.quantize.improve.budget import Offer, buy
+from portbook.quantize.improve.budget import Offer, best_offers
 from portbook.quantize.improve.climb import climb, finished
-from portbook.quantize.improve.headroom import Room, best_room, clipping_by_room, reaches
-from portbook.quantize.improve.referee import Referee
+from portbook.quantize.improve.headroom import (
+    Headroom,
+    best_headroom,
+    clipping_by_headroom,
+    reaches,
+)
 from portbook.quantize.improve.streams import carry, streams
+from portbook.quantize.improve.validation import Validation
 from portbook.quantize.observe import ranges_of
 from portbook.quantize.work import Work
 from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
@@ -106,9 +111,9 @@ def test_the_best_value_is_bought_first_and_upgrades_pay_the_difference():
     gain, centring = Offer("before", ("a",), 2, 4.0), Offer("before", ("a",), 4, 5.0)
     other, free = Offer("before", ("b",), 2, 3.0), Offer("before", ("c",), 0, 0.1)
     offers = [centring, other, gain, free]
-    assert buy(offers, 0) == [free]
-    assert set(buy(offers, 4)) == {free, gain, other}
-    assert set(buy(offers, 6)) == {free, centring, other}
+    assert best_offers(offers, 0) == [free]
+    assert set(best_offers(offers, 4)) == {free, gain, other}
+    assert set(best_offers(offers, 6)) == {free, centring, other}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -161,8 +166,10 @@ def test_layers_that_share_an_adapter_are_saved_as_planned(monkeypatch):
         x = m.norm(m.embed(x.flatten(2).mT))
         return m.q(x), m.k(x)
 
-    wishes = cycle([Room(0, 1), Room(0.3, 1.5), Room(0.6, 1.1)])
-    monkeypatch.setattr("portbook.quantize.improve.smoothing.best_room", lambda *_: next(wishes))
+    wishes = cycle([Headroom(0, 1), Headroom(0.3, 1.5), Headroom(0.6, 1.1)])
+    monkeypatch.setattr(
+        "portbook.quantize.improve.smoothing.best_headroom", lambda *_: next(wishes)
+    )
     torch.manual_seed(0)
     parts = {name: nn.Linear(16, 16) for name in ("q", "k")}
     model = Net(forward, embed=nn.Linear(3, 16), norm=nn.LayerNorm(16), **parts)
@@ -177,21 +184,23 @@ def test_layers_that_share_an_adapter_are_saved_as_planned(monkeypatch):
 def test_errors_in_one_direction_earn_more_room_than_those_that_cancel():
     values = torch.ones(8, 1, 100)
     values[0] = 1.45  # One item is louder than the others, everywhere.
-    ranges, minds = ranges_of(values), torch.tensor([1e6])
+    ranges, sensitivity = ranges_of(values), torch.tensor([1e6])
 
     def margin(gradient):
         limits = reaches(ranges.runner_up)
-        clipping = clipping_by_room(values, gradient.expand_as(values), ranges.runner_up, limits)
-        return best_room(ranges, minds, clipping, items=24).margin
+        clipping = clipping_by_headroom(
+            values, gradient.expand_as(values), ranges.runner_up, limits
+        )
+        return best_headroom(ranges, sensitivity, clipping, items=24).margin
 
     assert margin(torch.ones(100)) == 1.5
     assert margin(torch.tensor([1.0, -1.0]).repeat(50)) == 1
 
 
 def test_free_rungs_that_were_dropped_come_back_with_the_adapters(monkeypatch):
-    judge = Referee.sqnrs
+    judge = Validation.sqnrs
     verdicts = iter([[10], [5], [5]])  # Min-max, and then bad luck with stretching and rounding.
-    monkeypatch.setattr(Referee, "sqnrs", lambda *args: next(verdicts, None) or judge(*args))
+    monkeypatch.setattr(Validation, "sqnrs", lambda *args: next(verdicts, None) or judge(*args))
     result = ported(lopsided(), SAMPLES, extra_traffic=0.1, int16_share=0).result
     assert [rung.kept for rung in result.rungs[:4]] == [True, False, False, True]
     assert result.rungs[3].name.endswith("adapters and rounding")

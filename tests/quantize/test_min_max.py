@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import portbook
-from portbook.quantize.improve.headroom import Room
+from portbook.quantize.improve.headroom import Headroom
 from portbook.quantize.observe import ranges_of
 from portbook.tasks import as_task
 from tests.helpers import Net, with_statistics
@@ -67,7 +67,7 @@ def test_a_range_from_few_values_gets_room_on_both_sides():
     def room(positions):
         values = torch.linspace(0.1, 1, 24).view(24, 1, 1).repeat(1, 3, positions)
         values[0, 0] = -0.01
-        around = Room().around(ranges_of(values))
+        around = Headroom().around(ranges_of(values))
         return float(around.low[1]), float(around.high[1])
 
     low, high = room(positions=1)

@@ -194,5 +194,5 @@ def test_an_edit_of_decode_changes_the_stamp(project):
     for function in ("argmax", "argmin"):
         (project.folder / "post.py").write_text(f"def decode(y): return y.{function}()")
         keys = {"task": "classification", "decode": f"{project.folder}/post.py:decode"}
-        stamps.add(Job.from_recipe(project.recipe, **keys).subject)
+        stamps.add(Job.from_recipe(project.recipe, **keys).source_stamp)
     assert len(stamps) == 2

@@ -15,7 +15,7 @@ from portbook.core.findings import InputError
 from portbook.core.metrics import compare
 from portbook.core.tensors import run_model
 from portbook.graph import capture
-from portbook.subject import KEYS_OF
+from portbook.state import KEYS_OF
 from portbook.workbook import open_run
 from tests.helpers import ROOT, codes, contents
 from tests.projects import Project, simulated_bundle
@@ -136,7 +136,7 @@ def test_an_edit_counts_even_if_no_output_shows_it(project, before, after):
     stamps = set()
     for line in (before, after):
         project.write_line(line)
-        stamps.add(Job.from_recipe(project.recipe).subject)
+        stamps.add(Job.from_recipe(project.recipe).source_stamp)
     assert len(stamps) == 2
 
 
@@ -148,7 +148,7 @@ def test_a_branch_that_only_one_sample_takes(project):
     stamps = set()
     for text in ("1", "22"):
         (project.folder / "model.py.txt").write_text(text)
-        stamps.add(Job.from_recipe(project.recipe).subject)
+        stamps.add(Job.from_recipe(project.recipe).source_stamp)
     assert len(stamps) == 2
 
 
@@ -162,7 +162,7 @@ def test_masks_behind_a_link(tmp_path):
     stamps = set()
     for value in (0, 1):
         Image.new("L", (4, 4), value).save(tmp_path / "masks/1.png")
-        stamps.add(Job.from_recipe(keys, task="segmentation").subject)
+        stamps.add(Job.from_recipe(keys, task="segmentation").source_stamp)
     assert len(stamps) == 2
 
 

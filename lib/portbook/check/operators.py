@@ -14,7 +14,7 @@ from ..core.tensors import fresh_copy, run_model
 from ..core.torch_private import Conv, tree_leaves
 from ..graph import Graph
 from ..graph.torch13.limits import past_limits
-from ..graph.torch13.standing import STORED, Standing, uses_by_standing
+from ..graph.torch13.support import STORED, Support, uses_by_support
 
 STAY_FLOAT = "conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm gru".split()
 EVIDENCE = {
@@ -32,9 +32,9 @@ class Operators(NamedTuple):
 
 
 def check_operators(graph: Graph, target: Target) -> Operators:
-    """Each operator's standing on the target, and a finding for each doubtful one."""
+    """How well the target supports each operator, and a finding for each doubtful one."""
     rows, findings = [], Findings()
-    for found, places in uses_by_standing(graph, target).items():
+    for found, places in uses_by_support(graph, target).items():
         modules = list(dict.fromkeys(place.module or "(model)" for place in places))
         title = ", ".join(filter(None, [found.operator, found.form]))
         evidence = EVIDENCE[found.level] if target.is_mlu else "runs"
@@ -52,15 +52,12 @@ def check_operators(graph: Graph, target: Target) -> Operators:
         findings += past_limits(graph)
     if target.integer and not graph.point_of:
         message = "The model has no conv or linear layer, so there is nothing to quantize."
-        findings.append(
-            Finding(
-                "no-layers", "warning", message, "Check that the recipe builds the whole model."
-            )
-        )
+        fix = "Check that the recipe builds the whole model."
+        findings.append(Finding("no-layers", "warning", message, fix))
     return Operators(Table(["Operator", "Uses", "On the target", "In modules"], rows), findings)
 
 
-def doubt_about(found: Standing, target: Target, place: Place) -> Finding:
+def doubt_about(found: Support, target: Target, place: Place) -> Finding:
     name = found.operator
     if found.level == "unsupported":
         message = (
@@ -72,13 +69,19 @@ def doubt_about(found: Standing, target: Target, place: Place) -> Finding:
     if found.form == STORED:
         message = (
             f"{name} reads a stored tensor here, which no real offline model does. The SDK may"
-            " make that tensor one more input (inferred; about even odds)."
+            " make that tensor one more input (inferred; the chance is about 50%)."
         )
-        fix = "Compile the bundle: compile.py says if it did. If so, make it an input of forward."
+        fix = (
+            "Compile the bundle. If compile.py reports an extra input, make this tensor an input of"
+            " forward. If not, ignore this warning."
+        )
         return Finding("stored-operand", "warning", message, fix, *place)
     form = found.form or "in this form"
     message = f"No public evidence says that {name}, {form}, runs on the {target.title}."
-    fix = "Compile the bundle: if its twins file lists one function, it does. Or cut before it."
+    fix = (
+        "Compile the bundle. If the twins file lists one function, the chip supports this operator."
+        " If not, set cut to a module before it."
+    )
     return Finding("unproven-operator", "warning", message, fix, *place)
 
 

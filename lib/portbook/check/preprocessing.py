@@ -9,8 +9,8 @@ from ..core.keys import Recipe
 from ..core.running.progress import counted
 from ..core.samples import Samples
 from ..core.tensors import fresh_copy, run_model
+from ..preprocessing.evidence import Evidence, ask_model, wrong_preprocessing
 from ..preprocessing.pixels import Change
-from ..preprocessing.witness import Testimony, ask_model, wrong_preprocessing
 from ..tasks import Task
 from ..tasks.compare import Scoring
 from ..tasks.score import Score
@@ -23,10 +23,10 @@ def check_preprocessing(
     model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe, task: Task
 ) -> Findings:
     """Name the swap of channels or the scaling that suits the model far better, if there is one."""
-    testimony = ask_model(model, calibration, recipe)
-    finding, suspect = testimony.finding, testimony.change
+    evidence = ask_model(model, calibration, recipe)
+    finding, suspect = evidence.finding, evidence.change
     if evaluation.labels and task.has_answers:
-        for change, score in tried(model, evaluation, task, testimony).items():
+        for change, score in tried(model, evaluation, task, evidence).items():
             # Where the model itself points to a change, the labels need to prove less.
             standard_errors = 2 if change == suspect else 3
             if -score.loss > max(LEAST_GAIN, standard_errors * score.uncertainty):
@@ -40,14 +40,14 @@ def check_preprocessing(
 
 
 def tried(
-    model: nn.Module, samples: Samples, task: Task, testimony: Testimony
+    model: nn.Module, samples: Samples, task: Task, evidence: Evidence
 ) -> dict[Change, Score]:
     """The scores of the change that does best on a few samples, and of the model's own suspect."""
     names = random.Random(0).sample(samples.names, min(len(samples), MANY))
-    first = scores_with(model, samples.only(names[:FEW]), task, testimony.plausible)
+    first = scores_with(model, samples.only(names[:FEW]), task, evidence.plausible)
     best = max(first, key=lambda change: first[change].ported, default=None)
     changes = [change for change in first if change is best and -first[change].loss > LEAST_GAIN]
-    changes += [change for change in first if change == testimony.change and change not in changes]
+    changes += [change for change in first if change == evidence.change and change not in changes]
     return scores_with(model, samples.only(names), task, changes)
 
 

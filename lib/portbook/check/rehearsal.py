@@ -62,8 +62,8 @@ def made_on_cpu() -> Finding:
         "This line makes or takes a tensor on the CPU, which then meets tensors on the device."
     )
     fix = (
-        "Use self.register_buffer(..., persistent=False), or follow another tensor with"
-        " .type_as(x)."
+        "Use self.register_buffer(..., persistent=False), or move it to the device of"
+        " an input x with .type_as(x)."
     )
     return Finding("fixed-device", "error", message, fix, *running_line())
 
@@ -168,14 +168,14 @@ class Moves(TorchFunctionMode):
         place = running_line()
         if method in ("numpy", "__array__"):
             message = "NumPy cannot read a tensor that is on the device."
-            fix = "Stay in tensors: most NumPy calls have a twin, such as torch.clamp for clip."
+            fix = "Use torch in place of NumPy, such as torch.clamp for np.clip."
             self.findings.append(Finding("host-read", "error", message, fix, *place))
         elif tensor in self.causes.from_input and place.file:
             message = (
                 "This line copies data to the CPU. The device must stop and wait, and a trace "
                 "cannot follow values into Python or NumPy."
             )
-            fix = "Stay in tensors (torch.clamp, torch.where), or move this work out of forward."
+            fix = "Use tensor operations, such as torch.where, or move this work out of forward."
             self.findings.append(Finding("host-read", "warning", message, fix, *place))
 
 
@@ -232,7 +232,7 @@ def hard_coded_device(place: Place) -> Finding:
         "This line asks for a GPU by name, so the model runs on no other device, and cannot be"
         " traced on a CPU."
     )
-    fix = "Follow a tensor that is already there: .type_as(x), or .to(x.device)."
+    fix = "Use the device of an input x: write .type_as(x), or .to(x.device)."
     return Finding("hard-coded-device", "error", message, fix, *place)
 
 
@@ -252,7 +252,7 @@ def compared(model: nn.Module, inputs: Tensors, error_share: float) -> Finding:
         f"On a stand-in device, the model gives outputs {error_share:.1g} away from the CPU's."
         " The port follows the CPU."
     )
-    fix = "Look on that line, and just before it, for a test of the device; take one path on all."
+    fix = "Look near this line for code such as `if x.is_cuda`. Use the same code on every device."
     return Finding("rehearsal-differs", "warning", message, fix, *place)
 
 
@@ -284,7 +284,7 @@ def chosen_at_start(finding: Finding) -> Finding:
         return finding
     message = (
         "This tensor goes to a device that was chosen at start-up, and does not follow the model."
-        " That holds in Python on one GPU, and not in a trace or on another device."
+        " That works in Python on one GPU, but not in a trace or on another device."
     )
     return replace(finding, severity="warning", message=message)
 
@@ -298,7 +298,7 @@ def on_real_gpu(model: nn.Module, inputs: Tensors, expected: Tensors) -> list[Fi
             message = "The GPU has too little free memory to run the model."
             return [Finding("rehearsal-stopped", "note", message)]
         message = f"The model fails on this machine's GPU: {first_line(error)}"
-        fix = "`portbook explain` may know it."
+        fix = "Pass this message to `portbook explain`."
         return [Finding("gpu-failed", "error", message, fix, *failing_line(error))]
     difference = relative_error(expected, outputs)
     message = f"Measured on this machine's GPU, the outputs differ by {difference:.0e}."

@@ -186,8 +186,8 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
             fix = "Pass the state in as an input and return it as an output."
         else:
             message += (
-                f". After one call, a trace is tied to the shape {shape_text(shapes_of(first))},"
-                " and .to(device) leaves the stored tensor behind."
+                f". After one call, a trace takes only the shape {shape_text(shapes_of(first))},"
+                " and .to(device) does not move the stored tensor."
             )
             fix = "Build it on every call, or make it a buffer for one declared size."
         place = line_that_stores(attribute, model, first)

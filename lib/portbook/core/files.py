@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from .findings import InputError
 
 # What Python, Jupyter and file managers leave in any folder that they open.
-LITTER = {"__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini"}
+IGNORED_NAMES = {"__pycache__", ".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini"}
 SCRATCH = ".writing-"  # How the folder of a write that is under way begins.
 LOCK = ".lock"
 
@@ -106,13 +106,13 @@ def refuse_file_as_folder(folder: Path) -> None:
 
 
 def files_in(folder: Path) -> list[str]:
-    """The files and links in a folder and below, by relative name, without litter."""
+    """The files and links in a folder and below, by relative name, without system files."""
     names = []
     for path in folder.rglob("*"):
         name = path.relative_to(folder)
         is_folder = path.is_dir() and not path.is_symlink()
         is_passing = any(part.startswith(SCRATCH) or part == LOCK for part in name.parts)
-        if not is_folder and not is_passing and LITTER.isdisjoint(name.parts):
+        if not is_folder and not is_passing and IGNORED_NAMES.isdisjoint(name.parts):
             names.append(name.as_posix())
     return sorted(names)
 

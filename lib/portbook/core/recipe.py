@@ -73,7 +73,7 @@ MODEL_FILES = {
     ".pt2": ("a file from torch.export, with no Python source", TORCHSCRIPT_FIX),
     ".pt .pth .ckpt .safetensors": (
         "a checkpoint or a TorchScript file",
-        f"{FROM_SOURCE} For YOLOv5, `model: yolov5` will do. TorchScript takes `portbook check`.",
+        f"{FROM_SOURCE} For YOLOv5, write `model: yolov5`. For TorchScript, use `portbook check`.",
     ),
 }
 

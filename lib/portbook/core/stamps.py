@@ -72,9 +72,9 @@ def library_stamp() -> str:
     return str(Stamp(sources, version("torch"), version("numpy")))
 
 
-def step_stamp(subject: str, recipe: Recipe, step: int) -> str:
-    """`subject` is the stamp of the model and the samples."""
-    return str(Stamp(subject, recipe.digest(step), step))
+def step_stamp(source_stamp: str, recipe: Recipe, step: int) -> str:
+    """`source_stamp` is the stamp of the model and the samples."""
+    return str(Stamp(source_stamp, recipe.digest(step), step))
 
 
 def samples_stamp(samples: Samples) -> str:

@@ -132,9 +132,8 @@ def inlined_functions(model: nn.Module) -> Iterator[None]:
     """A trace cannot save a Python autograd.Function, and needs only what its forward computes."""
 
     def forward_only(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if (
-            function.setup_context is not FunctionBase.setup_context
-        ):  # Its forward then takes no context.
+        takes_context = function.setup_context is FunctionBase.setup_context
+        if not takes_context:
             return function.forward(*args, **kwargs)
         context: Any = torch.autograd.function.FunctionCtx()
         context.needs_input_grad = (False,) * len(args)

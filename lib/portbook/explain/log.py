@@ -33,7 +33,7 @@ class Log:
         self.last = cache(self.lower.rfind)
 
     def matches(self, pattern: str, start: int, end: int) -> Iterator[re.Match[str]]:
-        """The matches between two offsets, but for those in quoted source code."""
+        """The matches between two offsets, except for those in quoted source code."""
         words = needed_words(pattern)
         if not all(self.has(word) for word in words if word.isascii() and word.isalpha()):
             return

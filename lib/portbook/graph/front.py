@@ -105,7 +105,7 @@ class Split:
         if metric := task.own_metric:
             whole = metric._replace(entry=lambda tensors: metric.entry(flatten(self.rest(tensors))))
             for_front = replace(for_front, own_metric=whole)
-        # Else the model has outputs beside its answers, for which the front's SQNR must vouch.
+        # Else the model has outputs beside its answers, which the front's SQNR must cover.
         if len(task.reads) == len(task.output_names):
             outputs = (run_copy(self.front, sample) for sample in samples)
             for_front = replace(for_front, reads=for_front.decoded_outputs(outputs))

@@ -49,7 +49,7 @@ class Graph:
     free_axes: list[list[int]] = field(default_factory=list)  # Per input, the axes that may vary.
     # The modules that the target quantizes, in order.
     layers: list[str] = field(default_factory=list)
-    # Each point, and the layer that answers for it.
+    # Each point, and the layer that it belongs to.
     points: dict[str, str] = field(default_factory=dict)
     # Each conv and linear, and its input's point.
     point_of: dict[str, str] = field(default_factory=dict)

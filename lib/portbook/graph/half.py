@@ -1,6 +1,4 @@
-"""Half precision as a device runs it: every value between two operators is rounded, and can
-overflow.
-"""
+"""Half precision as a device runs it: each value between two operators is rounded."""
 
 from collections.abc import Collection
 from typing import Any
@@ -40,7 +38,7 @@ def rounded_on_chip(overflows: Overflows | None, node: fx.Node, value: Any) -> A
 
 
 def half_copy(model: nn.Module, in_float: Collection[str]) -> nn.Module:
-    """`model.half()`, but for the named layers."""
+    """`model.half()`, except for the named layers."""
     model = fresh_copy(model)
     exact = {name: fresh_copy(model.get_submodule(name)).state_dict() for name in in_float}
     model.half()

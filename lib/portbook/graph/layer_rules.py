@@ -14,10 +14,7 @@ LAYER_RULES: dict[str, Rule] = {}
 
 
 def rule(table: dict[str, Rule], names: str) -> Callable[[Rule], Rule]:
-    """Register a rule.
-
-    Its docstring is what the user is told; a rule without one is mere plumbing.
-    """
+    """Register a rule. The user is told its docstring, if it has one."""
 
     def register(function: Rule) -> Rule:
         table.update(dict.fromkeys(names.split(), function))

@@ -24,7 +24,6 @@ class Grid:
     low: int = -128
     high: int = 127
     gain: Tensor | None = None  # Per channel: multiplies the tensor first, and divides the weights.
-
     shift: Tensor | None = None  # Per channel: whole steps to subtract, to centre its values.
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ class Gaps(NamedTuple):
 
     missing: list[str]  # From the checkpoint.
     misfits: list[str]  # In both, with different shapes.
-    unused: list[str]  # Learned tensors for which the model has no place.
+    unused: list[str]  # Learned tensors that the model does not use.
     inside: list[str]  # Those of `unused` that lie inside the model's own parts.
     ignored: list[str]  # The checkpoint's other entries, such as an optimizer's state.
 
@@ -67,7 +67,7 @@ def load_weights(
     """Put a checkpoint's weights into a model, without running any code in the file.
 
     Args:
-        model: It is changed in place. A pickled model's class names replace mere numbers.
+        model: It is changed in place. A pickled model's class names replace numbers.
         path: A file from `torch.save`, or safetensors.
         key: Which set of weights to take, if the file holds several.
         vendor: Whether to accept a file that the vendor's quantizer wrote.
@@ -145,7 +145,7 @@ def fill(model: nn.Module, match: Match) -> Findings:
         findings.append(several_weights(match))
     if gaps.unused:
         message = (
-            f"The model has no place for {len(gaps.unused)} of the checkpoint's weights:"
+            f"The model does not use {len(gaps.unused)} of the checkpoint's weights:"
             f" {some(gaps.unused)}."
         )
         fix = (

@@ -198,7 +198,7 @@ def training_mode(model: nn.Module, place: Place) -> list[Finding]:
         if module.training and isinstance(module, kinds):
             message = (
                 f"The model is in training mode and holds a {type(module).__name__} layer, which a"
-                " trace would keep in that mode for good. portbook called .eval() on its own copy."
+                " trace would keep in that mode always. portbook called .eval() on its own copy."
             )
             fix = "In your own programs, call .eval() before you trace or run the model."
             return [Finding("training-mode", "note", message, fix, place.file, place.line, name)]

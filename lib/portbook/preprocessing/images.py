@@ -22,7 +22,7 @@ LONGEST_SIDE = 1000  # In lengths of the other side.
 FULL_16_BITS = 65535
 
 
-def is_litter(name: str) -> bool:
+def is_ignored(name: str) -> bool:
     """What archivers, editors and file servers leave behind."""
     return name.startswith((".", "__MACOSX", "@eaDir"))
 
@@ -36,9 +36,9 @@ def find_files(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> dict[str, 
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_litter(name))
+        folders[:] = sorted(name for name in folders if not is_ignored(name))
         for name in files:
-            if name.lower().endswith(suffixes) and not is_litter(name):
+            if name.lower().endswith(suffixes) and not is_ignored(name):
                 path = Path(parent, name)
                 found[path.relative_to(folder).as_posix()] = path
     return dict(sorted(found.items()))

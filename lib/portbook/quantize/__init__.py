@@ -1,4 +1,4 @@
-"""Step 3: calibrate, choose how each layer is rounded, and find the layers that hurt."""
+"""Step 3: calibrate, choose how each layer is rounded, and rank the layers by their error."""
 
 from .checks.sanity import check_samples
 from .checks.verdict import in_words, judge

@@ -16,7 +16,7 @@ from ..graph.torch13.bill import bill_of, cost_words
 from ..graph.torch13.cost import costs_by_layer, sizes_of, total
 from ..tasks import Task
 from ..tasks.score import Score
-from .checks.verdict import Cure, misses
+from .checks.verdict import Fix, misses
 from .improve.choices import widen
 from .layerwise import ranked
 from .port import make_port
@@ -56,11 +56,11 @@ class Advisor:
     def passes(self, port: Port) -> bool:
         return not misses(self.score_of(port), self.recipe)
 
-    def cure(self) -> Cure:
+    def fix(self) -> Fix:
         by_key, by_widths = self.by_key(), self.by_widths()
         if by_key and by_widths:
-            return Cure(f"{by_key}. Or s{by_widths[1:]}")
-        return Cure(by_key or by_widths) if by_key or by_widths else self.lost_range()
+            return Fix(f"{by_key}. Or s{by_widths[1:]}")
+        return Fix(by_key or by_widths) if by_key or by_widths else self.lost_range()
 
     def by_key(self) -> str:
         """The first of the user's own restrictions without which the port passes."""
@@ -111,20 +111,20 @@ class Advisor:
         share = sum(costs[name].multiply_adds for name in wide) / total(costs).multiply_adds
         return f"{share:.1%} of the multiply-adds in float (counted)"
 
-    def lost_range(self) -> Cure:
-        """No widths would do, so name the layer that hurts most even when all are wide."""
+    def lost_range(self) -> Fix:
+        """No widths pass, so name the layer that is worst even when all are wide."""
         graph, result, wide = self.graph, self.result, self.recipe.chip.widths[1]
         bits = dict.fromkeys(graph.layers, wide)
         plan = widen(graph, result.ranges, result.narrow, bits, result.optimized)
         few = list(graph.fitting(self.calibration).spread(16).batches(graph.separable))
         worst = min(ranked(graph, plan, few, self.task), key=lambda layer: layer.rank, default=None)
-        text = f"No widths help: the port misses with {wide} bits in every layer too"
+        text = f"layer_bits cannot help: the port fails even with {wide} bits in every layer"
         if not worst or worst.alone_db > WIDE_DB:
-            return Cure(text)
+            return Fix(text)
         place: Place = graph.places[worst.name]
         line = f" ({line_text(place.file, place.line, full_path=False)})" if place.file else ""
         part = "weights span" if worst.weights_db < worst.inputs_db else "input spans"
-        return Cure(
+        return Fix(
             f"{text}. The range is lost at {worst.name}{line}, whose {part} more than {wide} bits"
             " hold. Keep that part in float, on the host: move this line and the steps before it"
             " out of the model, and make their result its input. For a part at the model's end,"

@@ -66,8 +66,8 @@ def as_planes(x: Tensor, layer: nn.Module, items: int = 1) -> Tensor:
 
 def ranges_of(planes: Tensor) -> Ranges:
     lows, highs = planes.amin(2), planes.amax(2)
-    loudest = torch.maximum(-lows, highs).sort(0, descending=True).values
-    runner_up = loudest[1] if len(loudest) > 1 else torch.zeros_like(loudest[0])
+    largest = torch.maximum(-lows, highs).sort(0, descending=True).values
+    runner_up = largest[1] if len(largest) > 1 else torch.zeros_like(largest[0])
     return Ranges(lows.amin(0), highs.amax(0), runner_up, planes[:, 0].numel())
 
 

@@ -17,7 +17,7 @@ from .evaluation import Evaluator, on_fastest, placed
 from .improve.choices import widen
 from .improve.climb import climb, finished, held_out_of
 from .improve.levels import Trial, cheapest
-from .improve.referee import Referee
+from .improve.validation import Validation
 from .layerwise import describe_layers, ranked
 from .observe import Seen, histograms, observe
 from .port import make_port
@@ -78,13 +78,13 @@ def choose(
     start = Quantization(recipe.target, {}, Plan(), {}, optimize, half=recipe.is_half)
     if optimize:
         ladder, seen = climb(work, start.seconds)
-        plan, referee, rungs = finished(ladder, seen), ladder.referee, ladder.rungs
+        plan, validation, rungs = finished(ladder, seen), ladder.validation, ladder.rungs
     else:
         seen, plan = plain_plan(work, start, vendor_scales)
-        referee, rungs = Referee(graph, work.few, work.task), []
+        validation, rungs = Validation(graph, work.few, work.task), []
     if graph.layers and not optimize:
         name = "min-max" if target.integer else "half precision"
-        sqnr = min(referee.sqnrs(replace(plan, half=not target.integer)))
+        sqnr = min(validation.sqnrs(replace(plan, half=not target.integer)))
         rungs.append(Rung("the vendor's scales" if vendor_scales else name, sqnr, True))
     start.ranges = {name: moved(ranges, "cpu") for name, ranges in seen.points.items()}
 
@@ -112,12 +112,12 @@ def choose(
     if target.is_mlu and not result.bill:
         port = make_port(original, result)
         result.bill = bill_of(original, port.graph, port.plan)
-    describe(work, result, seen, referee)
+    describe(work, result, seen, validation)
     result.findings += check_ranges(graph, seen, result.layers, recipe)
     return result
 
 
-def describe(work: Work, result: Quantization, seen: Seen, referee: Referee) -> None:
+def describe(work: Work, result: Quantization, seen: Seen, validation: Validation) -> None:
     """Add each layer's errors and histogram, and a rung for the layers that have more bits."""
     graph, target, plan = work.graph, work.recipe.chip, on_device(result.narrow, work.device)
     with timed(result.seconds, "rank_layers"):
@@ -134,7 +134,7 @@ def describe(work: Work, result: Quantization, seen: Seen, referee: Referee) -> 
     for layer, narrow in zip(result.layers, narrow_layers, strict=True):
         layer.narrow_rank = narrow.rank
     width = "int16" if target.has_int16 else "float32"
-    sqnr = min(referee.sqnrs(replace(final, half=not target.integer)))
+    sqnr = min(validation.sqnrs(replace(final, half=not target.integer)))
     rung = Rung(f"{width} for {len(widened)} of {len(graph.layers)} layers", sqnr, True)
     if result.bill:
         rung.extra_traffic, rung.int16_work = result.bill.extra_traffic, result.bill.int16_work

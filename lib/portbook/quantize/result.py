@@ -9,7 +9,7 @@ from ..core.findings import Finding
 from ..core.table import Table
 from ..core.targets import TARGETS
 from ..graph.plan import Grid, Pixels, Plan, Weights
-from ..graph.torch13.bill import Bill, Work, bill_text
+from ..graph.torch13.bill import Bill, Counts, bill_text
 from ..graph.torch13.cost import Cost
 from ..tasks.score import Score
 from .observe import Ranges
@@ -46,7 +46,7 @@ class Layer:
     """
 
     name: str
-    rank: int  # 1 hurts the model's output most.
+    rank: int  # 1 causes most error in the model's output.
     alone_db: float  # At the model's output, with only this layer quantized.
     weights_db: float  # The same, for its weights alone.
     inputs_db: float  # The same, for its input alone.
@@ -96,7 +96,7 @@ class Quantization:
         return sorted(self.layers, key=lambda layer: layer.rank)
 
     def table(self, count: int = 10) -> Table:
-        """The layers that hurt most."""
+        """The layers that cause most error."""
         columns = [
             "Rank",
             "Layer",
@@ -127,4 +127,4 @@ class Quantization:
 
 
 # The classes that a cache may hold.
-PARTS = [Quantization, Rung, Level, Layer, Ranges, Plan, Grid, Weights, Pixels, Bill, Work, Cost]
+PARTS = [Quantization, Rung, Level, Layer, Ranges, Plan, Grid, Weights, Pixels, Bill, Counts, Cost]

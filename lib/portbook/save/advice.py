@@ -8,10 +8,10 @@ from ..graph.torch13.bill import bill_text
 from ..tasks.score import score_text
 from .offline import RUNTIMES
 
-# These warnings spoil every later figure, so they come before the errors that they cause.
+# These warnings make every later figure wrong, so they come before the errors that they cause.
 CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
-# These need no correction first: portbook has cured them, or the command itself does.
-CURED = (
+# These need no correction first: portbook has fixed them, or the command itself does.
+HANDLED = (
     "baked-device",
     "tensor-constant",
     "dict-output",
@@ -41,7 +41,7 @@ def first_correction(findings: Findings) -> str:
     urgent = [
         finding for finding in problems if finding.severity == "error" or finding.code in CAUSES
     ]
-    for first in urgent or [finding for finding in problems if finding.code not in CURED]:
+    for first in urgent or [finding for finding in problems if finding.code not in HANDLED]:
         place = f" ({where(first)})" if where(first) else ""
         return f"First correct {first.code}{place}. {first.fix}".strip()
     return ""

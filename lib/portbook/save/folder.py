@@ -35,7 +35,7 @@ COMPILED = (
 FAILING_MODEL = "failing_model/"  # From compile.py too.
 OWN_DECODE = "board/src/own_decode.cpp"
 BUILDS = ("build/", "board/build/")  # Where the docs have CMake build. A save leaves them alone,
-BUILT = ("build/run_model", "board/build/run_model")  # but for the programs of the earlier model.
+BUILT = ("build/run_model", "board/build/run_model")  # except the programs of the earlier model.
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

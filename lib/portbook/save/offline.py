@@ -139,7 +139,7 @@ def verify_offline(folder: str | Path) -> Findings:
         return Findings([Finding("installation", "warning", message, "Save the port again.")])
     if lacking:
         message = (
-            f"A fresh process with torch alone cannot load {files}, for want of"
+            f"A fresh process with torch alone cannot load {files}, since it lacks"
             f" torchvision::{lacking[1]}. With torchvision's library, it gets the saved outputs."
         )
         fix = "Link libtorchvision as cpp/CMakeLists.txt does; in Python, import torchvision."

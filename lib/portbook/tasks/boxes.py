@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MASK_SIDE = 16  # A box's mask is kept as a grid of this side over the box, in more columns.
 MASK_CELLS = MASK_SIDE**2
-MOST_DRIFT = 0.1  # Of a box's size: how far its landmarks may move, on average, in a twin.
+MOST_DRIFT = 0.1  # Of a box's size: how far its landmarks may move, on average, in a match.
 
 
 class Candidates(NamedTuple):
@@ -119,21 +119,21 @@ def above(boxes: Tensor, threshold: float) -> Tensor:
     return boxes[boxes[:, 4] >= threshold]
 
 
-def has_twin(ours: Tensor, theirs: Tensor) -> Tensor:
+def has_match(ours: Tensor, theirs: Tensor) -> Tensor:
     """For each of our boxes, whether one of theirs has its place, class, and landmarks or mask."""
     from torchvision.ops import box_iou
 
-    twins = (box_iou(ours[:, :4], theirs[:, :4]) > 0.5) & (ours[:, 5:6] == theirs[:, 5])
+    matches = (box_iou(ours[:, :4], theirs[:, :4]) > 0.5) & (ours[:, 5:6] == theirs[:, 5])
     extras = ours.shape[1] - 6
     if extras and len(ours) and ours.shape[1] == theirs.shape[1]:
         gap = torch.cdist(ours[:, 6:], theirs[:, 6:], p=1)
         if extras == MASK_CELLS:
             areas = ours[:, 6:].sum(1, keepdim=True) + theirs[:, 6:].sum(1)
-            twins &= gap <= areas / 3  # That is an IoU of 0.5.
+            matches &= gap <= areas / 3  # That is an IoU of 0.5.
         else:
             size = (ours[:, 2:4] - ours[:, :2]).mean(1, keepdim=True)
-            twins &= gap / extras <= MOST_DRIFT * size
-    return twins.any(dim=1)
+            matches &= gap / extras <= MOST_DRIFT * size
+    return matches.any(dim=1)
 
 
 def as_columns(extras: Tensor, rows: Tensor) -> Tensor:

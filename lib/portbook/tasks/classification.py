@@ -65,7 +65,7 @@ class Classification(ClassScores):
         return Labels(list(paired), paired.__getitem__)
 
     def label_text(self, label: int) -> str:
-        return f"truly {self.class_title(label)}"
+        return f"label: {self.class_title(label)}"
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
         answers = [self.answers(returned)[0] for returned in outputs]
@@ -88,5 +88,5 @@ class Classification(ClassScores):
             )
             axes.set_xlim(min(0, 1.2 * low), max(0.01, 1.2 * high))
             named = titles[shown.index(answer)] if scores.shape[1] > 1 else self.class_title(answer)
-            axes.set_xlabel(f"score; it says {named}")
+            axes.set_xlabel(f"score; answer: {named}")
             axes.invert_yaxis()

@@ -47,7 +47,7 @@ class Detection(Task):
         return self.threshold or CONFIDENT
 
     @property
-    def twin_score(self) -> float:
+    def match_score(self) -> float:
         return self.threshold or CONFIDENT - SLACK
 
     def conventions(self, outputs: Iterable[Tensors]) -> dict[str, object]:
@@ -74,13 +74,13 @@ class Detection(Task):
         return rows
 
     def match(self, first: Tensor, second: Tensor) -> Match:
-        """How many confident boxes of either answer have a twin in the other, and of how many."""
-        found = torch.cat([self.has_twin(first, second), self.has_twin(second, first)])
+        """How many confident boxes of either answer have a match in the other, and of how many."""
+        found = torch.cat([self.has_match(first, second), self.has_match(second, first)])
         return np.array([int(found.sum()), len(found)])
 
-    def has_twin(self, ours: Tensor, theirs: Tensor) -> Tensor:
-        return boxes.has_twin(
-            boxes.above(ours, self.confident), boxes.above(theirs, self.twin_score)
+    def has_match(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        return boxes.has_match(
+            boxes.above(ours, self.confident), boxes.above(theirs, self.match_score)
         )
 
     def match_label(self, answer: Tensor, label: Tensor) -> Match:
@@ -102,14 +102,14 @@ class Detection(Task):
                 in_port = boxes.above(item.answers[PORT], threshold)
                 row["float"] += len(in_float)
                 row["ported"] += len(in_port)
-                row["kept"] += int(boxes.has_twin(in_float, in_port).sum())
+                row["kept"] += int(boxes.has_match(in_float, in_port).sum())
             rows.append(row)
         return {"threshold": self.confident, "boxes_kept": rows}
 
     def outcomes(self, answers: Sequence[Tensor], label: Tensor | None) -> list[Outcome]:
         """Each class in the image, and whether the port keeps half of its boxes."""
         numbers = boxes.above(answers[FLOAT], self.confident)[:, 5].long()
-        kept = self.has_twin(*answers).float()
+        kept = self.has_match(*answers).float()
         outcomes = []
         for number in numbers.unique().tolist():
             kept_share = kept[numbers == number].mean()
@@ -165,7 +165,7 @@ class Detection(Task):
     def label_text(self, label: Tensor) -> str:
         counts = Counter(self.class_title(int(number)) for number in label[:, 5])
         listed = ", ".join(f"{count} {title}" for title, count in counts.most_common())
-        return f"truly {listed or 'nothing'}"
+        return f"label: {listed or 'nothing'}"
 
     def decoding(self) -> dict[str, object]:
         return {"kind": "boxes", "layout": self.layout, "confidence": self.confident, "iou": 0.45}

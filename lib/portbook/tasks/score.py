@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..core.table import Table
 
 TOLERANCE = 0.01
-# A healthy int8 port changes 2 to 5% of the answers, mostly close calls that no label would count.
+# A healthy int8 port changes 2 to 5% of the answers, mostly between nearly equal scores.
 TOLERANCE_WITHOUT_LABELS = 0.1
 
 # With random weights, an output hardly varies between samples. Within this, that is a warning.

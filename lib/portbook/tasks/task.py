@@ -191,7 +191,7 @@ class Task(ABC):
         """For the samples called `names`, some of which may be these image files."""
 
     def check(self, outputs: Tensors, samples: Samples) -> list[Finding]:
-        """Outputs or labels that have the right shape and another meaning. The metric would lie."""
+        """Outputs or labels that have the right shape and another meaning."""
         return []
 
     @abstractmethod

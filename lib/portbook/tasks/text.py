@@ -144,7 +144,7 @@ class Text(Task):
         return [Finding("label-range", "warning", message, fix)]
 
     def label_text(self, label: str) -> str:
-        return f"label {label!r}"
+        return f"label: {label!r}"
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
         texts = [self.answers(returned)[0] for returned in outputs]

@@ -108,8 +108,8 @@ def missing_operator(path: Path, operator: str) -> InputError:
     return InputError(f"{message}.", fix, "missing-operator")
 
 
-def inspect(module: Any, severity: Severity, cure: str) -> Findings:
-    """What a repair can free gets this `severity`, and the sentence `cure`."""
+def inspect(module: Any, severity: Severity, remedy: str) -> Findings:
+    """What a repair can free gets this `severity`, and the sentence `remedy`."""
     # Keep the graphs in a list, since their nodes die with them.
     graphs = [method.inlined_graph for method in script_methods(module)]
     frozen: list[Frozen] = []
@@ -124,7 +124,7 @@ def inspect(module: Any, severity: Severity, cure: str) -> Findings:
     beyond_repair = {
         (finding.file, finding.line) for finding in lasting if finding.severity == "error"
     }
-    freed = describe_frozen(frozen, severity, cure)
+    freed = describe_frozen(frozen, severity, remedy)
     return Findings(
         lasting
         + [finding for finding in freed if (finding.file, finding.line) not in beyond_repair]
@@ -154,7 +154,7 @@ def repair_archive(path: str | Path, out: str | Path, device: str = "cuda") -> F
         device: The one that a .pt2 copy names. A TorchScript copy follows its input's device.
 
     Returns:
-        Each change, since a .cpu() may be deliberate, and what no repair can cure.
+        Each change, since a .cpu() may be deliberate, and what cannot be repaired.
     """
     path, out = Path(path), Path(out)
     if out.is_dir() or (out.exists() and path.exists() and out.samefile(path)):

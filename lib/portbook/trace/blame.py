@@ -15,7 +15,7 @@ from .conversions import Conversion
 from .program import EXPORT
 from .recorder import Recorder, run_trace
 
-TIED = "An operator, such as an LSTM, has tied torch.export's trace to some sizes."
+TIED = "An operator, such as an LSTM, limits torch.export's trace to some sizes."
 
 
 class Stepped(Flat):
@@ -89,9 +89,9 @@ def first_data(seen: list[Conversion]) -> Conversion | None:
 
 
 def trace_differs(place: Place, evidence: str) -> Finding:
-    message = "The trace is not the model."
+    message = "The trace gives other outputs than the model."
     if any(place):
-        message = "The trace is not the model, and first departs from it here."
+        message += " The difference starts here."
     fix = (
         "Look there and just before for what the tracer cannot see: .data, a new Tensor or"
         " Parameter made from a result, compiled code, state, or a test of is_tracing() or"
@@ -133,7 +133,7 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
             evidence = "No sample has shown a wrong result yet."
             findings.append(conversion.finding("warning", evidence))
         elif conversion.is_loop:
-            findings.append(conversion.finding("note", "That holds for all your samples."))
+            findings.append(conversion.finding("note", "That is right for all your samples."))
         else:
             harmless.append(where(conversion.finding("note", "")))
     if harmless:

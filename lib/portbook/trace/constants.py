@@ -1,6 +1,6 @@
 """Find the constants in an archive that its model may have computed from the example input.
 
-Moving such a constant to another device cures nothing: the file answers for the example.
+Moving such a constant to another device does not help: the file gives the example's answer.
 """
 
 import linecache
@@ -73,7 +73,7 @@ def computed_constant(constant: Tensor, place: Place) -> Finding:
         cause = "It comes through .data or NumPy, so"
     message = (
         f"This line uses a constant ({shape_text([constant.shape])}) that looks computed. {cause}"
-        " the file answers for the example that it was traced with, and no repair helps."
+        " the file keeps the values of the traced example, and no repair helps."
     )
     fix = (
         "In the source, write .detach() for .data, stay out of NumPy, and trace again."

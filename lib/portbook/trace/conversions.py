@@ -95,9 +95,9 @@ class Conversion:
             code = "frozen-value"
             message = (
                 "This line takes a tensor's values into Python, where the trace cannot follow: it"
-                " keeps the example's values, which cuts the output off from the input."
+                " keeps the example's values, so the output ignores that part of the input."
             )
-            fix = "Stay in tensors, with torch.clamp, torch.where and the like."
+            fix = "Use tensor operations, such as torch.clamp or torch.where."
         elif self.is_loop:
             steps = f" at {self.result} steps" if self.result.isdigit() else ""
             code = "frozen-loop"

@@ -28,7 +28,7 @@ class Frozen(NamedTuple):
         is_installed = "-packages" in file and not Path(file).resolve().is_relative_to(PACKAGE)
         return is_installed or self.in_torch
 
-    def finding(self, severity: Severity, cure: str) -> Finding:
+    def finding(self, severity: Severity, remedy: str) -> Finding:
         if isinstance(self.value, tuple):
             code = "tensor-constant"
             message = (
@@ -52,15 +52,15 @@ class Frozen(NamedTuple):
             )
         if "assert" in self.operator:
             fix = "torch.export checks the device wherever a type changes. Export on the target's."
-        return Finding(code, severity, f"{message} {cure}", fix, *self.place)
+        return Finding(code, severity, f"{message} {remedy}", fix, *self.place)
 
 
-def describe_frozen(frozen: Iterable[Frozen], severity: Severity, cure: str) -> Findings:
-    """One finding for each line and kind. `cure` is a sentence on what frees it."""
+def describe_frozen(frozen: Iterable[Frozen], severity: Severity, remedy: str) -> Findings:
+    """One finding for each line and kind. `remedy` is a sentence on what frees it."""
     findings: dict[tuple[object, ...], Finding] = {}
     for value in frozen:
-        finding = value.finding(severity, cure)
-        # It is cured, and the line is not the user's to change.
+        finding = value.finding(severity, remedy)
+        # It is repaired, and the line is not the user's to change.
         if severity == "note" or (severity == "warning" and value.in_a_library):
             finding = replace(finding, severity="note", fix="")
         if finding.file:

@@ -25,7 +25,7 @@ class Answers(TorchFunctionMode):
     """Notes each value that a real run hands to Python, and then gives export the same ones.
 
     Export computes with shapes alone, and stops at the first `if x.sum() > 0`. With the answers it
-    records the side that the example takes, and the other samples then show whether that will do.
+    records the side that the example takes, and the other samples then show if that is right.
     """
 
     def __init__(self) -> None:
@@ -78,8 +78,8 @@ def record(model: nn.Module, inputs: Tensors, free_axes: Axes) -> Recording:
         file.seek(0)
         module = torch.export.load(file).module()
     with zipfile.ZipFile(file) as archive:
-        cure = "portbook moves it when it compiles its own model.pt2."
-        findings = inspect_programs(programs_in(archive), "warning", cure, prefix="model.")
+        remedy = "portbook moves it when it compiles its own model.pt2."
+        findings = inspect_programs(programs_in(archive), "warning", remedy, prefix="model.")
     return Recording(program, module, watched.seen, findings)
 
 

@@ -136,9 +136,9 @@ def frozen_in(graph: Json, constants: list[str], prefix: str) -> Iterator[Frozen
 
 
 def inspect_programs(
-    programs: list[Json], severity: Severity, cure: str, prefix: str = ""
+    programs: list[Json], severity: Severity, remedy: str, prefix: str = ""
 ) -> Findings:
-    """What a repair can free gets this `severity`, and the sentence `cure`."""
+    """What a repair can free gets this `severity`, and the sentence `remedy`."""
     frozen: list[Frozen] = []
     foreign = []
     for program in programs:
@@ -149,7 +149,7 @@ def inspect_programs(
             for node in graph["nodes"]:
                 if is_foreign(operator_of(node)):
                     foreign.append(foreign_operator(operator_of(node), place_of(node, prefix)))
-    return Findings(foreign + describe_frozen(frozen, severity, cure))
+    return Findings(foreign + describe_frozen(frozen, severity, remedy))
 
 
 def check_pt2(path: Path) -> Findings:
@@ -159,8 +159,8 @@ def check_pt2(path: Path) -> Findings:
         devices = {device_text(tensor["device"]) for tensor in tensors} - {"cpu"}
         if not devices:
             return inspect_programs(programs, "error", "`portbook repair` names another device.")
-        cure = f"The file is made for {min(devices)}; `portbook repair --device` names another."
-        return inspect_programs(programs, "note", cure)
+        remedy = f"The file is made for {min(devices)}; `portbook repair --device` names another."
+        return inspect_programs(programs, "note", remedy)
 
 
 def repair_pt2(path: Path, out: Path, device: str) -> Findings:

@@ -33,8 +33,8 @@ def trace(flat: Flat, inputs: Tensors, free_axes: Axes) -> Any:
 def record(model: nn.Module, inputs: Tensors, free_axes: Axes) -> Recording:
     traced = trace(Flat(fresh_copy(model)), inputs, free_axes)
     inlined = traced.inlined_graph
-    cure = "portbook repaired its own trace."
-    frozen = describe_frozen(frozen_in(inlined, prefix="model."), "warning", cure)
+    remedy = "portbook repaired its own trace."
+    frozen = describe_frozen(frozen_in(inlined, prefix="model."), "warning", remedy)
     foreign = foreign_operators(inlined, prefix="model.")
     follow_input(traced.graph)
     keep_numbers(traced.graph)

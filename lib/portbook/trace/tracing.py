@@ -72,7 +72,7 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
     if best.fault:
         findings = Findings([best.fault])
         if best.fault.code in ("data-attribute", "frozen-value", "trace-differs"):
-            # The constants hold the example's values, so a buffer is no cure.
+            # The constants hold the example's values, so a buffer does not help.
             frozen = Findings(finding for finding in frozen if finding.code != "tensor-constant")
     else:
         right = [trial for trial in (scripted, exported) if not trial.fault]

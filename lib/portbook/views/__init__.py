@@ -1,4 +1,4 @@
-"""Figures and widgets. Each widget only explores a result, and a figure here is its static twin."""
+"""Figures and widgets. Each widget only explores a result, and a figure shows the same."""
 
 from .figures import (
     errors_by_layer,

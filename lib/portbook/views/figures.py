@@ -36,9 +36,9 @@ def operator_counts(table: Table) -> Picture:
         if rows:
             axes.legend(loc="lower right")
     uses = Counter[str]()
-    for _, count, standing, _ in table.rows:
-        uses[str(standing).partition(":")[0]] += int(str(count))
-    counts = ", ".join(f"{standing}: {count}" for standing, count in uses.items())
+    for _, count, support, _ in table.rows:
+        uses[str(support).partition(":")[0]] += int(str(count))
+    counts = ", ".join(f"{support}: {count}" for support, count in uses.items())
     picture.reading = (
         f"Operators by the evidence that the target supports them. {counts.capitalize()}."
     )
@@ -49,15 +49,15 @@ def operator_counts(table: Table) -> Picture:
 
 
 def ladder(result: Quantization) -> Picture:
-    """What each rung gains and, on an MLU, the levels of cost that were tried."""
+    """What each rung improves and, on an MLU, the levels of cost that were tried."""
     rungs, levels, picture = result.rungs, result.levels, Picture("ladder")
     places, colours = range(len(rungs)), [BLUE if rung.kept else GREY for rung in rungs]
     columns = 2 if levels else 1
     height = 1.4 + max(0.3 * len(rungs), 0.55 * len(levels))
     with drawing(picture, 4 + 3 * columns, height, columns=columns) as (panels,):
         bars = panels[0].barh(places, [rung.sqnr_db for rung in rungs], color=colours)
-        gains = [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
-        panels[0].bar_label(bars, gains)
+        labels = [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
+        panels[0].bar_label(bars, labels)
         panels[0].set_yticks(places, [rung.name for rung in rungs])
         panels[0].set(title="What did each rung improve?", xmargin=0.5)
         panels[0].set_xlabel("held-out SQNR, dB (simulated)")
@@ -89,7 +89,9 @@ def draw_levels(axes: "Axes", levels: list[Level]) -> None:
     for place, level in enumerate(levels):
         colour = BLUE if level.kept else GREY
         axes.errorbar(level.figure, place, xerr=level.uncertainty, fmt="o", color=colour)
-        outcome = ("passes" if level.passes else "misses") + (", kept" if level.kept else "")
+        outcome = ("passes" if level.passes else "loses too much") + (
+            ", kept" if level.kept else ""
+        )
         cost = f"{level.extra_traffic:+z.1%} traffic, {level.int16_work:.0%} int16"
         labels.append(f"{level.name}: {outcome}\n{cost}")
     axes.set_yticks(range(len(levels)), labels)

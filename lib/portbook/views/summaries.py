@@ -42,7 +42,7 @@ def as_html(part: str | Table) -> str:
 def bill(result: Quantization) -> Summary:
     """What the port asks of an MLU for each frame, in all and for the layers that got most."""
     if not result.bill:
-        return Summary(["Only an MLU has a bill: nothing is added to the model for this target."])
+        return Summary(["This target adds nothing to the model, so no cost is counted."])
     return Summary([repr(result.bill), *result.bill.tables()])
 
 
@@ -65,7 +65,7 @@ def saved_widths(folder: Path) -> Summary:
         return Summary(["Every layer is saved in float32."])
     rows = []
     for bits, names in sorted(layers.items(), reverse=True):
-        shown = len(names) if bits > 8 else 6  # The wide ones are the news.
+        shown = len(names) if bits > 8 else 6  # The wide ones matter most.
         rows.append((WIDTH_NAMES[bits], len(names), some(names, shown)))
     return Summary([Table(["Saved as", "Layers", "Which"], rows)])
 

@@ -133,7 +133,7 @@ def bits_switch(
             return
         text.value = (
             f"Kept {as_keys()} in the run folder, for notebook 5 to save. To keep them "
-            f"for good, add them to your recipe file. The report and the widgets follow the new"
+            f"permanently, add them to your recipe file. The report and the widgets follow the new"
             f" port; run the cells above again for their figures.{verdict._repr_html_()}"
         )
 

@@ -53,7 +53,7 @@ def compare_scores(
     old = baseline.metrics or {}
     new = report.metrics
     if not new or any(old[key] != new[key] for key in ("name", "labelled") if key in old):
-        changes.dropped(f"The baseline has the metric {old['name']}, and this run has no such.")
+        changes.dropped(f"The baseline has the metric {old['name']}, and this run has not.")
         changes.notes.append("the metric is another")
         return
     shared = [name for name in baseline.answers if name in report.answers]
@@ -65,8 +65,10 @@ def compare_scores(
         compare_answers(before, after, new["labelled"], changes)
         compare_paired(before, after, changes)
     elif not new["labelled"]:
-        changes.notes.append("it holds no answers for these samples, so a changed model can pass")
-    # mAP and the user's metric are no means over samples, so pairs cannot speak for them.
+        changes.notes.append(
+            "it holds no answers for these samples, so a changed model is not noticed"
+        )
+    # mAP and the user's metric are not means over samples, so pairs cannot be compared.
     figure_decides = not is_paired or new["name"] == "map50" or bool(new.get("own_metric"))
     compare_figure(old, new, tolerance, changes, figure_decides)
     compare_outputs(old, new, changes)

@@ -10,11 +10,11 @@ import torch
 from ..core.files import replacing
 from ..core.findings import Finding
 from ..core.running.source import Place
-from ..quantize.checks.verdict import Cure
+from ..quantize.checks.verdict import Fix
 from ..quantize.result import PARTS
 from ..tasks.score import ClassScore, OutputScore, Score
 
-CLASSES: list[Any] = [*PARTS, Score, OutputScore, ClassScore, Finding, Cure, Place]
+CLASSES: list[Any] = [*PARTS, Score, OutputScore, ClassScore, Finding, Fix, Place]
 DAMAGED = (OSError, RuntimeError, EOFError, ValueError, TypeError, LookupError, pickle.PickleError)
 
 

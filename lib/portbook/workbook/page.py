@@ -57,19 +57,19 @@ def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
     write_json(folder / "report.json", report.as_json())
 
 
-class Evidence(NamedTuple):
+class ShownFigure(NamedTuple):
     title: str
     reading: str
     png: str  # In base 64. Empty if the reading says it all.
 
 
-def evidence_of(folder: Path, entry: Entry) -> list[Evidence]:
+def shown_figures(folder: Path, entry: Entry) -> list[ShownFigure]:
     found = []
     for name, reading in entry.all_readings.items():
         file = folder / "figures" / Path(name).name
         png = base64.b64encode(file.read_bytes()).decode() if file.exists() else ""
         if png or reading:
-            found.append(Evidence(file.stem[2:].replace("_", " "), reading, png))
+            found.append(ShownFigure(file.stem[2:].replace("_", " "), reading, png))
     return found
 
 
@@ -80,7 +80,7 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
             "number": step,
             "question": QUESTIONS[step],
             "findings": step_findings,
-            "evidence": evidence_of(folder, report.entries.get(step, Entry())),
+            "evidence": shown_figures(folder, report.entries.get(step, Entry())),
         }
         for step, step_findings in sorted(report.findings.items())
     ]

@@ -92,7 +92,7 @@ class Report:
         self.choose_metrics()
 
     def choose_metrics(self) -> None:
-        """Those of the saved files have the last word."""
+        """Those of the saved files replace the simulated ones."""
         simulated = self.entries.get(3, Entry()).metrics
         final = self.entries.get(5, Entry()).metrics
         self.metrics = final or simulated

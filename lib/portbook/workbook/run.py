@@ -20,10 +20,10 @@ from ..views.picture import Picture
 from ..views.widgets import Panel
 from .cache import read_cache, write_cache
 from .figures import Figures
-from .ledger import Ledger, stamps_of
 from .page import figures_of
 from .report import Report
 from .stored import StoredRecipe
+from .stored_report import StoredReport, stamps_of
 
 T = TypeVar("T")
 ONE_JOB = "PORTBOOK_ONE_JOB"  # Set where `portbook run` gives the five notebooks one kernel.
@@ -62,7 +62,7 @@ class Run:
         self.out = out or str(folder)
         self.whereabouts = f"The run folder is {self.out}."
         self.refusal: InputError | None = None  # Why the step cannot go on.
-        self.stamps: dict[int, str] = {}  # Those that the report was last held against.
+        self.stamps: dict[int, str] = {}  # The report was last checked against these.
         self.figures = Figures(folder, step)
         self.widgets: list[tuple[Panel, Callable[[], Panel]]] = []
         self.cell = ""
@@ -203,7 +203,7 @@ class Run:
 
     def report(self) -> Report:
         """The report so far, without the steps that are out of date."""
-        return Ledger(self.folder, self.recipe, self.stamps).read()
+        return StoredReport(self.folder, self.recipe, self.stamps).read()
 
     # Following changes. The job decides what they make stale.
 
@@ -250,17 +250,17 @@ class Run:
     # Recording.
 
     @contextmanager
-    def ledger(self) -> Iterator[Ledger]:
+    def stored_report(self) -> Iterator[StoredReport]:
         self.stamps = stamps_of(self.own_job)
         title = f"{self.own_job.title}, in {self.out}"
-        with Ledger(self.folder, self.recipe, self.stamps).editing(title) as ledger:
-            yield ledger
+        with StoredReport(self.folder, self.recipe, self.stamps).editing(title) as stored_report:
+            yield stored_report
 
     def withdraw_outdated(self) -> None:
         """As soon as the model and samples are known, drop the results of any others."""
         if self.stamps != stamps_of(self.own_job):
-            with self.ledger():
-                pass  # Opening the ledger withdraws them.
+            with self.stored_report():
+                pass  # Opening the report withdraws them.
 
     def record_job(self) -> None:
         job = self.own_job
@@ -280,20 +280,20 @@ class Run:
             self.stored.write(self.recipe)
         if not self.is_taken_back:
             self.stored.earlier = None  # The keys have been accepted.
-        with self.ledger() as ledger:
+        with self.stored_report() as stored_report:
             seconds = time.perf_counter() - self.started
-            ledger.put(self.step, findings, self.figures.readings, score, result, seconds)
+            stored_report.put(self.step, findings, self.figures.readings, score, result, seconds)
         self.is_recorded = True
 
     def record_earlier_steps(self, go_on: bool = False) -> None:
         job = self.own_job
         found = job.by_step(range(1, self.step), go_on)
-        with self.ledger() as ledger:
+        with self.stored_report() as stored_report:
             for step, findings in found.items():
                 if step == 3 and job.has("score"):
-                    ledger.complete(step, findings, job.score, job.quantization)
+                    stored_report.complete(step, findings, job.score, job.quantization)
                 else:
-                    ledger.complete(step, findings, score=None, result=None)
+                    stored_report.complete(step, findings, score=None, result=None)
 
     def remember(self, name: str, compute: Callable[[], T]) -> T:
         """The job's way to keep step 3's results between notebooks."""
@@ -314,8 +314,8 @@ class Run:
             return
         self.raised[self.cell] = findings_of(error)
         with suppress(InputError, OSError):  # The disk is full, or the folder is read-only.
-            with self.ledger() as ledger:
-                ledger.put(self.step, self.findings, self.figures.readings, finished=False)
+            with self.stored_report() as stored_report:
+                stored_report.put(self.step, self.findings, self.figures.readings, finished=False)
             if isinstance(error, InputError) and self.stored.earlier and not self.is_taken_back:
                 self.stored.write(self.stored.earlier)
                 print(f"The changed keys were not stored in {self.out}.")

@@ -53,7 +53,7 @@ entries:
   match: |
     The SDK wrote no twins file
   cause: The SDK wrote an offline model without its .cambricon_twins description, which every published one has (known). So its shapes could not be checked, and it was renamed to .rejected.
-  fix: Check that the disk has room, and compile again. If it remains, take .rejected off the name, and let `run_model check` compare the shapes on the board.
+  fix: Check that the disk has free space, and compile again. If it remains, take .rejected off the name, and let `run_model check` compare the shapes on the board.
   cause_zh: SDK 生成了离线模型，却没有生成 .cambricon_twins 描述文件，而公开的离线模型都带有它（已知）。因此无法核对形状，模型已被加上 .rejected 后缀。
   fix_zh: 确认磁盘空间足够后重新编译。仍然如此的话，去掉 .rejected 后缀，在板卡上用 `run_model check` 核对形状。
 - code: twins-differ
@@ -143,7 +143,7 @@ entries:
   match: |
     \[board-check-failed\]
   cause: On raw test vectors the card's outputs differ from the simulated ones, so the offline model is at fault, and not the preprocessing or decoding.
-  fix: Compile model.cambricon again from this bundle. If it still fails, `python compile.py --mode layerwise` on a card names the first layer that departs.
+  fix: Compile model.cambricon again from this bundle. If it still fails, `python compile.py --mode layerwise` on a card names the first layer that differs.
   cause_zh: 对原始测试向量，板卡的输出与模拟值不一致，所以问题在离线模型，而不在预处理或解码。
   fix_zh: 用这套文件重新编译 model.cambricon。仍然失败的话，在板卡上运行 `python compile.py --mode layerwise`，它会指出第一个出现偏差的层。
 - code: own-decode-differs
@@ -191,7 +191,7 @@ entries:
   match: |
     \[board-cannot-write\]
   cause: run_model cannot write a mask or an output.
-  fix: Name a folder that exists and has room with --out.
+  fix: Name a folder that exists and has free space with --out.
   cause_zh: run_model 无法写出掩码或输出文件。
   fix_zh: 用 --out 指定一个已存在且空间足够的目录。
 - code: host-memory

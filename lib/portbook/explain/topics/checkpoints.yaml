@@ -74,7 +74,7 @@ entries:
   match: |
     Unexpected key\(s\) in state_dict
     unexpected key "[\w.]+" in state_dict
-  cause: The checkpoint has weights that this model has no place for.
+  cause: The checkpoint has weights that this model does not use.
   fix: Build the architecture that was trained. Drop those keys only if they belong to a head that serves training alone.
   cause_zh: 权重里有一些参数，在这个模型中找不到对应的层。
   fix_zh: 构建与训练时相同的网络结构。只有确认这些键属于仅供训练的辅助头，才可以删掉它们。

@@ -1,4 +1,4 @@
-"""The bill: what a bundle asks of the chip for each frame, beside what the model alone would."""
+"""The bill: the chip's work for each frame, with the bundle and with the model alone."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -16,7 +16,7 @@ FIRSTCONV_CHANNELS = 4  # The chip takes RGBA, whatever the model has (inferred)
 
 
 @dataclass
-class Work:
+class Counts:
     """Counts, for the part of a model that runs on the chip."""
 
     layers: dict[str, Cost]
@@ -29,8 +29,8 @@ class Work:
 
 @dataclass(repr=False)
 class Bill:
-    model: Work  # In the chip's operators and in float32, with nothing added.
-    bundle: Work
+    model: Counts  # In the chip's operators and in float32, with nothing added.
+    bundle: Counts
     wide_layers: list[str]
 
     @property
@@ -64,14 +64,14 @@ class Bill:
 
 
 def bill_of(model: Graph, bundle: Graph, plan: Plan) -> Bill:
-    work = work_of(bundle, plan.half)
+    work = counts_of(bundle, plan.half)
     if plan.pixels:
         work.bytes_in = bundle.example[0].shape[2:].numel() * FIRSTCONV_CHANNELS
     wide = [name for name, weights in plan.weights.items() if weights.bits == 16]
-    return Bill(work_of(model, half=False), work, wide)
+    return Bill(counts_of(model, half=False), work, wide)
 
 
-def work_of(graph: Graph, half: bool) -> Work:
+def counts_of(graph: Graph, half: bool) -> Counts:
     sizes = sizes_of(graph)
 
     def bytes_of(nodes: list[fx.Node]) -> int:
@@ -82,7 +82,7 @@ def work_of(graph: Graph, half: bool) -> Work:
         return count // frames_in(graph)
 
     inputs = graph.nodes.find_nodes(op="placeholder")
-    return Work(costs_by_layer(graph, sizes), bytes_of(inputs), bytes_of(crossing(graph)))
+    return Counts(costs_by_layer(graph, sizes), bytes_of(inputs), bytes_of(crossing(graph)))
 
 
 def cost_words(bill: dict[str, Any]) -> str:
@@ -94,7 +94,7 @@ def bill_text(bill: dict[str, Any], levels: int = 0) -> str:
     """`levels` is how many levels of cost were tried."""
     text = f"Cost: {cost_words(bill)} (counted)."
     if levels > 1:
-        text += f" {levels} levels of cost were tried, so the figure may be a little too good."
+        text += f" {levels} levels of cost were tried, so new samples may score a little lower."
     return text
 
 

@@ -81,7 +81,7 @@ def cost_of(graph: Graph, node: fx.Node, sizes: dict[fx.Node, int]) -> Cost:
 
 
 def costs_by_layer(graph: Graph, sizes: dict[fx.Node, int]) -> dict[str, Cost]:
-    """The chip's side of the graph. A layer answers for the operators up to the next layer."""
+    """The chip's side of the graph. A layer's cost includes the operators up to the next one."""
     calls = set(graph.layer_calls())
     on_chip = [node for node in graph.nodes.nodes if not node.meta["host"]]
     costs = {str(node.target): Cost() for node in on_chip if node in calls} or {"": Cost()}

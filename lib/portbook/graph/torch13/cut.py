@@ -10,7 +10,7 @@ from ...core.targets import Target
 from ...tasks.heads import find_head
 from ..graph import Graph, operator_name
 from .limits import broken_limit
-from .standing import is_tensor, standing
+from .support import is_tensor, support_of
 
 
 def after(nodes: fx.Graph, starts: Iterable[fx.Node]) -> set[fx.Node]:
@@ -59,7 +59,7 @@ def box_decoding(graph: Graph) -> list[fx.Node]:
 
 def is_doubtful(graph: Graph, node: fx.Node, target: Target) -> bool:
     """In a tail, which the host can run, even five axes are not worth the risk."""
-    is_likely = standing(graph, node, target).level in ("proven", "likely")
+    is_likely = support_of(graph, node, target).level in ("proven", "likely")
     has_five_axes = len(node.meta.get("shape", ())) > 4
     return not is_likely or has_five_axes or bool(broken_limit(graph, node))
 

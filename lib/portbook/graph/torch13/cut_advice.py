@@ -16,7 +16,7 @@ from ..graph import LAYER_KINDS
 
 
 def with_cut_advice(failure: Finding, model: nn.Module, samples: list[Tensors]) -> Finding:
-    """If the export fails only after the last layer, a cut is the simplest cure."""
+    """If the export fails only after the last layer, a cut is the simplest fix."""
     exported, ran = (finished_modules(model, samples[0], export) for export in (True, False))
     modules = dict(model.named_modules())
     layers = [name for name in ran if isinstance(modules[name], LAYER_KINDS)]

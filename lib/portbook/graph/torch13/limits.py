@@ -12,7 +12,7 @@ from ...core.findings import Finding, Findings
 from ..channels import MOST_NORM_CHANNELS, NORMS, module_of, shape_of
 from ..graph import Graph, is_depthwise, operator_name
 
-SMALLER = "Make it smaller, or cut before it."
+SMALLER = "Make it smaller, or set cut to a module before it."
 
 
 def broken_limit(graph: Graph, node: fx.Node, half: bool | None = None) -> tuple[str, str] | None:

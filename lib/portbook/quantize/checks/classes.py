@@ -9,7 +9,7 @@ from ...tasks import Task
 from ...tasks.score import ClassScore, Score
 
 FEWEST = 5  # Samples of one class, to say anything about it.
-USUAL_LOSS = 0.05  # Even a healthy port loses this share of some classes' close calls.
+USUAL_LOSS = 0.05  # Even a healthy port loses this share of some classes.
 FAR_MORE = 0.25  # The least share of a class's samples whose loss is worth a warning.
 FALSE_ALARMS = 0.001  # The chance that any class of a healthy port seems to lose too much.
 ABSENT_BY_CHANCE = 0.2  # The same, for a class that a fair draw of calibration samples misses.
@@ -50,7 +50,7 @@ def lost_classes(score: Score) -> list[Finding]:
         for counts in losing
     ]
     message = f"The port loses far more of some classes than chance explains: {some(counts, 6)}."
-    fix = "Add samples of those classes to calibration. If it has enough, widen the worst layers."
+    fix = "Add samples of those classes to calibration. Or set layer_bits for the worst layers."
     return [Finding("class-lost", "warning", message, fix)]
 
 

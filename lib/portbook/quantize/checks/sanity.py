@@ -10,7 +10,7 @@ from ...core.keys import Recipe
 from ...core.samples import Samples
 from ...core.stamps import Stamp
 from ...core.tensors import run_copy
-from ...preprocessing.witness import ask_model
+from ...preprocessing.evidence import ask_model
 from ...tasks import Task, task_of
 
 FEWEST = 8
@@ -73,8 +73,8 @@ def check_calibration(
         findings.append(Finding("identical-samples", "warning", message, fix))
     elif constant := constant_inputs(calibration, stamps):
         message = (
-            f"{some(constant)} is the same in every calibration sample, so no scale knows how large"
-            " it gets in use."
+            f"{some(constant)} is the same in every calibration sample, so calibration cannot see"
+            " its real range."
         )
         fix = (
             "For a model with state, run it over real sequences, and give each frame with the state"
@@ -89,8 +89,8 @@ def check_calibration(
         findings.append(Finding("few-samples", "warning", message, fix))
     if calibration.is_noise or all(is_noise(sample[0]) for sample in some_samples):
         message = (
-            "The calibration samples are random noise, which excites the layers unlike real"
-            " inputs do."
+            "The calibration samples are random noise, so the layers get other ranges than"
+            " with real inputs."
         )
         findings.append(Finding("noise-samples", "warning", message, fix))
     return findings

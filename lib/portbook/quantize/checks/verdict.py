@@ -1,4 +1,4 @@
-"""Hold a score against the recipe's limits, and say what it means."""
+"""Compare a score with the recipe's limits, and say what it means."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...core.findings import Finding, Findings, Severity, some
 from ...core.keys import Recipe
 from ...core.running.source import Place
-from ...preprocessing.witness import PREPROCESSING
+from ...preprocessing.evidence import PREPROCESSING
 from ...tasks.score import OutputScore, Score, allowed_loss
 from ..result import Quantization
 from .classes import lost_classes
@@ -19,7 +19,7 @@ HEALTHY = 0.3  # A model that may reach this, for all that the samples show, has
 MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
 
 
-class Cure(NamedTuple):
+class Fix(NamedTuple):
     """What to change, so that a port passes."""
 
     text: str  # A sentence without its full stop.
@@ -27,11 +27,11 @@ class Cure(NamedTuple):
 
 
 def judge(
-    score: Score, result: Quantization | None, recipe: Recipe, cure: Cure | None = None
+    score: Score, result: Quantization | None, recipe: Recipe, fix: Fix | None = None
 ) -> Findings:
     """The verdict on a score. Where the saved files can run here, only their score fails a port.
 
-    A job passes the `cure` that it has tried.
+    A job passes the `fix` that it has tried.
     """
     findings = Findings()
     if score.basis != "measured":
@@ -39,27 +39,29 @@ def judge(
         if not recipe.chip.is_mlu:
             return Findings(findings + not_measured(score, recipe))
     worst = [layer.name for layer in result.worst_first[:3]] if result else ["the worst layers"]
-    untried = Cure(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
-    found = misses(score, recipe, (cure or untried).text, may_accept=not findings.errors)
-    findings += [replace(finding, **(cure or untried).place._asdict()) for finding in found]
+    fix = fix or Fix(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
+    found = misses(score, recipe, fix.text, may_accept=not findings.errors)
+    findings += [replace(finding, **fix.place._asdict()) for finding in found]
     return findings
 
 
-def misses(score: Score, recipe: Recipe, cure: str = "", may_accept: bool = True) -> list[Finding]:
+def misses(
+    score: Score, recipe: Recipe, change: str = "", may_accept: bool = True
+) -> list[Finding]:
     """Each way in which the port is worse than the recipe allows."""
-    findings = [not_finite(output, cure) for output in score.outputs if output.not_finite]
-    findings += lost_detections(score, recipe, cure)
+    findings = [not_finite(output, change) for output in score.outputs if output.not_finite]
+    findings += lost_detections(score, recipe, change)
     if score.original is not None and score.margin(recipe.tolerance, 0) < -1e-9:
-        findings.append(missed(score, recipe, cure, is_only_fault=may_accept and not findings))
+        findings.append(missed(score, recipe, change, is_only_fault=may_accept and not findings))
     else:
         findings += lost_classes(score)
     for output in score.outputs:
         if output.not_finite or output.in_metric:
             continue
         if not output.passes(recipe.tolerance, recipe.min_sqnr_db):
-            findings.append(output_missed(output, score, recipe, cure))
+            findings.append(output_missed(output, score, recipe, change))
         elif output.changed is None and output.sqnr_db < recipe.min_sqnr_db:
-            findings.append(faint(output, cure))
+            findings.append(faint(output, change))
     return findings
 
 
@@ -69,14 +71,23 @@ def not_measured(score: Score, recipe: Recipe) -> list[Finding]:
     if not errors:
         return []
     if recipe.chip.captured:
-        message = f"The simulation misses. {errors[0].message}"
-        return [Finding("not-measured", "warning", message, "Save the port: its file decides.")]
-    message = f"The saved model is float32, but model.half() would miss. {errors[0].message}"
+        message = f"The simulation loses too much. {errors[0].message}"
+        return [
+            Finding(
+                "not-measured",
+                "warning",
+                message,
+                "Save the port. The score of the saved file decides.",
+            )
+        ]
+    message = (
+        f"The saved model is float32, but model.half() would lose too much. {errors[0].message}"
+    )
     fix = "Run it in float32, or keep the lines that need it in .float(), such as coordinates."
     return [Finding("half-loss", "warning", message, fix)]
 
 
-def needs_cure(score: Score, recipe: Recipe) -> bool:
+def needs_fix(score: Score, recipe: Recipe) -> bool:
     """Other warnings ask for more samples."""
     found = misses(score, recipe)
     return any(finding.severity == "error" or finding.code == "faint-output" for finding in found)
@@ -87,7 +98,7 @@ def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
     by_chance = score.tolerance(recipe.tolerance) + 3 * score.uncertainty
     if not score.own_metric or -score.loss <= by_chance:
         return []
-    message = f"The port beats the float model by more than chance explains. {score}"
+    message = f"The port is better than the float model by more than chance explains. {score}"
     fix = "A higher figure must be better. If metric returns an error, return its negative."
     return [Finding("metric-reversed", "warning", message, fix)]
 
@@ -120,27 +131,27 @@ def float_fails(score: Score) -> list[Finding]:
     if score.original >= poor:
         return []
     if at_most(score.original, score.samples) >= healthy:
-        message += f". But {score.samples} samples are too few to tell a fault from bad luck."
+        message += f". But {score.samples} samples are too few to show a fault."
         return [Finding("few-samples", "warning", message, "Give 100 or more evaluation samples.")]
     severity: Severity = "error" if score.original <= useless else "warning"
     fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
     return [Finding("float-fails", severity, f"{message}.", fix)]
 
 
-def or_accept(cure: str, limit: str, is_usable: bool) -> str:
+def or_accept(change: str, limit: str, is_usable: bool) -> str:
     """A limit that would pass a useless port is no fix."""
-    return f"{cure}. Or accept the loss, with {limit}." if is_usable else f"{cure}."
+    return f"{change}. Or accept the loss, with {limit}." if is_usable else f"{change}."
 
 
-def not_finite(output: OutputScore, cure: str) -> Finding:
+def not_finite(output: OutputScore, change: str) -> Finding:
     message = (
         f"The port's {output.name} holds NaN or a new infinity for sample {output.not_finite}."
     )
     fix = "Look for a root, log or division of a value that rounding can take to 0 or below."
-    return Finding("not-finite", "error", message, f"{fix} {cure}.")
+    return Finding("not-finite", "error", message, f"{fix} {change}.")
 
 
-def lost_detections(score: Score, recipe: Recipe, cure: str) -> list[Finding]:
+def lost_detections(score: Score, recipe: Recipe, change: str) -> list[Finding]:
     """mAP does not change when all scores sink, though a threshold then finds nothing."""
     if not score.boxes:
         return []
@@ -155,10 +166,10 @@ def lost_detections(score: Score, recipe: Recipe, cure: str) -> list[Finding]:
         f"From a score of {score.details['threshold']:g}, the float model finds {in_float} boxes"
         f" and the port {in_port}, though their outputs agree to {score.sqnr_db:.0f} dB."
     )
-    return [Finding("lost-detections", "error", message, f"{cure}.")]
+    return [Finding("lost-detections", "error", message, f"{change}.")]
 
 
-def missed(score: Score, recipe: Recipe, cure: str, is_only_fault: bool) -> Finding:
+def missed(score: Score, recipe: Recipe, change: str, is_only_fault: bool) -> Finding:
     tolerance = score.tolerance(recipe.tolerance)
     allowed = f"{tolerance:g}" if score.own_metric else f"{100 * tolerance:g}%"
     message = f"{score} The tolerance is a loss of {allowed}."
@@ -169,15 +180,15 @@ def missed(score: Score, recipe: Recipe, cure: str, is_only_fault: bool) -> Find
         message += " It is missed by less than the standard error, so these samples cannot tell."
         fix = (
             f"If the loss stays the same, about {float(f'{enough:.2g}'):,.0f} evaluation samples"
-            " would decide. A tolerance that you set is a hard limit."
+            " would decide. If you set tolerance, any larger loss fails."
         )
         return Finding("tolerance-missed", "warning", message, fix)
     is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * abs(score.original or 0)
     limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}" if is_usable else ""
-    return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))
+    return Finding("tolerance-missed", "error", message, or_accept(change, limit, is_usable))
 
 
-def output_missed(output: OutputScore, score: Score, recipe: Recipe, cure: str) -> Finding:
+def output_missed(output: OutputScore, score: Score, recipe: Recipe, change: str) -> Finding:
     if output.changed is not None:
         message = f"{output.changed:.0%} of the integers in {output.name} change"
         limit = f"tolerance: {math.ceil(100 * output.changed) / 100:g}"
@@ -190,15 +201,15 @@ def output_missed(output: OutputScore, score: Score, recipe: Recipe, cure: str) 
         limit = f"min_sqnr_db: {math.floor(output.sqnr_db)}"
         is_usable = output.sqnr_db >= LEAST_DB_TO_ACCEPT
     message += f" ({score.basis}, {score.samples} samples)."
-    return Finding("tolerance-missed", "error", message, or_accept(cure, limit, is_usable))
+    return Finding("tolerance-missed", "error", message, or_accept(change, limit, is_usable))
 
 
-def faint(output: OutputScore, cure: str) -> Finding:
+def faint(output: OutputScore, change: str) -> Finding:
     message = (
         f"{output.name} has an SQNR of {output.range_db:.1f} dB against its range, but only "
         f"{output.sqnr_db:.1f} dB against what changes from sample to sample."
     )
-    fix = f"That is usual with random weights, and then no fault. Otherwise: {cure}."
+    fix = f"With random weights, ignore this. With trained weights: {change}."
     return Finding("faint-output", "warning", message, fix)
 
 
@@ -221,5 +232,5 @@ def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
     if result.layers:
         worst = result.worst_first[0]
         part = "weights" if worst.weights_db < worst.inputs_db else "input"
-        words += f" {worst.name} hurts most, mainly through its {part}."
+        words += f" {worst.name} causes most error, mainly through its {part}."
     return words

@@ -25,7 +25,7 @@ class Offer(NamedTuple):
 
 
 def stream_gains(model: NoiseModel, streams: list[Stream], choices: Choices) -> Choices:
-    """The best gain for each stream. A point with an adapter does not care, and has no say."""
+    """The best gain for each stream. Points with an adapter do not depend on it."""
     graph, carried, rows = model.graph, dict[str, Tensor](), dict[str, Tensor]()
     for stream in streams:
         noises: list[Noise] = []
@@ -88,19 +88,19 @@ def offers_for(model: NoiseModel, choices: Choices) -> list[Offer]:
 def likely_gain(
     name: str, offers: list[Offer], price: int, carried: Tensor | None
 ) -> Tensor | None:
-    """At a layer's input. If its output is worth this price, a cheaper adapter is surely bought."""
+    """At a layer's input. If its output gets an adapter, a cheaper one there is chosen too."""
     for offer in offers:
         if offer.adapter and name in offer.layers and offer.price <= price and offer.saving > 0:
             return offer.adapter.gain
     return carried
 
 
-def buy(offers: list[Offer], budget: float) -> list[Offer]:
-    """Greedily. A dearer adapter for the same layers is judged by what it adds to the cheaper."""
-    bought: dict[tuple, Offer] = {}
+def best_offers(offers: list[Offer], budget: float) -> list[Offer]:
+    """Greedily. A second adapter for the same layers is judged by what it adds to the first."""
+    chosen: dict[tuple, Offer] = {}
 
     def extra(offer: Offer) -> tuple[float, int]:
-        owned = bought.get(offer[:2])
+        owned = chosen.get((offer.side, offer.layers))
         if not owned:
             return offer.saving, offer.price
         return offer.saving - owned.saving, offer.price - owned.price
@@ -110,18 +110,18 @@ def buy(offers: list[Offer], budget: float) -> list[Offer]:
     ]:
         best = max(open_offers, key=lambda offer: extra(offer)[0] / max(extra(offer)[1], 1e-9))
         budget -= extra(best)[1]
-        bought[best[:2]] = best
-    return list(bought.values())
+        chosen[best.side, best.layers] = best
+    return list(chosen.values())
 
 
-def with_offers(model: NoiseModel, choices: Choices, bought: list[Offer]) -> Choices:
-    newly_stretched = {offer.layers[0] for offer in bought if offer.side == "after"}
+def with_offers(model: NoiseModel, choices: Choices, chosen: list[Offer]) -> Choices:
+    newly_stretched = {offer.layers[0] for offer in chosen if offer.side == "after"}
     stretched = choices.stretched | newly_stretched
     adapters: dict[str, Adapter] = {}
-    for offer in bought:
+    for offer in chosen:
         if not (adapter := offer.adapter):
             continue
-        if newly_stretched.intersection(offer.layers):  # Its weights can now bear more gain.
+        if newly_stretched.intersection(offer.layers):  # Its weights now allow more gain.
             best = best_gain(inlet_noises(model, offer.layers, stretched, adapter.centred))
             adapter = Adapter(best.gain.to(model.device), adapter.centred)
         adapters |= {model.graph.point_of[name]: adapter for name in offer.layers}

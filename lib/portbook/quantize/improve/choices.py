@@ -26,7 +26,7 @@ from ...graph.plan import (
 from ..observe import Ranges, RangesAt
 from ..rounding import round_with_feedback
 from .adapters import inlets
-from .headroom import Room
+from .headroom import Headroom
 
 # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.
 MOST_STRETCH = 128
@@ -45,7 +45,9 @@ class Choices:
     carried: Mapping[str, Tensor] = field(default_factory=dict)  # By point: its stream's gain.
     row_gains: Mapping[str, Tensor] = field(default_factory=dict)  # The same, by its writers.
     adapters: Mapping[str, Adapter] = field(default_factory=dict)  # By point.
-    rooms: Mapping[str, Room] = field(default_factory=dict)  # By point, where it has a gain.
+    headrooms: Mapping[str, Headroom] = field(
+        default_factory=dict
+    )  # By point, where it has a gain.
     clips: Mapping[str, float] = field(default_factory=dict)  # By point: the share of its range.
 
     def gain_at(self, point: str) -> Tensor | None:
@@ -65,7 +67,7 @@ def make_grid(
 ) -> Grid:
     gain = choices.gain_at(point)
     if gain is not None:
-        ranges = choices.rooms.get(point, Room()).around(ranges).scaled(gain)
+        ranges = choices.headrooms.get(point, Headroom()).around(ranges).scaled(gain)
         gain = per_channel(layer, gain)
     if gain is not None and point in choices.adapters and choices.adapters[point].centred:
         return centred_grid(ranges.low, ranges.high, gain)
@@ -123,7 +125,7 @@ def widen(
 ) -> Plan:
     """The plan with these layers at the wider width.
 
-    So fine a grid needs no help but room for larger inputs.
+    So fine a grid needs no rung, only headroom for larger inputs.
     """
     wide = {name: width for name, width in bits.items() if width > narrow.weights[name].bits}
     plan = replace(narrow, grids=dict(narrow.grids), weights=dict(narrow.weights))
@@ -138,8 +140,8 @@ def widen(
         elif owner in wide and owner in sharing and narrow.grids[point].gain is not None:
             plan.grids[point] = finer(narrow.grids[point])
         elif owner in wide:
-            room = 2 if optimized else 1
-            plan.grids[point] = symmetric_grid(ranges[point].largest.max() * room, 16)
+            headroom = 2 if optimized else 1
+            plan.grids[point] = symmetric_grid(ranges[point].largest.max() * headroom, 16)
     for name, width in wide.items():
         layer, grid = graph.modules[name], plan.grids.get(graph.point_of[name])
         columns = 1 if not grid or grid.gain is None else per_column(layer, grid.gain.flatten())

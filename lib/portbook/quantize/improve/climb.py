@@ -9,9 +9,9 @@ from ..observe import Seen, observe
 from ..work import HELD_OUT_VALUES, STUDIED_VALUES, Work, as_many_as_fit, timed
 from .choices import make_grids
 from .ladder import Ladder
-from .referee import Referee
 from .sensitivity import study
 from .smoothing import NoiseModel
+from .validation import Validation
 
 FEWEST = 4  # Samples, to hold some out.
 
@@ -37,9 +37,9 @@ def climb(work: Work, seconds: dict[str, float]) -> tuple[Ladder, Seen]:
         batches = partial(work.batches, studied)
         sensitivity = study(graph, seen.points, batches, studied.items, work.task)
     with timed(seconds, "ladder"):
-        referee = Referee(graph, list(work.batches(held_out)), work.task)
+        validation = Validation(graph, list(work.batches(held_out)), work.task)
         model = NoiseModel(graph, target, seen.points, sensitivity, enough)
-        ladder = Ladder(model, referee, has_firstconv=bool(work.pixels))
+        ladder = Ladder(model, validation, has_firstconv=bool(work.pixels))
         ladder.stretch()
         if enough:
             ladder.round_with_feedback()
@@ -48,7 +48,7 @@ def climb(work: Work, seconds: dict[str, float]) -> tuple[Ladder, Seen]:
             ladder.adapt(0)
         if enough:
             ladder.clip(work.few_of(fitting, fewest=8))
-        return ladder, seen.with_ranges_of(observe(graph, referee.batches))
+        return ladder, seen.with_ranges_of(observe(graph, validation.batches))
 
 
 def finished(ladder: Ladder, seen: Seen) -> Plan:

@@ -1,4 +1,4 @@
-"""Clipping: give up the rarest large values for a finer grid, where the output minds that less.
+"""Clipping: give up the rarest large values for a finer grid, where that helps the output.
 
 Squared error at the layer is a poor guide: some layers' outliers carry the answer, and others'
 carry nothing. So both errors are projected onto the output, as in rank.py.
@@ -18,7 +18,7 @@ from ..observe import as_planes
 from ..rank import backward_probes, on_gradient
 
 SHARES = (1.0, 0.85, 0.72, 0.6, 0.5, 0.42, 0.35, 0.3)
-FEWEST = 16  # Values of a channel in one sample. With fewer, a clipped one spoils the sample.
+FEWEST = 16  # Values of a channel in one sample. With fewer, clipping one changes the sample.
 CAUTION = 2  # Other samples will have larger outliers than these few.
 
 

@@ -1,8 +1,9 @@
-"""Headroom: a channel that was quiet on the calibration samples can be loud on the next one.
+"""Headroom: a channel that was small on the calibration samples can be large on the next one.
 
-Under one scale that costs nothing, but a gain takes the channel to the edge of the grid. Near the
-input, channels are steady; deep in a model, each fires for a few kinds of photo. So each point
-gets the room that would have served its own samples best, had the loudest been unseen.
+Under one scale that does no harm, but a gain takes the channel to the edge of the grid. Near the
+input, channels are steady. Deep in a model, each is large for only a few kinds of photo. So each
+point gets its own headroom. To choose it, we leave out each channel's largest sample, and measure
+the error from clipping that sample.
 """
 
 import math
@@ -17,15 +18,15 @@ from ..observe import Ranges
 
 BLENDS = (0, 0.15, 0.3, 0.45, 0.6, 0.8, 1)
 MARGINS = (1, 1.1, 1.25, 1.5, 2)
-# Gains seldom take a channel to the very edge, and clipping spoils only a few of the samples.
+# Gains seldom take a channel to the very edge, and clipping harms only a few of the samples.
 CLIPPING_WEIGHT = 0.1
-PLENTY = 24  # With fewer samples, clipping spoils ever more of the unseen ones.
+PLENTY = 24  # With fewer samples, clipping harms more of the unseen ones.
 UNSEEN = 2  # Over the root of the values seen: the share of its span that a range gains at least.
-CHUNK = 2**16  # Values at a time, each with an error for every room.
+CHUNK = 2**16  # Values at a time, each with an error for every headroom.
 
 
-class Room(NamedTuple):
-    blend: float = 0  # 0: each channel reaches as far as it did. 1: as far as the loudest.
+class Headroom(NamedTuple):
+    blend: float = 0  # 0: each channel reaches as far as it did. 1: as far as the largest.
     margin: float = 1
 
     def for_reach(self, reach: Tensor) -> Tensor:
@@ -41,21 +42,23 @@ class Room(NamedTuple):
         return replace(ranges, low=low, high=high.maximum(ranges.high + unseen))
 
 
-ROOMS = [Room(blend, margin) for blend, margin in product(BLENDS, MARGINS)]
+HEADROOMS = [Headroom(blend, margin) for blend, margin in product(BLENDS, MARGINS)]
 
 
 def reaches(largest: Tensor) -> Tensor:
-    """(rooms, channels)"""
-    return torch.stack([room.for_reach(largest) for room in ROOMS])
+    """(headrooms, channels)"""
+    return torch.stack([headroom.for_reach(largest) for headroom in HEADROOMS])
 
 
-def clipping_by_room(values: Tensor, gradient: Tensor, runner_up: Tensor, limits: Tensor) -> Tensor:
+def clipping_by_headroom(
+    values: Tensor, gradient: Tensor, runner_up: Tensor, limits: Tensor
+) -> Tensor:
     """The output's noise if these items had been unseen. `limits` are the runner-up's reaches.
 
     An item's errors are summed before they are squared: a new kind of object is clipped in many
     places at once, and all in one direction. Values and gradient are (items, channels, positions).
     """
-    moves = values.new_zeros(len(ROOMS), len(values))
+    moves = values.new_zeros(len(HEADROOMS), len(values))
     records = (values.abs() > runner_up[:, None]).nonzero()
     for chunk in records.split(CHUNK):
         item, channel, position = chunk.T
@@ -65,9 +68,9 @@ def clipping_by_room(values: Tensor, gradient: Tensor, runner_up: Tensor, limits
     return moves.square().sum(1)
 
 
-def best_room(ranges: Ranges, minds: Tensor, clipping: Tensor, items: int) -> Room:
-    """`minds` is the sensitivity to each channel, and `clipping` the noise for each room."""
+def best_headroom(ranges: Ranges, sensitivity: Tensor, clipping: Tensor, items: int) -> Headroom:
+    """`sensitivity` is by channel, and `clipping` is the noise for each headroom."""
     steps = reaches(ranges.largest) / 255
-    rounding = (minds * steps.square()).sum(1) / 12
+    rounding = (sensitivity * steps.square()).sum(1) / 12
     weight = CLIPPING_WEIGHT * max(1, PLENTY / items) ** 2
-    return ROOMS[int((rounding + weight * clipping).argmin())]
+    return HEADROOMS[int((rounding + weight * clipping).argmin())]

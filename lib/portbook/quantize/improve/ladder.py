@@ -14,16 +14,15 @@ from ...graph.torch13.cost import costs_by_layer, sizes_of, total
 from ..choices import min_max_plan
 from ..result import Rung
 from .adapters import price_after
-from .budget import Offer, buy, offers_for, stream_gains, with_offers
+from .budget import Offer, best_offers, offers_for, stream_gains, with_offers
 from .choices import Choices, make_grids, make_weights
 from .clipping import best_clips
-from .referee import Referee
 from .smoothing import NoiseModel
 from .streams import streams
+from .validation import Validation
 
 WORTH_DB = 0.1
-# For a free rung on the weights alone. A larger error elsewhere can hide its gain, until that is
-# cured.
+# For a free rung on the weights alone. A larger error elsewhere can hide how much it helps.
 HARMLESS_DB = -0.3
 LOSS_DB = 0.5  # No rung may take an output further than this below plain min-max.
 
@@ -31,14 +30,14 @@ LOSS_DB = 0.5  # No rung may take an output further than this below plain min-ma
 class Ladder:
     """The best plan so far, and the rungs that have been tried."""
 
-    def __init__(self, model: NoiseModel, referee: Referee, has_firstconv: bool) -> None:
-        self.model, self.referee, self.has_firstconv = model, referee, has_firstconv
+    def __init__(self, model: NoiseModel, validation: Validation, has_firstconv: bool) -> None:
+        self.model, self.validation, self.has_firstconv = model, validation, has_firstconv
         self.graph, self.target, self.ranges = model.graph, model.target, model.ranges
         self.streams = streams(self.graph)
         stretched = frozenset(self.graph.layers if self.target.affine else ())
-        self.choices = Choices(stretched, rooms=model.rooms)
+        self.choices = Choices(stretched, headrooms=model.headrooms)
         self.plan = min_max_plan(self.graph, self.target, self.ranges)
-        self.plain_sqnrs = referee.sqnrs(self.plan)
+        self.plain_sqnrs = validation.sqnrs(self.plan)
         self.best = Rung("min-max", min(self.plain_sqnrs), True)
         self.rungs = [self.best]
         self.saving = 0.0  # What the adapters that were tried last should save.
@@ -46,7 +45,7 @@ class Ladder:
     def attempt(
         self, name: str, choices: Choices, traffic: float | None = None, worth: float = WORTH_DB
     ) -> None:
-        """Keep these choices if the referee finds them better. `traffic` is all that they add."""
+        """Keep these choices if they raise the held-out SQNR. `traffic` is all that they add."""
         graph, weights = self.graph, dict(self.plan.weights)
         for layer in graph.layers:
             if not same_weights(graph, layer, self.choices, choices):
@@ -56,9 +55,9 @@ class Ladder:
                 )
         grids = make_grids(graph, self.target, self.ranges, choices)
         plan = Plan(grids, weights, carried=dict(choices.carried))
-        sqnrs = self.referee.sqnrs(plan)
-        least_gain = float(np.subtract(sqnrs, self.plain_sqnrs).min())
-        is_better = min(sqnrs) > self.best.sqnr_db + worth and least_gain > -LOSS_DB
+        sqnrs = self.validation.sqnrs(plan)
+        least_change = float(np.subtract(sqnrs, self.plain_sqnrs).min())
+        is_better = min(sqnrs) > self.best.sqnr_db + worth and least_change > -LOSS_DB
         traffic = self.best.extra_traffic if traffic is None else traffic
         rung = Rung(name, min(sqnrs), is_better, traffic)
         self.rungs.append(rung)
@@ -66,7 +65,7 @@ class Ladder:
             self.choices, self.plan, self.best = choices, plan, rung
 
     def attempt_gains(self, name: str, choices: Choices, traffic: float | None = None) -> None:
-        """Gains count on error-aware rounding. It may have lost to the error that they now cure."""
+        """Gains need error-aware rounding, so try it again if it was dropped."""
         if self.model.has_enough and not self.choices.feedback:
             name += " and rounding"
         self.attempt(name, replace(choices, feedback=self.model.has_enough), traffic)
@@ -90,21 +89,24 @@ class Ladder:
             self.attempt_gains("equalization", choices)
 
     @cached_property
-    def market(self) -> tuple[Choices, list[Offer], int]:
+    def adapter_offers(self) -> tuple[Choices, list[Offer], int]:
         """The choices before any adapter, the adapters that would help, and the model's traffic."""
         offers = offers_for(self.model, self.choices)
         if self.has_firstconv:  # Nothing may come between the pixels and that conv.
-            offers = [offer for offer in offers if offer[:2] != ("before", (self.graph.layers[0],))]
+            first = self.graph.layers[0]
+            offers = [
+                offer for offer in offers if offer.side == "after" or first not in offer.layers
+            ]
         return self.choices, offers, total(costs_by_layer(self.graph, sizes_of(self.graph))).values
 
     def adapt(self, share: float) -> None:
-        """Buy the best adapters for this share of the model's own traffic."""
-        free, offers, own_traffic = self.market
-        bought = buy(offers, share * own_traffic)
-        if (saving := sum(offer.saving for offer in bought)) <= self.saving:
+        """Add the best adapters for this share of the model's own traffic."""
+        free, offers, model_traffic = self.adapter_offers
+        chosen = best_offers(offers, share * model_traffic)
+        if (saving := sum(offer.saving for offer in chosen)) <= self.saving:
             return
         self.saving = saving
-        choices = with_offers(self.model, free, bought)
+        choices = with_offers(self.model, free, chosen)
         if choices.carried:
             choices = stream_gains(self.model, self.streams, choices)
         # A range was clipped for the gain that it had then.
@@ -113,12 +115,12 @@ class Ladder:
             for point, clip in self.choices.clips.items()
             if is_same(choices.gain_at(point), self.choices.gain_at(point))
         }
-        name = f"{len(bought)} adapters" if bought[1:] else "1 adapter"
-        traffic = sum(offer.price for offer in bought) / own_traffic
+        name = f"{len(chosen)} adapters" if len(chosen) > 1 else "1 adapter"
+        traffic = sum(offer.price for offer in chosen) / model_traffic
         self.attempt_gains(name, replace(choices, clips=clips), traffic)
 
     def clip(self, fitting: list[Tensors]) -> None:
-        clips = best_clips(self.graph, self.plan, fitting, self.referee.task)
+        clips = best_clips(self.graph, self.plan, fitting, self.validation.task)
         if any(share < 1 for share in clips.values()):
             self.attempt("clipping", replace(self.choices, clips=clips))
 

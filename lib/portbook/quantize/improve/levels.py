@@ -18,7 +18,7 @@ from ..work import Work
 from .climb import finished
 from .ladder import Ladder
 
-# Adding a little is cheap, so a port with nothing added must pass with room to spare.
+# Adding a little is cheap, so a port with nothing added must pass by a clear margin.
 SURE_AGREEMENT, SURE_DB = 0.98, 10
 WORSE_DB = 1.5  # No output may be further below plain min-max, if another port passes too.
 
@@ -60,10 +60,10 @@ def wide_layers(work: Work, plan: Plan, most_work: float) -> dict[str, int]:
     if not most_work or len(wide) >= most:
         return {}
     costs = costs_by_layer(graph, sizes_of(graph))
-    room = most_work * total(costs).multiply_adds
+    allowed = most_work * total(costs).multiply_adds
     for layer in sorted(ranked(graph, plan, work.few, work.task), key=lambda layer: layer.rank):
         needed = sum(costs[name].multiply_adds for name in [*wide, layer.name])
-        if layer.name not in work.pins and len(wide) < most and needed <= room:
+        if layer.name not in work.pins and len(wide) < most and needed <= allowed:
             wide.append(layer.name)
     return dict.fromkeys(wide, 16)
 
@@ -102,16 +102,15 @@ def least_bad(tried: list[Trial], recipe: Recipe) -> Trial:
     """If none passes: the cheapest that is within a standard error of the best."""
     limits = recipe.tolerance, recipe.min_sqnr_db
 
-    def standing(trial: Trial) -> tuple[float, float]:
+    def quality(trial: Trial) -> tuple[float, float]:
         return min(worst_db(trial.score), recipe.min_sqnr_db), trial.score.margin(*limits)
 
-    tried = [
-        trial for trial in tried if trial.score.passes(*limits)
-    ] or tried  # With only a warning.
-    best = max(tried, key=standing)
-    least_db, least_margin = standing(best)[0] - 1, standing(best)[1] - best.score.uncertainty
-    close = (trial for trial in tried if standing(trial)[0] >= least_db)
-    return next((trial for trial in close if standing(trial)[1] >= least_margin), best)
+    with_only_a_warning = [trial for trial in tried if trial.score.passes(*limits)]
+    tried = with_only_a_warning or tried
+    best = max(tried, key=quality)
+    least_db, least_margin = quality(best)[0] - 1, quality(best)[1] - best.score.uncertainty
+    close = (trial for trial in tried if quality(trial)[0] >= least_db)
+    return next((trial for trial in close if quality(trial)[1] >= least_margin), best)
 
 
 def is_worse(trial: Trial, plain: Trial) -> bool:

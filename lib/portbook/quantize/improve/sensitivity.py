@@ -1,4 +1,4 @@
-"""How much the model's output minds an error in each channel, from one backward pass a sample."""
+"""How sensitive the model's output is to each channel, from one backward pass for each sample."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -15,10 +15,10 @@ from ...tasks import Task, as_task
 from ..observe import Ranges, RangesAt, as_planes
 from ..rank import backward_probes, on_gradient
 from ..rounding import in_blocks
-from .headroom import clipping_by_room, reaches
+from .headroom import clipping_by_headroom, reaches
 
 ROWS = 4096  # How many of a layer's input patches estimate their correlations.
-EVEN_SHARE = 0.5  # Of those, the share that is drawn wherever the output looks or not.
+EVEN_SHARE = 0.5  # Of those, the share that is drawn evenly from all positions.
 
 
 @dataclass
@@ -27,7 +27,9 @@ class Sensitivity:
 
     items: int  # How many it is summed over.
     points: dict[str, Tensor] = field(default_factory=dict)
-    clipping: dict[str, Tensor] = field(default_factory=dict)  # By point: the noise for each room.
+    clipping: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # By point: the noise for each headroom.
     outputs: dict[str, Tensor] = field(default_factory=dict)  # By layer.
     # By layer, the mean products of the inputs that the output depends on: (blocks, inputs,
     # inputs).
@@ -102,7 +104,7 @@ def probe(
         def note(gradient: Tensor) -> None:
             planes = as_planes(gradient, layer, rows)
             add(found.points, name, to_rounding(values, planes, ranges[name]))
-            clipping = clipping_by_room(values, planes, ranges[name].runner_up, limits[name])
+            clipping = clipping_by_headroom(values, planes, ranges[name].runner_up, limits[name])
             add(found.clipping, name, clipping)
 
         layer, rows = graph.modules[graph.points[name]], len(batch[0]) if graph.separable else 1

@@ -1,7 +1,7 @@
-"""Smoothing: raise a quiet channel before rounding, and lower the weights that read it.
+"""Smoothing: scale a small channel up before rounding, and lower the weights that read it.
 
 The channel then gets more of the input's grid, and its weights less of theirs (SmoothQuant, Xiao et
-al., 2022). Each gain is chosen so that the model's output minds the two errors least.
+al., 2022). Each gain is chosen so that the two errors change the model's output least.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ...graph.plan import per_column
 from ..observe import RangesAt
 from ..rounding import leftover_power
 from .adapters import inlets
-from .headroom import Room, best_room
+from .headroom import Headroom, best_headroom
 from .sensitivity import Sensitivity
 
 MOST_GAIN = 32
@@ -50,7 +50,7 @@ def norm(x: np.ndarray, order: int) -> float:
 
 
 def shares(x: np.ndarray, order: int) -> np.ndarray:
-    """How much of its norm each value answers for."""
+    """Each value's share of the norm."""
     powers = (x / max(x.max(), TINY)) ** order
     return powers / max(powers.sum(), TINY)
 
@@ -101,59 +101,61 @@ class NoiseModel:
     has_enough: bool = True  # Samples, to tell one channel's range from another's.
 
     @cached_property
-    def rooms(self) -> dict[str, Room]:
+    def headrooms(self) -> dict[str, Headroom]:
         """By point. The points of one inlet share an adapter, so they must share its grid."""
         found = self.sensitivity
         if not self.has_enough:
-            return dict.fromkeys(self.ranges, Room(blend=1))
-        rooms: dict[str, Room] = {}
+            return dict.fromkeys(self.ranges, Headroom(blend=1))
+        headrooms: dict[str, Headroom] = {}
         for inlet in inlets(self.graph):
             points = [self.graph.point_of[name] for name in inlet.layers]
             if studied := [point for point in points if point in found.points]:
-                rooms |= dict.fromkeys(points, self.room_for(studied))
-        alone = [point for point in found.points if point not in rooms]
-        return rooms | {point: self.room_for([point]) for point in alone}
+                headrooms |= dict.fromkeys(points, self.headroom_for(studied))
+        alone = [point for point in found.points if point not in headrooms]
+        return headrooms | {point: self.headroom_for([point]) for point in alone}
 
-    def room_for(self, points: list[str]) -> Room:
+    def headroom_for(self, points: list[str]) -> Headroom:
         found = self.sensitivity
-        minds = torch.stack([found.points[point] for point in points]).sum(0)
+        sensitivity = torch.stack([found.points[point] for point in points]).sum(0)
         clipping = torch.stack([found.clipping[point] for point in points]).sum(0)
-        return best_room(self.ranges[points[0]], minds, clipping, found.items)
+        return best_headroom(self.ranges[points[0]], sensitivity, clipping, found.items)
 
     @property
     def device(self) -> torch.device:
         return self.graph.modules[self.graph.layers[0]].weight.device
 
     def of_point(self, point: str, centred: bool) -> list[Noise]:
-        """The loudest channel sets the step, and an error is a twelfth of its square."""
+        """The largest channel sets the step, and an error is a twelfth of its square."""
         if point not in self.sensitivity.points:
             return []
-        ranges = self.rooms[point].around(self.ranges[point])
+        ranges = self.headrooms[point].around(self.ranges[point])
         step = (ranges.high - ranges.low) / 255 if centred else ranges.largest / 127
-        minds = on_cpu(self.sensitivity.points[point])
-        return [Noise(minds.numpy(), SUM, on_cpu(step).numpy() ** 2 / 12, LARGEST)]
+        sensitivity = on_cpu(self.sensitivity.points[point])
+        return [Noise(sensitivity.numpy(), SUM, on_cpu(step).numpy() ** 2 / 12, LARGEST)]
 
     def of_columns(self, name: str, stretched: bool) -> list[Noise]:
         """The layer's weights, by the gain of its input channels. Their largest sets the step."""
         if name not in self.sensitivity.outputs:
             return []
-        minds, sizes = on_cpu(self.sensitivity.outputs[name]), self.sizes(name).square()
+        sensitivity, sizes = on_cpu(self.sensitivity.outputs[name]), self.sizes(name).square()
         by_group = getattr(self.graph.modules[name], "groups", 1), -1
         powers = self.input_powers[name].numpy()
         if not stretched:
             columns = sizes.unflatten(0, by_group).amax(1).flatten()
-            return [Noise((minds.sum() * columns).numpy(), LARGEST, powers, SUM)]
+            return [Noise((sensitivity.sum() * columns).numpy(), LARGEST, powers, SUM)]
         # Each row has its own largest weight. One smooth maximum stands in for them all.
-        columns = (minds[:, None] * sizes).unflatten(0, by_group).sum(1).flatten()
-        columns *= (minds * sizes.amax(1)).sum() / max(norm(columns.numpy(), NEARLY_LARGEST), TINY)
+        columns = (sensitivity[:, None] * sizes).unflatten(0, by_group).sum(1).flatten()
+        columns *= (sensitivity * sizes.amax(1)).sum() / max(
+            norm(columns.numpy(), NEARLY_LARGEST), TINY
+        )
         return [Noise(columns.numpy(), NEARLY_LARGEST, powers, SUM)]
 
     def of_rows(self, name: str) -> list[Noise]:
         """The weights of a layer with one scale, by the gain of its output channels."""
         if name not in self.sensitivity.outputs:
             return []
-        minds = on_cpu(self.sensitivity.outputs[name]) * self.input_powers[name].sum()
-        return [Noise(minds.numpy(), SUM, self.sizes(name).amax(1).numpy() ** 2, LARGEST)]
+        sensitivity = on_cpu(self.sensitivity.outputs[name]) * self.input_powers[name].sum()
+        return [Noise(sensitivity.numpy(), SUM, self.sizes(name).amax(1).numpy() ** 2, LARGEST)]
 
     def saved_by_stretching(self, name: str, columns: Tensor | None, rows: Tensor | None) -> float:
         """If each row had a scale of its own.
@@ -169,8 +171,8 @@ class NoiseModel:
         largest = sizes.amax(1)
         gain = torch.ones_like(largest) if rows is None else on_cpu(rows)
         shared = (largest * gain).max() / gain
-        minds = on_cpu(self.sensitivity.outputs[name])
-        return float((minds * (shared.square() - largest.square())).sum() * powers.sum())
+        sensitivity = on_cpu(self.sensitivity.outputs[name])
+        return float((sensitivity * (shared.square() - largest.square())).sum() * powers.sum())
 
     def sizes(self, name: str) -> Tensor:
         """The largest weight between each output channel and each input channel."""

@@ -20,7 +20,7 @@ from ...graph.graph import operator_name
 from ...graph.plan import Port, Scales, hooks_for
 from ...graph.torch13.bill import bill_of
 from ...graph.torch13.cut import crossing
-from ...graph.torch13.standing import uses_by_standing
+from ...graph.torch13.support import uses_by_support
 from ...graph.traced import Trace
 from ...preprocessing import bilinear
 from ...tasks import Task
@@ -143,7 +143,7 @@ def describe(recipe: Recipe, port: Port, sample: dict[str, Any], copies: int) ->
     }
     operators = [
         {"name": found.operator, "form": found.form, "standing": found.level, "uses": len(places)}
-        for found, places in uses_by_standing(graph, recipe.chip).items()
+        for found, places in uses_by_support(graph, recipe.chip).items()
     ]
     return {
         "chip": chip,
@@ -161,9 +161,6 @@ def too_large_for_half(trace: Trace) -> list[Finding]:
                 f"half_input is on, but {name} holds values past 65504, which half precision makes"
                 " infinite."
             )
-            findings.append(
-                Finding(
-                    "half-overflow", "error", message, "Set half_input: false, or scale that input."
-                )
-            )
+            fix = "Set half_input: false, or scale that input."
+            findings.append(Finding("half-overflow", "error", message, fix))
     return findings

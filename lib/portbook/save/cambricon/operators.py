@@ -12,7 +12,7 @@ from ...core.tensors import Tensors, dtype_text
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Port
-from ...graph.torch13.standing import is_operator, standing
+from ...graph.torch13.support import is_operator, support_of
 from .border import upstream
 from .source import Forward, declarations, part_of
 
@@ -34,7 +34,7 @@ def operator_list(port: Port, recipe: Recipe, inputs: Tensors) -> dict[str, Any]
         file, line, module = node.meta["place"]
         operators.append(
             {
-                "title": title_of(node, standing(graph, node, recipe.chip).operator),
+                "title": title_of(node, support_of(graph, node, recipe.chip).operator),
                 "place": [file, line, module],
                 "source": linecache.getline(file or "", line or 0).strip(),
                 "added": bool(node.meta.get("added_for")),

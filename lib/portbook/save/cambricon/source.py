@@ -13,7 +13,7 @@ from ...graph.graph import operator_name, point
 from ...graph.recorder import free_name
 from ...graph.torch13.cut import crossing
 from ...graph.torch13.spelling import SPELLINGS, Code, call, spell
-from ...graph.torch13.standing import is_tensor
+from ...graph.torch13.support import is_tensor
 from ..templates import TEMPLATES
 
 WIDTH = 88  # Longer expressions get a line of their own.

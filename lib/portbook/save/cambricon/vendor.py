@@ -38,10 +38,7 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
             break
     if done.returncode and NO_SDK in done.stdout:  # Notebook 2 has warned of that.
         (folder / "failure.txt").unlink(missing_ok=True)
-        message = (
-            "compile.py --mode cpu passes in vendor_python, which lacks the SDK and so compiled"
-            " nothing."
-        )
+        message = "compile.py --mode cpu passes. vendor_python lacks the SDK, and compiled nothing."
         return Findings([Finding("reloaded", "note", message), ready]), ""
     findings = check_twins(folder) if mode == "offline" else Findings()
     if done.returncode:
@@ -59,7 +56,7 @@ def failure(mode: str, log: str, status: int) -> Finding:
     lines = [line for line in log.strip().splitlines() if not line.startswith("failure.txt")]
     last = lines[-1] if lines else f"exit status {status}"
     message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"
-    return Finding("compile-failed", "error", message, "offline/compile.log has it all.")
+    return Finding("compile-failed", "error", message, "Read offline/compile.log.")
 
 
 def failing_operator(folder: Path) -> list[Finding]:
@@ -80,7 +77,7 @@ def check_twins(folder: Path) -> Findings:
         return Findings()
     manifest = read_manifest(folder)
     if message := twins.split(listed):
-        fix = "Rewrite the unproven operators, or cut before them."
+        fix = "Rewrite the unproven operators, or set cut to a module before them."
         return Findings([Finding("split-model", "error", message, fix)])
     if message := twins.difference(listed, manifest):
         fix = "Do not deploy it. offline/failure.txt has the whole twins file."

@@ -99,7 +99,7 @@ def export_by_tracing(
     dynamic_axes = {}
     for name, axes in zip(names.inputs, attempt.free_axes, strict=True):
         dynamic_axes[name] = {axis: f"{name}_{axis}" for axis in axes}
-    is_one_size = all(set(axes) <= {0} for axes in attempt.free_axes)  # But for the batch.
+    is_one_size = all(set(axes) <= {0} for axes in attempt.free_axes)  # Except the batch.
     with rewritten(opset, is_one_size):
         torch.onnx.export(
             module,

@@ -59,9 +59,8 @@ def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> li
             start = time.perf_counter()
             call()
             call_times.append(1000 * (time.perf_counter() - start))
-    return [
-        statistics.median(call_times[1:]) for call_times in times
-    ]  # The first call only warms up.
+    # The first call only warms up.
+    return [statistics.median(call_times[1:]) for call_times in times]
 
 
 def takes_one(session: Session) -> bool:
@@ -151,7 +150,7 @@ def speed(milliseconds: Pair) -> Finding:
 
 
 def differ(measured: Score, simulated: Score) -> bool:
-    """Two roundings of one model disagree on close calls, so their errors are about independent."""
+    """Two roundings of one model change different answers, so their errors are independent."""
     least = 1 if measured.name == "sqnr" else 0.005
     slack = 3 * (measured.uncertainty + simulated.uncertainty) + least
     return abs(measured.ported - simulated.ported) > slack

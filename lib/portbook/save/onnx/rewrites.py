@@ -209,7 +209,7 @@ def written(x: Tensor, source: Tensor, dim: int, index: Index) -> Tensor:
 
 def pools_evenly(node: fx.Node, graph: Graph) -> bool:
     size: Any = node.args[1]
-    is_one_size = all(set(axes) <= {0} for axes in graph.free_axes)  # But for the batch.
+    is_one_size = all(set(axes) <= {0} for axes in graph.free_axes)  # Except the batch.
     lengths = node.all_input_nodes[0].meta["shape"][-len(size) :]
     pairs = zip(lengths, size, strict=True)
     return all(count == 1 or (is_one_size and length % count == 0) for length, count in pairs)

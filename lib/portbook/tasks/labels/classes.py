@@ -9,7 +9,7 @@ import numpy as np
 from ...core.files import refuse_large
 from ...core.findings import InputError, nearest
 from ...core.text import read_text
-from ...preprocessing.images import find_files, is_litter
+from ...preprocessing.images import find_files, is_ignored
 from .tables import files_and_labels, is_image, is_number, read_sheet
 
 CLASS_LIST = "classes.txt"
@@ -84,7 +84,7 @@ def read_table(path: Path, label_column: str | None = None) -> list[tuple[str, i
 def subfolders(path: Path) -> list[str]:
     folders = path.iterdir() if path.is_dir() else []
     return sorted(
-        folder.name for folder in folders if folder.is_dir() and not is_litter(folder.name)
+        folder.name for folder in folders if folder.is_dir() and not is_ignored(folder.name)
     )
 
 

@@ -153,11 +153,13 @@ def label_column_among(sheet: Sheet, columns: list[Column], others: list[Column]
     if len(left) > 2 or (len(left) == 2 and not stand_for(*left)):
         raise ask(sheet, columns, "Several columns could hold the labels")
     # Beside names, a column of numbers that says the same needs no class list.
-    twins = [column for column in others if column in left or (titled and is_twin(column, left[0]))]
-    return max(twins, key=lambda column: (column.is_numeric, column in left))
+    candidates = [
+        column for column in others if column in left or (titled and is_id_of(column, left[0]))
+    ]
+    return max(candidates, key=lambda column: (column.is_numeric, column in left))
 
 
-def is_twin(column: Column, names: Column) -> bool:
+def is_id_of(column: Column, names: Column) -> bool:
     """Whether this column of ids numbers the classes that the other names."""
     is_id = bool(re.fullmatch("id|idx|index", column.title or "", re.I))
     return is_id and column.number > 0 and stand_for(column, names)

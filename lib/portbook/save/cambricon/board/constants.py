@@ -18,7 +18,7 @@ ANSWERS = {"classification": "Classes", "segmentation": "Mask", "text": "Text"}
 OWN_ANSWERS = ANSWERS | {"detection": "Boxes"}
 
 
-class Grid(NamedTuple):
+class ScoreGrid(NamedTuple):
     """config.h's ScoreGrid."""
 
     output: int
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
     class_step: int
 
 
-class Level(NamedTuple):
+class YoloLevel(NamedTuple):
     """config.h's YoloLevel."""
 
     stride: float
@@ -43,8 +43,8 @@ class Level(NamedTuple):
 class Decoder(NamedTuple):
     answer: str  # An AnswerKind.
     names: Iterable[str] = ()
-    grid: Grid | None = None
-    levels: Iterable[Level] = ()
+    grid: ScoreGrid | None = None
+    levels: Iterable[YoloLevel] = ()
     why_floats: str = ""
 
 
@@ -137,16 +137,18 @@ def decoder_for(manifest: dict[str, Any], parts: Parts) -> Decoder:
     return Decoder(ANSWERS[task.name], names, grid)
 
 
-def levels_of(decoding: dict[str, Any]) -> list[Level]:
+def levels_of(decoding: dict[str, Any]) -> list[YoloLevel]:
     strides = decoding["strides"]
     if decoding["head"] == "yolov5":
         maps = decoding["head_outputs"]
-        return list(map(Level, strides, maps, maps, decoding["anchors"]))
+        return list(map(YoloLevel, strides, maps, maps, decoding["anchors"]))
     no_anchors: list[Any] = [[]] * len(strides)
-    return list(map(Level, strides, decoding["box_outputs"], decoding["class_outputs"], no_anchors))
+    return list(
+        map(YoloLevel, strides, decoding["box_outputs"], decoding["class_outputs"], no_anchors)
+    )
 
 
-def score_grid(manifest: dict[str, Any], output: int, task: ClassScores | Text) -> Grid | None:
+def score_grid(manifest: dict[str, Any], output: int, task: ClassScores | Text) -> ScoreGrid | None:
     """The task views an empty tensor that lies as the chip's output does. Its strides then tell."""
     spec, chip = manifest["chip_outputs"][output], manifest["chip"]
     shape = spec["shape"]
@@ -166,4 +168,4 @@ def score_grid(manifest: dict[str, Any], output: int, task: ClassScores | Text) 
         return None
     item_step, class_step, row_step, column_step = scores.stride()
     item_step = item_step if items > 1 else scores.numel()
-    return Grid(output, rows, columns, classes, item_step, row_step, column_step, class_step)
+    return ScoreGrid(output, rows, columns, classes, item_step, row_step, column_step, class_step)

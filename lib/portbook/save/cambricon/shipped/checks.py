@@ -62,7 +62,7 @@ def float_model(state: dict) -> Module:
 
 
 def simulated_model(state: dict) -> Module:
-    """The chip's arithmetic on the CPU: inputs and weights are rounded, but for depthwise convs."""
+    """The chip's arithmetic on the CPU: it rounds inputs and weights, except depthwise ones."""
     net = float_model(state)
     for name, layer in layers_of(net):
         if name + ".input_mean" in state:  # firstconv

@@ -120,7 +120,7 @@ def check_result(manifest: dict, path: str) -> None:
 
 
 def run_layer_by_layer(net: Module, simulated: Module, inputs: list, device: Any) -> list:
-    """Each layer's simulated twin gets the card's input to it, so errors do not pile up."""
+    """Each simulated layer gets the card's input, so errors do not accumulate."""
     simulated_layers, hooks = dict(checks.layers_of(simulated)), []
     for name, layer in net.named_modules():
         if name in simulated_layers:

@@ -89,7 +89,7 @@ void check(const Config& config, const Options& options) {
                   "FAIL: the card's outputs are not the simulated ones. The offline model is at "
                   "fault, since no preprocessing or decoding took part.",
                   "Compile model.cambricon again from this bundle. If it still fails, `python "
-                  "compile.py --mode layerwise` on a card names the first layer that departs. "
+                  "compile.py --mode layerwise` on a card names the first layer that differs. "
                   "The SDK's sigmoid, tanh, softmax and small average pools are approximate.");
   }
   check_decoding(config, options);

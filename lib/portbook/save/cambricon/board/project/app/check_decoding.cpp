@@ -37,13 +37,13 @@ std::string compare_boxes(const std::vector<float>& rows, const Answer& answer, 
   }
   for (const float* row = rows.data(); row != rows.data() + rows.size(); row += 6) {
     const Box box = {row[0], row[1], row[2], row[3], row[4], static_cast<int>(row[5])};
-    const auto twin = std::find_if(left.begin(), left.end(),
-                                   [&](const Box& other) { return is_same_box(box, other); });
-    if (twin == left.end()) {
+    const auto match = std::find_if(left.begin(), left.end(),
+                                    [&](const Box& other) { return is_same_box(box, other); });
+    if (match == left.end()) {
       return "it lacks the box " + box_text(box) +
              (left.empty() ? "" : ", and has " + box_text(left.front()));
     }
-    left.erase(twin);
+    left.erase(match);
   }
   return left.empty() ? "" : "it has the extra box " + box_text(left.front());
 }

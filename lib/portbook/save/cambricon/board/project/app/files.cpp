@@ -100,7 +100,7 @@ void write_file(const std::string& path, const void* data, std::size_t bytes) {
   const std::string reason = std::strerror(errno);
   std::remove(draft.c_str());
   throw Failure("board-cannot-write", "Cannot write " + path + ": " + reason + ".",
-                "With --out or OUT, name a folder that exists and has room.");
+                "With --out or OUT, name a folder that exists and has free space.");
 }
 
 }  // namespace board

@@ -1,4 +1,4 @@
-"""The report of a run folder, held against the model, samples and recipe of the moment."""
+"""A run folder's report, checked against the current model, samples and recipe."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,7 +35,7 @@ def stamps_of(job: Job) -> dict[int, str]:
 
 
 @dataclass
-class Ledger:
+class StoredReport:
     folder: Path
     recipe: Recipe
     stamps: dict[int, str]  # By step. Empty until the model and the samples are loaded.
@@ -70,7 +70,7 @@ class Ledger:
         return True
 
     @contextmanager
-    def editing(self, title: str) -> Iterator["Ledger"]:
+    def editing(self, title: str) -> Iterator["StoredReport"]:
         """Writes the report afterwards, unless there is nothing to say yet."""
         with locked(self.folder):
             self.report = self.stored()

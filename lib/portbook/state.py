@@ -50,7 +50,7 @@ def once(keys: int, doing: str = "") -> Callable[[Callable[[Any], T]], T]:
         KEYS_OF[name] = keys
 
         @wraps(compute)
-        def result(job: "Subject") -> T:
+        def result(job: "JobState") -> T:
             if name in job.results and not keys:
                 return job.results[name]
             with job.working():
@@ -63,7 +63,7 @@ def once(keys: int, doing: str = "") -> Callable[[Callable[[Any], T]], T]:
     return decorate
 
 
-class Subject:
+class JobState:
     """A recipe with its model and samples, and the results that were made from them."""
 
     def __init__(self, recipe: Recipe, given: Mapping[str, Any] | None = None) -> None:
@@ -98,7 +98,7 @@ class Subject:
     def computed(self, compute: Callable[[Any], T], keys: int, doing: str) -> T:
         # The stamps come before the result, so that any later change shows.
         if keys and compute.__name__ != "as_used":
-            _ = self.subject if keys > 1 else self.as_used
+            _ = self.source_stamp if keys > 1 else self.as_used
         if not doing:
             return compute(self)
         with showing(doing):
@@ -151,7 +151,7 @@ class Subject:
         return edit_stamp(self.model)
 
     @once(1, "Step 1 of 5: reading the samples")
-    def subject(self) -> str:
+    def source_stamp(self) -> str:
         """The stamp of the model and the samples."""
         samples = [samples_stamp(group) for group in self.groups]
         behaviour = model_stamp(self.model, *self.groups)
@@ -161,10 +161,10 @@ class Subject:
 
     def stamp(self, step: int) -> str:
         """Of all that this step's results are made from."""
-        subject = self.subject
+        source_stamp = self.source_stamp
         if step == 1:  # A correction such as .eval() changes only what loading finds.
-            subject = str(Stamp(subject, self.loaded.findings, self.samples.findings))
-        return step_stamp(subject, self.recipe, step)
+            source_stamp = str(Stamp(source_stamp, self.loaded.findings, self.samples.findings))
+        return step_stamp(source_stamp, self.recipe, step)
 
     # What follows from a change.
 
@@ -206,7 +206,7 @@ class Subject:
             return False
         pass_by_name(self.model, new.calibration.input_names)
         new.results["loaded"] = Loaded(self.model, new.original.findings)
-        return self.has("subject") and self.results["subject"] == new.subject
+        return self.has("source_stamp") and self.results["source_stamp"] == new.source_stamp
 
     def hand_on(self, new: Self) -> None:
         holds = {keys: new.recipe.digest(keys) == self.recipe.digest(keys) for keys in range(1, 6)}

@@ -1,4 +1,4 @@
-"""An operator's standing on the chip. It goes by the form in which it is used, not by its name."""
+"""How well the chip supports an operator. That depends on the form in which it is used."""
 
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ BEST_FIRST = ("proven", "likely", "unproven", "unsupported")
 STORED = "with a stored tensor"
 
 
-class Standing(NamedTuple):
+class Support(NamedTuple):
     operator: str
     level: str  # One of BEST_FIRST.
     form: str = ""  # What sets this use apart from those in real offline models.
@@ -37,28 +37,28 @@ def is_operator(node: fx.Node) -> bool:
     return node.op == "call_module" or (operator_name(node) not in BOOKKEEPING and is_tensor(node))
 
 
-def standing(graph: Graph, node: fx.Node, target: Target) -> Standing:
+def support_of(graph: Graph, node: fx.Node, target: Target) -> Support:
     module, name = module_of(graph, node), operator_name(node)
     if module is not None:
         name = MODULE_OPERATORS.get(type(module), "batch_norm")
     if node.meta.get("ragged"):
-        return Standing(name, "unsupported")
+        return Support(name, "unsupported")
     if not target.is_mlu or not is_operator(node):
-        return Standing(name, "proven")
+        return Support(name, "proven")
     if module is None and not can_spell(node):
-        return Standing(name, "unsupported")
-    found = [Standing(name, target.support(name))]
-    found += [Standing(name, level, form) for level, form in rare_forms(name, node, module)]
-    return max(found, key=lambda standing: BEST_FIRST.index(standing.level))
+        return Support(name, "unsupported")
+    found = [Support(name, target.support(name))]
+    found += [Support(name, level, form) for level, form in rare_forms(name, node, module)]
+    return max(found, key=lambda support: BEST_FIRST.index(support.level))
 
 
-def uses_by_standing(graph: Graph, target: Target) -> dict[Standing, list[Place]]:
+def uses_by_support(graph: Graph, target: Target) -> dict[Support, list[Place]]:
     """Where each form of each operator is used. The host's have the level "host"."""
-    uses: dict[Standing, list[Place]] = {}
+    uses: dict[Support, list[Place]] = {}
     for node in filter(is_operator, graph.nodes.nodes):
-        found = standing(graph, node, target)
+        found = support_of(graph, node, target)
         if node.meta["host"] and (node.op == "call_module" or can_spell(node)):
-            found = Standing(found.operator, "host")
+            found = Support(found.operator, "host")
         uses.setdefault(found, []).append(node.meta["place"])
     return uses
 

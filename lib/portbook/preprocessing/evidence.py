@@ -1,4 +1,4 @@
-"""What a model remembers of its training samples, held against the samples that it is given."""
+"""Compare the samples with what a model has stored about its training samples."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -114,7 +114,7 @@ def has_statistics(norm: Any) -> bool:
 
 
 @dataclass
-class Testimony:
+class Evidence:
     """What the model says about the samples' preprocessing."""
 
     finding: Finding | None = None
@@ -122,7 +122,7 @@ class Testimony:
     plausible: list[Change] = field(default_factory=list)  # Not ruled out; the likeliest first.
 
 
-def ask_model(model: nn.Module, calibration: Samples, recipe: Recipe) -> Testimony:
+def ask_model(model: nn.Module, calibration: Samples, recipe: Recipe) -> Evidence:
     """Whether the samples are like training's and, if not, which change would make them so."""
     samples = list(calibration.spread(16))
     start = no_change(samples, recipe)
@@ -131,20 +131,20 @@ def ask_model(model: nn.Module, calibration: Samples, recipe: Recipe) -> Testimo
         others = changes(start, channels=samples[0][start.position].shape[1])
     first = FirstNorm(model)
     if ours := first.fit(samples):
-        testimony = ask_batchnorm(first, ours, samples, others)
+        evidence = ask_batchnorm(first, ours, samples, others)
     else:
         # One mistake at a time, since each costs runs of the whole model.
-        testimony = Testimony(
+        evidence = Evidence(
             plausible=[change for change in others if change.only_swaps or not change.swaps]
         )
-    if start and (not testimony.finding or testimony.finding.severity == "note"):
-        return ask_declaration(model, samples, start, recipe) or testimony
-    return testimony
+    if start and (not evidence.finding or evidence.finding.severity == "note"):
+        return ask_declaration(model, samples, start, recipe) or evidence
+    return evidence
 
 
 def ask_batchnorm(
     first: FirstNorm, ours: Fit, samples: list[Tensors], others: list[Change]
-) -> Testimony:
+) -> Evidence:
     tried = [change for change in others if change.only_swaps or ours.misfit > ODD]
     fits = {}
     for change in tried:
@@ -155,19 +155,19 @@ def ask_batchnorm(
     best = min(
         good, key=lambda change: fits[change].misfit + 0.015 * others.index(change), default=None
     )
-    message = f"The samples contradict the model: at its first BatchNorm, they {ours}."
+    message = f"The samples are unlike those of training: at its first BatchNorm, they {ours}."
     if best and ours.misfit > FAR:
         message += f" With the change below, they {fits[best]}."
         finding = replace(wrong_preprocessing(message, best), module=first.name)
         # A BatchNorm is often blind to the order of the channels.
-        twins = [change for change in others if change.new == best.new.swapped()]
-        return Testimony(finding, best, plausible=[best, *twins])
+        swapped = [change for change in others if change.new == best.new.swapped()]
+        return Evidence(finding, best, plausible=[best, *swapped])
     plausible = [
         change for change in fits if change.only_swaps or fits[change].misfit < ours.misfit
     ]
     if ours.contradicts:
         finding = wrong_preprocessing(message, ratio=ours.spread)
-        return Testimony(replace(finding, module=first.name), plausible=plausible)
+        return Evidence(replace(finding, module=first.name), plausible=plausible)
     for change, fit in fits.items():
         if change.only_swaps and ours.shift > max(0.1, 2 * fit.shift):
             message = (
@@ -176,13 +176,13 @@ def ask_batchnorm(
             )
             fix = f"If they are not bluish: {change.fix[0].lower()}{change.fix[1:]}"
             finding = Finding("channel-order", "note", message, fix, module=first.name)
-            return Testimony(finding, change, plausible)
-    return Testimony(plausible=plausible)
+            return Evidence(finding, change, plausible)
+    return Evidence(plausible=plausible)
 
 
 def ask_declaration(
     model: nn.Module, samples: list[Tensors], start: Change, recipe: Recipe
-) -> Testimony | None:
+) -> Evidence | None:
     """timm's models and YOLOv5 say what they expect, which serves where there is no BatchNorm."""
     declared = getattr(model, "pretrained_cfg", None)
     # Other weights than the hub's may have been trained on another range; YOLOv5's never are.
@@ -208,8 +208,8 @@ def ask_declaration(
     for change in candidates:
         changed = [change(sample)[start.position] for sample in samples]
         if scaling.is_filled_by(changed, slack=0.2):
-            return Testimony(wrong_preprocessing(message, change), change, plausible=[change])
-    return Testimony(wrong_preprocessing(message, ratio=(high - low) / (white - black)))
+            return Evidence(wrong_preprocessing(message, change), change, plausible=[change])
+    return Evidence(wrong_preprocessing(message, ratio=(high - low) / (white - black)))
 
 
 def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: float = 1) -> Finding:

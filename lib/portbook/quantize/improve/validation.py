@@ -14,7 +14,7 @@ from ..evaluation import MOST_KEPT
 
 
 @dataclass
-class Referee:
+class Validation:
     graph: Graph
     batches: list[Tensors]
     task: Task
@@ -38,7 +38,7 @@ class Referee:
             del want, got
 
     def sqnrs(self, plan: Plan) -> list[float]:
-        """Of each output. From each sample's noise amplitude, so that no wild one decides."""
+        """Of each output. From each sample's noise amplitude, so that no outlier decides."""
         sums = [self.amplitudes(want, got) for want, got in self.pairs(plan)]
         return [decibels(signal**2, noise**2) for signal, noise in np.sum(sums, axis=0)]
 

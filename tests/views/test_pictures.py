@@ -1,0 +1,102 @@
+"""What the pictures show, read from matplotlib's own objects and from the pixels."""
+
+import io
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+
+from portbook import Job, views
+from portbook.core.samples import Samples
+from portbook.tasks import as_task
+from portbook.tasks.compare import compare
+from portbook.tasks.drawing import shortened
+from portbook.views import picture
+from tests.helpers import smooth_samples
+
+
+def drawn_with(names):
+    task = replace(as_task("classification"), class_names=names)
+    models = {"float": lambda x: (torch.tensor([[0.9, 0.1]]),)}
+    return views.predictions(models, smooth_samples(1, 3, 8, 8), ["0"], task).png
+
+
+@pytest.mark.skipif(not picture.chinese_font(), reason="needs a font with Chinese characters")
+def test_chinese_names_are_drawn_with_an_installed_font():
+    # With no font, every character is the same empty box.
+    assert drawn_with(["苹果", "香蕉"]) != drawn_with(["汽车", "飞机"])
+
+
+def test_without_a_font_one_picture_says_how_to_get_one(monkeypatch):
+    monkeypatch.setattr(picture, "chinese_font", list)
+    monkeypatch.setattr(picture, "unsaid", ["Install a font."])
+    with warnings.catch_warnings(action="error"):
+        drawn_with(["apple", "banana"])
+        assert picture.unsaid
+        first, second, third = (drawn_with(["苹果", "香蕉"]) for _ in range(3))
+    assert first != second == third
+
+
+def test_shortened_names_stay_distinct():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        stem = "x" * random.integers(40)
+        names = [
+            "".join(
+                np.insert(list(stem), random.integers(len(stem) + 1), letter) if stem else letter
+            )
+            for letter in "abc"
+        ]
+        short = shortened(names, 14)
+        assert len(set(short)) == 3
+        assert all(len(line) <= 14 for name in short for line in name.splitlines())
+
+
+@pytest.fixture
+def red_photos(tmp_path):
+    for folder in ("pear", "apple"):
+        (tmp_path / "photos" / folder).mkdir(parents=True)
+        Image.new("RGB", (8, 8), "red").save(tmp_path / "photos" / folder / "0.png")
+    source = (
+        "from torch import nn\ndef net(): return nn.Sequential(nn.Flatten(), nn.Linear(192, 2))"
+    )
+    (tmp_path / "m.py").write_text(source)
+    keys = {"model": f"{tmp_path}/m.py:net", "input_shape": [1, 3, 8, 8]}
+    return keys | {"calibration": tmp_path / "photos"}
+
+
+@pytest.mark.parametrize("order", ["rgb", "bgr"])
+def test_a_red_photo_is_drawn_red(red_photos, order):
+    job = Job.from_recipe(red_photos, channel_order=order)
+    pixels = np.array(Image.open(io.BytesIO(views.show_samples(job.calibration).png)))[..., :3]
+    assert (pixels == (255, 0, 0)).all(2).mean() > 0.1
+    assert not (pixels == (0, 0, 255)).all(2).any()
+
+
+def test_folders_of_classes_give_their_names(red_photos):
+    photos = red_photos["calibration"]
+    job = Job.from_recipe(red_photos, task="classification", evaluation=photos, labels=photos)
+    assert job.task.label_text(job.evaluation.labels("pear/0.png")) == "label: pear"
+
+
+def test_the_best_boxs_label_is_on_top():
+    rows = torch.tensor([[0, 0, 8, 8, score, 0] for score in (0.5, 0.9, 0.3)])
+    task = replace(as_task("detection"), decode=lambda outputs: outputs[0])
+    axes = Figure().subplots()
+    task.draw([axes], torch.rand(1, 3, 8, 8), [(rows,)])
+    assert [text.get_text()[-3:] for text in axes.texts] == ["30%", "50%", "90%"]
+
+
+def test_the_pager_is_worst_first():
+    generator = torch.Generator().manual_seed(0)
+    samples = Samples.of((torch.randn(1, 5, generator=generator) + n,) for n in range(30))
+    models = {"float": tuple, "port": lambda x: (x[0].mul(2).round() / 2,)}
+    order = compare(*models.values(), samples, "classification").worst_first
+    shown = []
+    for reading in views.predictions(models, samples, order, "classification").reading.split(". "):
+        shown.append(("are the same" in reading, int(reading.split()[-2])))
+    assert shown == sorted(shown) and not shown[0][0] and shown[-1][0]
