@@ -30,6 +30,7 @@ def earlier(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.mark.full
 def test_a_run_that_misses_its_tolerance_fails_and_still_saves(tmp_path):
     baseline = shutil.copy(ROOT / "tests/workbook/format_1/report.json", tmp_path)
     options = [

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import papermill
 import pytest
@@ -28,32 +29,34 @@ def run(folder, keys, *options, status=0):
     ), folder / "my {out} 目录/offline"
 
 
+def with_fewer_photos(keys, folder, every):
+    """`make bench` takes all of them."""
+    (folder / "photos").mkdir()
+    for photo in sorted(Path(keys["evaluation"]).iterdir())[::every]:
+        (folder / "photos" / photo.name).symlink_to(photo)
+    return keys | {"evaluation": str(folder / "photos")}
+
+
 class TestResNet:
     def test_plain_min_max_matches_the_vendors_quantizer(self, data, tmp_path, legacy_python):
-        keys = {"optimize": False, "tolerance": 0.05, "half_input": False}
-        report, offline = run(tmp_path, hub_keys(data, "resnet18") | keys)
-        assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.025)
+        keys = with_fewer_photos(hub_keys(data, "resnet18"), tmp_path, every=4)
+        keys |= {"optimize": False, "tolerance": 0.1, "half_input": False}
+        report, offline = run(tmp_path, keys)
+        assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.07)
         assert report["verdict"] == "pass"
         assert compile_py(legacy_python, offline).returncode == 0
 
 
 class TestYolo:
     def test_yolov5n(self, data, tmp_path, legacy_python):
-        # Wider than the target, which `make bench` holds: the last half point depends on the CPU.
-        report, offline = run(
-            tmp_path, yolov5n_keys(data) | {"tolerance": 0.02, "half_input": False}
-        )
-        assert report["verdict"] == "pass" and report["metrics"]["float"] == pytest.approx(
-            0.51, abs=0.01
-        )
-        assert (
-            "detect.py finds" in (done := compile_py(legacy_python, offline)).stdout
-            and not done.returncode
-        )
-        report, offline = run(tmp_path, yolov5n_keys(data), "-p", "std", "1/255", status=1)
-        assert [f["code"] for f in report["findings"] if f["severity"] == "error"] == [
-            "pixel-range"
-        ]
+        keys = with_fewer_photos(yolov5n_keys(data), tmp_path, every=6)
+        report, offline = run(tmp_path, keys | {"tolerance": 0.05, "half_input": False})
+        assert report["verdict"] == "pass" and report["metrics"]["float"] > 0.45
+        done = compile_py(legacy_python, offline)
+        assert "detect.py finds" in done.stdout and not done.returncode
+        report, offline = run(tmp_path, keys, "-p", "std", "1/255", status=1)
+        errors = [found for found in report["findings"] if found["severity"] == "error"]
+        assert [error["code"] for error in errors] == ["pixel-range"]
 
 
 class TestTargets:

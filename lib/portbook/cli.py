@@ -147,7 +147,7 @@ def measure(
 ) -> None:
     """Write the evaluation samples for the board. With OUT, judge the board's outputs."""
     if not (folder / "report.json").is_file() or not (folder / "recipe.yaml").is_file():
-        raise InputError(f"{folder} is not a run folder.", "Name one that `portbook run` wrote.")
+        raise InputError(f"{folder} is not a run folder.", ("Use one that `portbook run` wrote."))
     from .tasks.score import tables_of
     from .workbook import open_run
 

@@ -8,7 +8,8 @@
 
 using namespace board;
 
-bool board::own_decode(const NamedOutputs&, Answer&) { return false; }  // A bundle has its own.
+// Weak, since the library of a bundle has its own.
+__attribute__((weak)) bool board::own_decode(const NamedOutputs&, Answer&) { return false; }
 
 template <typename Value>
 bool read(Value* values, std::size_t count = 1) {

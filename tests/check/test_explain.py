@@ -128,6 +128,7 @@ def test_every_tag_of_the_boards_program_has_a_cause_of_its_own():
     board = ROOT / "lib/portbook/save/cambricon/board"
     files = [file for file in board.rglob("*") if file.suffix not in ("", ".py", ".pyc")]
     tags = {tag for file in files for tag in re.findall(r"board-[a-z-]+", file.read_text())}
+    tags.remove("board-inputs")  # That is a folder.
     causes = {explain(f"run_model: [{tag}] ...").errors[0].fix for tag in tags}
     assert len(causes) == len(tags) > 10
 

@@ -187,7 +187,7 @@ LINES = [
     ),
     (
         "frozen-value",
-        "Stay in tensors",
+        "Use tensor operations",
         either(lambda m, x: x / x.max().item(), lambda m, x: x / x.max()),
     ),
     (
@@ -447,7 +447,7 @@ KEYS = [
     ("firstconv", "firstconv: true", with_vendors_pixels, None),
     (
         "unproven-operator",
-        "cut before it",
+        "set cut to a module before it",
         on_mlu(lambda m, x: m.b(m.a(x).atan()), cut=["b"]),
         lambda job: {"cut": ["a"]},
     ),
@@ -516,6 +516,8 @@ ELSEWHERE = {
     "channel-order": "test_swapped_channels_are_named_and_the_line_cures_them",
     "onnx-failed": "test_an_opset_that_was_asked_for_and_cannot_be_written_is_an_error",
     "library-operator": "test_the_reload_has_no_torchvision_and_the_cpp_project_links_it",
+    "failing-operator": "test_the_users_line_and_a_cut_that_works",
+    "past-limit": "test_a_cut_before_it_ends_the_warning",
     "head-width": "test_landmarks_are_no_classes_unless_decode_reads_them",
     "weight-shapes": "test_the_suggested_entry_builds_the_trained_model_with_its_names",
 }
@@ -527,7 +529,8 @@ NOTHING_TO_APPLY = {
     "It takes other samples or labels": "batch-labels unlabelled-samples range-mismatch few-samples"
     " identical-samples noise-samples label-range class-lost class-unseen vendor-scale",
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
-    " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs",
+    " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs"
+    " board-differs",
     "It takes another function": "metric-reversed",
     "It takes another target, or another way to run the files": "no-speedup half-loss",
     "It takes other software or hardware": "no-sdk gpu-failed format-version missing-operator"

@@ -55,6 +55,13 @@ def test_each_limit(words):
     assert words in found.message and found.severity == "warning" and (found.line or found.module)
 
 
+def test_a_cut_before_it_ends_the_warning():
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Conv2d(4, 8, 1, groups=4), nn.Conv2d(8, 2, 1))
+    sample = torch.rand(1, 3, 2, 2)
+    assert "set cut" in limits_of(model, sample)[0].fix
+    assert limits_of(model, sample, cut=["0"]) == []
+
+
 def test_an_embedding_counts_its_tokens_and_not_its_vocabulary():
     model = nn.Sequential(nn.Embedding(70_000, 4), nn.Linear(4, 2))
     assert limits_of(model, torch.zeros(1, 62_996).long()) == []

@@ -1,5 +1,6 @@
 """Every rewrite keeps the float output: in the graph, in the written source, and on torch 1.3.1."""
 
+import re
 import sys
 
 import pytest
@@ -226,7 +227,8 @@ def bundle(request, tmp_path_factory):
 def test_the_written_model_matches_on_new_inputs_and_needs_only_known_operators(bundle):
     model, done = bundle
     doubts = [finding.message for finding in done.findings if finding.severity != "note"]
-    assert all("max_pool2d, with dilation" in doubt for doubt in doubts), done.findings
+    meant = "max_pool2d, with dilation|multiplier"  # Two of the forms are doubtful.
+    assert all(re.search(meant, doubt) for doubt in doubts), doubts
     assert not list(bundled_model(done.folder).buffers(recurse=False))
     sample = smooth_samples(3, 3, 6, 10, seed=5)[0]
     assert (

@@ -18,5 +18,5 @@ def test_a_file_imports_from_its_package_and_edits_count(tmp_path, module):
 
 def test_a_missing_file_says_where_paths_count_from(tmp_path):
     (tmp_path / "m.py").write_text("open('configs/none.yaml')")
-    with pytest.raises(InputError, match="count from the current folder"):
+    with pytest.raises(InputError, match="relative to the current folder"):
         find_callable(f"{tmp_path}/m.py:build")

@@ -211,7 +211,7 @@ def test_a_model_that_ends_in_an_argmax_gets_adapters_too():
     model = Net(lambda m, x: m.body(x).argmax(1), body=lopsided())
     job = job_for(model, smooth_samples(1, 3, 16, 16, count=8))
     work = Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None)
-    ladder, _ = climb(work, {})
+    ladder, _ = climb(work)
     ladder.adapt(1)
     assert any("adapter" in rung.name for rung in ladder.rungs)
 
@@ -226,7 +226,7 @@ def test_a_held_out_outlier_does_not_coarsen_a_grid_with_gains():
         layer.weight.data[:, 0] /= 30
         job = job_for(layer, Samples.of(zip(inputs)))
         ladder, seen = climb(
-            Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None), {}
+            Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None)
         )
         ladder.adapt(9)
         (grid,) = finished(ladder, seen).grids.values()

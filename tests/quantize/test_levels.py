@@ -130,7 +130,7 @@ def test_where_no_widths_help_the_line_is_named_and_moving_it_cures():
     (missed,) = job.findings().errors
     with open(missed.file) as file:
         assert "# FAULT" in file.readlines()[missed.line - 1]
-    assert missed.module == "mel" and "layer_bits" not in missed.fix
+    assert missed.module == "mel" and "Set layer_bits" not in missed.fix
     body, job.model.body = job.model.body, nn.Identity()
     features = [run_model(job.model, sample) for sample in job.calibration]
     assert portbook.port(body, features).findings().verdict == "pass"

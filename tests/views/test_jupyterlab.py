@@ -186,7 +186,7 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         picker.select_by_visible_text(least)
         wait.until(lambda _: f"{least} has rank {len(picker.options)}" in shown(browser))
         Select(find(".widget-select-multiple select, .widget-select select")).select_by_index(1)
-        wait.until(lambda _: "Now, with 1 at 16 bits: output SQNR" in shown(browser))
+        wait.until(lambda _: "Now, with 1 at 16 bits: evaluation SQNR" in shown(browser))
         browser.find_element("xpath", "//button[contains(., 'Keep these widths')]").click()
         wait.until(lambda _: "Kept layer_bits" in shown(browser))
         assert "3-ladder.png" in project.report()["steps"]["3"]["figures"]

@@ -93,8 +93,8 @@ def test_the_best_boxs_label_is_on_top():
 
 def test_the_pager_is_worst_first():
     generator = torch.Generator().manual_seed(0)
-    samples = Samples.of((torch.randn(1, 5, generator=generator) + n,) for n in range(30))
-    models = {"float": tuple, "port": lambda x: (x[0].mul(2).round() / 2,)}
+    samples = Samples.of((torch.randn(1, 5, generator=generator) + n,) for n in range(12))
+    models = {"float": tuple, "port": lambda x: (x[0].round(),)}
     order = compare(*models.values(), samples, "classification").worst_first
     shown = []
     for reading in views.predictions(models, samples, order, "classification").reading.split(". "):

@@ -84,7 +84,7 @@ def test_a_released_notebook_says_to_run_from_the_top(project, visit):
     project.edit("source", 0)
     assert second.run(stopped) == stopped and "from the top" in second.printed
     assert "hard-coded-device" not in second.printed
-    assert second.run(len(second.cells) - 1) and project.report()["verdict"] != "pass"
+    assert second.run(second.index("run.finish()")) and project.report()["verdict"] != "pass"
     assert second.run() is None and "Step 2: pass" in second.printed
 
 
@@ -122,7 +122,7 @@ def test_an_exercise_never_touches_the_report(project, visit, folder):
 def test_a_mistyped_folder_is_named_with_the_demo(visit):
     second = visit(2, out="otu")
     second.run(end=second.index("open_run(") + 1)
-    second.run(len(second.cells) - 1)
+    second.run(second.index("run.finish()"))
     assert "ShapeNet (the built-in demo)" in second.printed
     assert "The run folder otu had no recipe" in second.printed
 
@@ -151,14 +151,14 @@ def test_a_changed_parameter_or_recipe_file_is_taken_up(project, visit):
     first = visit(1)
     first.run()
     project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
-    assert first.run(len(first.cells) - 1) is None and "for ONNX Runtime" in first.printed
+    assert first.run(first.index("run.finish()")) is None and "for ONNX Runtime" in first.printed
     first.cells[1] += "target = 'cuda'"
     first.run(end=2)
-    assert first.run(len(first.cells) - 1) is None and "for CUDA" in first.printed
+    assert first.run(first.index("run.finish()")) is None and "for CUDA" in first.printed
     assert read_recipe(project.out / "recipe.yaml").target == "cuda"
     first.cells[1] += "\nout = 'elsewhere'"
     first.run(end=2)
-    assert first.run(len(first.cells) - 1) and "from the top" in first.printed
+    assert first.run(first.index("run.finish()")) and "from the top" in first.printed
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_a_warning_that_build_has_corrected_leaves_the_verdict(project, visit, s
     notebook = visit(step)
     assert notebook.run() is None and project.codes() == ["hard-coded-device"]
     project.build_on_gpu(False)
-    assert notebook.run(len(notebook.cells) - 1) is None and ": pass" in notebook.printed
+    assert notebook.run(notebook.index("run.finish()")) is None and ": pass" in notebook.printed
     assert project.codes() == [] and (step == 1 or project.manifest()["verdict"] == "pass")
     assert step == 5 or project.report()["steps"]["1"]["readings"]
 
@@ -196,7 +196,7 @@ def test_after_a_failed_switch_no_cell_judges_the_earlier_model(project, visit, 
     first.run()
     first.cells[1] += f"checkpoint = 'project/{checkpoint}'"
     assert (stopped := first.run())
-    assert first.run(len(first.cells) - 1) and "Step 1: pass" not in first.printed
+    assert first.run(first.index("run.finish()")) and "Step 1: pass" not in first.printed
     assert checkpoint == "missing.pth" or visit(2).run()
     first.cells[1] += "\ncheckpoint = None"
     first.run(end=2)
@@ -241,7 +241,7 @@ def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     layer, about, _ = third.shell.user_ns["picker"].children
     layer.value = choice.value[0]
     assert "at 16 bits" in about.value
-    assert "Kept" in text.value and third.run(len(third.cells) - 1) is None
+    assert "Kept" in text.value and third.run(third.index("run.finish()")) is None
     visit(5).run()
     assert project.manifest()["layer_bits"] == {name: 24 - bits for name, bits in searched.items()}
     first = visit(1)
@@ -262,7 +262,7 @@ def test_an_edit_halfway_through_a_notebook_is_followed(project, visit):
 def test_a_trial_in_a_new_cell_never_touches_the_report(project, visit):
     visit(1).run()
     third = visit(3)
-    third.run(end=third.index("print(job.quantization)") + 1)
+    third.run(end=third.index("print(quantization)") + 1)
     before = project.report()
     third.shell.run_cell("job.quantized(torch.ones(1, 99))")
     third.shell.run_cell("job.replace(layer_bits={'nothing': 16}).score")
@@ -278,7 +278,9 @@ def test_a_later_notebook_takes_up_an_edited_recipe_file_and_keeps_its_own_keys(
     assert "optimize = False, min_sqnr_db = 90" in fifth.printed
     assert project.codes() == ["tolerance-missed"]
     project.recipe.write_text(project.recipe.read_text().replace("min_sqnr_db: 90", ""))
-    assert fifth.run(len(fifth.cells) - 1) is None and project.manifest()["verdict"] == "pass"
+    assert (
+        fifth.run(fifth.index("run.finish()")) is None and project.manifest()["verdict"] == "pass"
+    )
 
 
 @pytest.mark.parametrize("out", ["project/recipe.yaml", "project/recipe.yaml/x", None, "project"])

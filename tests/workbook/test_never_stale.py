@@ -84,7 +84,7 @@ def assert_true(project):
     assert manifest["metrics"]["quantized"] == pytest.approx(true.ported, abs=0.1)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 3))])
 def test_after_any_order_of_edits_and_steps(project, seed):
     dice = random.Random(seed)
     notebook(project, 1)

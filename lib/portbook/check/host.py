@@ -146,5 +146,5 @@ def no_sdk(sdk: Sdk) -> Finding:
     else:
         cause = sdk["error"]
     message = f"vendor_python cannot compile an offline model: {cause}."
-    fix = "Name the interpreter of Neuware's PyTorch 1.3, with the SDK's environment variables set."
+    fix = "Use the interpreter of Neuware's PyTorch 1.3, with the SDK's environment variables set."
     return Finding("no-sdk", "warning", message, fix)

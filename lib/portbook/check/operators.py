@@ -79,8 +79,8 @@ def doubt_about(found: Support, target: Target, place: Place) -> Finding:
     form = found.form or "in this form"
     message = f"No public evidence says that {name}, {form}, runs on the {target.title}."
     fix = (
-        "Compile the bundle. If the twins file lists one function, the chip supports this operator."
-        " If not, set cut to a module before it."
+        "Compile the bundle. If compile.py passes, the chip supports this operator. If not, set"
+        " cut to a module before it, so that the host runs the rest."
     )
     return Finding("unproven-operator", "warning", message, fix, *place)
 
@@ -120,7 +120,5 @@ def unreached_layers(model: nn.Module, samples: Samples, target: Target) -> Find
         f"Calibration never reaches {len(idle)} conv or linear layers: {some(idle)}. The bundle"
         " leaves them out."
     )
-    fix = (
-        "That is right for a head used only in training. Otherwise, make forward take that branch."
-    )
+    fix = "Ignore this if they are only for training. Otherwise, make forward call them."
     return Findings([Finding("unreached-layer", "warning", message, fix, module=idle[0])])

@@ -79,8 +79,8 @@ def plain_attributes(model: nn.Module) -> dict[Tensor, Finding]:
                 together = nn.ModuleList(layers)
                 held = (*together.parameters(), *together.buffers())
                 fix = (
-                    "Keep these layers in an nn.ModuleList or nn.ModuleDict. The checkpoint lacks"
-                    " them too."
+                    "Put these layers in an nn.ModuleList or nn.ModuleDict. Their weights were"
+                    " never saved in a checkpoint, so train and save again."
                 )
             else:
                 held = flatten(value)

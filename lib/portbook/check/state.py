@@ -134,8 +134,8 @@ def batch_statistics(model: nn.Module) -> Findings:
     if not norms:
         return Findings()
     message = (
-        f"BatchNorm without running statistics ({some(norms)}) uses the batch's, so an answer"
-        " depends on the other items of its batch."
+        f"BatchNorm without running statistics ({some(norms)}) uses those of the batch, so an"
+        " answer depends on the other items of its batch."
     )
     fix = (
         "Set track_running_stats=True, and run training samples through it in train mode. If"
@@ -189,7 +189,7 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
                 f". After one call, a trace takes only the shape {shape_text(shapes_of(first))},"
                 " and .to(device) does not move the stored tensor."
             )
-            fix = "Build it on every call, or make it a buffer for one declared size."
+            fix = "Compute that tensor on every call, or register it as a buffer of fixed size."
         place = line_that_stores(attribute, model, first)
         if not any(
             finding.file == place.file and finding.line == place.line for finding in findings

@@ -62,7 +62,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.acquire()
     except OSError as error:
         message = f"Cannot write in {folder}: {error.strerror}."
-        raise InputError(message, "Name a folder that you may write in.") from None
+        raise InputError(message, ("Use a folder that you may write in.")) from None
     try:
         yield
     finally:
@@ -102,7 +102,7 @@ def write_json(path: Path, data: object) -> None:
 def refuse_file_as_folder(folder: Path) -> None:
     for path in (folder, *folder.parents):
         if path.is_file():
-            raise InputError(f"{path} is a file, not a folder.", "Name a new or empty folder.")
+            raise InputError(f"{path} is a file, not a folder.", ("Use a new or empty folder."))
 
 
 def files_in(folder: Path) -> list[str]:

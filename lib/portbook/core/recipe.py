@@ -119,9 +119,7 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     for key in PATH_KEYS:
         path = file_of(key, getattr(recipe, key))
         if path and not os.path.exists(path):
-            fix = (
-                "Paths in a recipe count from the recipe's folder; on the command line, from yours."
-            )
+            fix = "Paths in a recipe are relative to it, and those after -p to the current folder."
             if not path.isascii():  # A few letters in a code page can be valid UTF-8 too.
                 fix += " If that name is garbled, save the recipe as UTF-8."
             raise InputError(f"{key}: {path} does not exist.", fix)

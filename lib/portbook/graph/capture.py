@@ -195,10 +195,13 @@ def capture_front(
     split = split_at(model, cut, graph.example)
     if not split.is_complete(samples):
         message = (
-            f"What follows the cut at {some(cut)} cannot be captured, and it needs more of a sample"
-            " than those modules return."
+            f"What follows the cut at {some(cut)} cannot be captured, and it uses tensors that"
+            " those modules do not return."
         )
-        fix = "Name every module whose output it reads. It may read the input's shape only."
+        fix = (
+            "Add to cut every module whose output is used later. Of the input, only the shape is"
+            " allowed."
+        )
         raise InputError(message, fix)
     graph.output_names = split.output_names
     graph.findings += cut_tail(graph, target, [], "tensor")

@@ -96,7 +96,7 @@ def load_weights(
             " scales."
         )
         fix = (
-            "To simulate it, name it as vendor_checkpoint. To quantize anew, name the float"
+            "To simulate it, set vendor_checkpoint to it. To quantize anew, use the float"
             " checkpoint."
         )
         raise ModelFault(Finding("vendor-quantized", "error", message, fix))
@@ -285,7 +285,10 @@ def missing_weights(model: nn.Module, total: int, match: Match, gaps: Gaps) -> F
             " persistent=False."
         )
     if any(map(WRAPPED.fullmatch, missing)):
-        fix = "Build it with the pruning, spectral_norm or weight_norm that training had, or none."
+        fix = (
+            "Build the model without pruning, spectral_norm and weight_norm; portbook converts"
+            " the weights. Or use exactly those of training."
+        )
     return Finding("missing-weights", "error", message, fix, module=owner(missing[0]))
 
 
@@ -359,7 +362,8 @@ def read_vendor_scales(model: nn.Module, path: str | Path) -> dict[str, dict[str
     weights = match_weights(saved, model.state_dict()).weights
     if not (layers := vendor_layers(weights)):
         raise InputError(
-            f"{path} has no scales from the vendor's quantizer.", "Name it as checkpoint instead."
+            f"{path} has no scales from the vendor's quantizer.",
+            ("Set checkpoint to this file instead."),
         )
     scales = {}
     for layer in layers:

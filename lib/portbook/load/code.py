@@ -34,8 +34,8 @@ def user_code(doing: str) -> Iterator[None]:
             fix = for_package
         elif isinstance(error, FileNotFoundError):
             fix = (
-                f"Paths in your code count from the current folder, {Path.cwd()}. Those in a"
-                " recipe's model_args may count from its folder, a folder's written as ./name."
+                f"Paths in your code are relative to the current folder, {Path.cwd()}. Those in"
+                " model_args may be relative to the recipe's folder; write a folder as ./name."
             )
         raise InputError(f"{doing} raised {cause_and_line(error)}", fix) from None
     finally:

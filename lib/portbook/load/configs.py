@@ -59,7 +59,7 @@ def entry_at(saved: object, path: str) -> object:
         entries = {str(key): item for key, item in entries_of(value).items()}
         if step not in entries:
             known = [key for key in entries if not key.startswith("_")]
-            fix = f"In its place, it has: {some(known, 8) or 'nothing'}. {config_hint(saved)}"
+            fix = f"The keys there are: {some(known, 8) or 'nothing'}. {config_hint(saved)}"
             message = f"model_args has {PREFIX}{path}, and the checkpoint has no {step!r} there."
             raise InputError(message, fix.strip())
         value = entries[step]
@@ -72,9 +72,9 @@ def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> o
         message = (
             f"{name} nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values."
         )
-        raise InputError(message, "Name a smaller entry, or write the settings out.")
+        raise InputError(message, ("Use a smaller entry, or type the settings."))
     if isinstance(value, Inert) and is_module(value):
-        fix = "Name the entry that holds its settings, as in checkpoint:model.yaml."
+        fix = "Use the entry that holds its settings, as in checkpoint:model.yaml."
         raise InputError(f"{name} is a pickled {type(value).__name__}, not a config.", fix)
     if isinstance(value, str | bytes | int | float | set | Tensor | None):
         return value
@@ -91,7 +91,10 @@ def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> o
     if not isinstance(value, Inert) or (value.arguments and not value.entries):
         kind = getattr(value, "__name__", type(value).__name__)
         message = f"{name} is a pickled {kind}, which only its own code can rebuild."
-        raise InputError(message, "Name the entries beside it one by one, and write this one out.")
+        raise InputError(
+            message,
+            ("Give each other entry as checkpoint:PATH, and type this entry's value yourself."),
+        )
     return list(parts.values()) if value.elements else Entries(parts)
 
 
@@ -122,7 +125,7 @@ def config_paths(saved: object) -> Iterator[str]:
 def config_hint(saved: object) -> str:
     if not (path := next(config_paths(saved), None)):
         return ""
-    return f"The checkpoint holds a config: in model_args, the value {PREFIX}{path} stands for it."
+    return f"To pass the checkpoint's config, write {PREFIX}{path} as a value in model_args."
 
 
 def follow_pickled(model: nn.Module, checkpoint: object, prefix: str) -> list[Finding]:

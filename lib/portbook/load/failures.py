@@ -97,8 +97,8 @@ def forward_fix(
         missing = [name for name in required_arguments(model) if name not in given]
         if missing and "required" in str(error):
             return (
-                f"The samples leave out forward's {some(missing)}. Add the inputs among them. For"
-                f" constants, write {forward_args_line(model, dict.fromkeys(missing))}"
+                f"The samples leave out forward's {some(missing)}. Add each tensor to every"
+                f" sample. For constants, write {forward_args_line(model, dict.fromkeys(missing))}"
             )
         if len(given) > len(taken) > 0:
             return (
@@ -107,9 +107,9 @@ def forward_fix(
             )
     if GRADIENT.search(str(error)):
         return (
-            "The samples are not at fault: forward takes a gradient, and portbook runs models under"
-            " no_grad, as an offline model runs. It cannot port this one as it is. Write the"
-            " derivative out in tensor operations."
+            "The samples are not at fault: forward computes a gradient, and portbook runs"
+            " models under no_grad, as an offline model runs. It cannot port this one as it"
+            " is. Replace that call with the derivative's formula, in tensor operations."
         )
     with suppress(Exception), Redirect(), Lookups() as lookups:  # It has failed once already.
         nested_outputs(model, sample)

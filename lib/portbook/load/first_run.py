@@ -56,7 +56,7 @@ def try_model(model: nn.Module, *groups: Samples, task: str | Task = "tensor") -
 def check_answers(task: Task, outputs: Tensors, samples: Samples) -> None:
     if task.has_answers and not task.decode and task.output_names[0] == "loss":
         fix = "Leave the labels out of the samples, so that forward returns its scores."
-        fix += " If it needs them, name the scores in outputs."
+        fix += " If forward needs labels, set the recipe's outputs to the scores."
         raise InputError("The model's first output is its loss, which holds no answer.", fix)
     count = len(task.answers(outputs))
     if count > 1 and samples.labels:
@@ -88,7 +88,7 @@ def run_all(model: nn.Module, samples: Samples, role: str) -> None:
         if outputs is None:  # Earlier samples may be to blame, which step 2 reports.
             fix = "Other samples work. Remove this one, or correct that line."
             if samples.shapes[name] != samples.shapes[samples.names[0]]:
-                fix += " A DataLoader's short last batch goes with drop_last=True."
+                fix += " If this is a DataLoader's smaller last batch, set drop_last=True."
             outputs = flatten(run_alone(model, samples, name, role, fix))
         if not all(map(is_usable, outputs)):
             with_nan.append(name)

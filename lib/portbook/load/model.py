@@ -92,10 +92,13 @@ def unmerged(model: nn.Module) -> list[Finding]:
         if not all(same.values()):
             others = [key for key in same if same[key] and key != "bias"]
             message = (
-                "This layer's .eval() changes its weight, and was called before the checkpoint was"
-                f" loaded. If training saved that, the output lacks what {some(others)} would add."
+                "This layer's .eval() changes its weight, and was called before the checkpoint"
+                f" was loaded. So the loaded {some(others)} may never be merged into the weight."
             )
-            fix = "Return the model without .eval(). portbook calls that after loading."
+            fix = (
+                "Remove .eval() from the code that builds the model. portbook calls it after"
+                " loading."
+            )
             return [Finding("unused-weights", "warning", message, fix, module=name or None)]
     return []
 
@@ -262,8 +265,8 @@ def load_yolov5(recipe: Recipe) -> Loaded:
     usual_keys = [recipe.weights_key] if recipe.weights_key else ["ema", "model"]
     keys = [key for key in usual_keys if isinstance(holder.get(key), Inert)]
     fix = (
-        "Name the best.pt or last.pt that YOLOv5's training wrote; a bare state dict has no"
-        " architecture."
+        "Set checkpoint to the best.pt or last.pt that YOLOv5's training wrote; a bare state dict"
+        " has no architecture."
     )
     if not keys:
         raise InputError(

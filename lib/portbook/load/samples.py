@@ -113,7 +113,7 @@ def hold_out(samples: Samples) -> SampleSets:
             f"With only {len(samples)} samples, none is held out: the same ones calibrate and"
             " judge."
         )
-        fix = f"Give evaluation samples, or at least {FEWEST_TO_SPLIT}."
+        fix = f"Give evaluation samples, or at least {FEWEST_TO_SPLIT} calibration samples."
         return SampleSets(samples, samples, Findings([Finding("held-out", "note", message, fix)]))
     calibration, evaluation = samples.split(every=4)
     message = f"Held out {len(evaluation)} calibration samples for evaluation."
@@ -132,7 +132,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
         if not (files := find_files(path)):
             raise InputError(
                 f"{path} holds no images.",
-                "Put JPEG or PNG files there, or name an .npz or FILE.py:callable.",
+                ("Put JPEG or PNG files there, or give an .npz or FILE.py:callable."),
             )
         check_depth(files.values(), recipe)
         return from_images(list(files), lambda name: open_image(files[name]), recipe, model)
@@ -169,7 +169,7 @@ def from_npz(path: Path, model: nn.Module) -> Samples:
         counts = {name: len(array) for name, array in arrays.items()}
         first = tuple(as_input(array[:1]) for array in arrays.values())
     except (zipfile.BadZipFile, ValueError, TypeError, EOFError) as error:
-        fix = "Name a folder of images, or write numeric arrays with numpy.savez(path, image=...)."
+        fix = "Give a folder of images, or write numeric arrays with numpy.savez(path, image=...)."
         raise InputError(f"{path} is not an .npz of samples ({first_line(error)}).", fix) from None
     if len(set(counts.values())) != 1 or not 0 < max(counts.values()) <= MAX_SAMPLES:
         fix = f"The first axis of every array counts the samples, from 1 to {MAX_SAMPLES:,}."

@@ -87,7 +87,9 @@ class Batches:
             return []
         if self.drops_inputs:
             message = f"Batches of {self.source} hold more inputs than forward takes."
-            fix = "The rest is left out. If those are samples too, give them in one list."
+            fix = (
+                "The extra tensors are ignored. If they are samples too, give them all in one list."
+            )
             return [Finding("batch-labels", "warning", message, fix)]
         return [about_labels(self.source, task, used=self.labels_for == task)]
 
@@ -202,7 +204,7 @@ def constants_fix(model: nn.Module, arguments: dict[str, object]) -> str:
     if not constants or not constants.keys() <= set(arguments_of(model)):
         return fix
     line = forward_args_line(model, constants)
-    return f"{fix} Take what is constant out of the samples, and write {line}"
+    return f"{fix} Remove the other arguments from the samples, and write {line}"
 
 
 class Spool:
@@ -324,8 +326,8 @@ def about_labels(source: str, task: str, used: bool) -> Finding:
     if used:
         return Finding("batch-labels", "note", f"{message} The rest is taken as their labels.")
     fix = (
-        "It counts as labels if it is one class number per item, with task='classification', or "
-        "one mask of class numbers, with task='segmentation'."
+        "To use the extra values as labels, set task='classification' (one class number per item)"
+        " or task='segmentation' (one mask of class numbers per item)."
     )
     severity: Severity = "note" if task == "tensor" else "warning"
     return Finding("batch-labels", severity, f"{message} The rest is left out.", fix)

@@ -49,12 +49,12 @@ def without_fake_quantizers(weights: dict[str, Tensor], model: nn.Module) -> dic
     state = model.state_dict()
     if any(map(OBSERVER.search, state)):
         message = "The model has the fake quantizers of PyTorch's quantization-aware training."
-        fix = "Build it without fusing and without prepare_qat. Its checkpoint loads into that."
+        fix = "Build the model without fusing and without prepare_qat. Keep the same checkpoint."
         raise ModelFault(Finding("torch-quantized", "error", message, fix))
     zero_points = [name for name in weights if name.endswith(".zero_point")]
     if not all(map(OBSERVER.search, zero_points)) and "zero_point" not in "".join(state):
         message = "The checkpoint holds int8 weights from PyTorch's own quantization."
-        fix = "Name the checkpoint from before convert(), which has the float weights."
+        fix = "Use the checkpoint from before convert(), which has the float weights."
         raise ModelFault(Finding("torch-quantized", "error", message, fix))
     if not any(map(OBSERVER.search, weights)):
         return weights

@@ -44,7 +44,10 @@ def check_edits(pickled: Any, key: str) -> Findings:
         " pickle holds no code, so it cannot show a changed forward, such as another box formula."
     )
     note = Finding(
-        "stock-forward", "note", message, f"If yours has one, do not trust this port. {own_code}"
+        "stock-forward",
+        "note",
+        message,
+        (f"If you changed one, do not trust this port. {own_code}"),
     )
     return Findings([*first_of_each(edits), note])
 
@@ -56,8 +59,8 @@ def own_code_fix(pickled: Any, key: str) -> str:
     if module.startswith("models."):  # Only a checkout has that package.
         lines.append("import_paths: [YOUR_CHECKOUT]")
     return (
-        f"Let the code that trained it build it, with `{'`, `'.join(lines)}`, and your task, resize"
-        " and input_shape. docs/repositories.md has whole recipes."
+        f"Build the model with your training code: write `{'`, `'.join(lines)}`, and the keys task,"
+        " resize and input_shape. docs/repositories.md has whole recipes."
     )
 
 
@@ -81,7 +84,10 @@ def check_width(model: Model, has_decode: bool) -> Findings:
     )
     if has_decode:
         return Findings([Finding("head-width", "note", message)])
-    fix = "Name a decode that returns rows of x1, y1, x2, y2, score, class from these columns."
+    fix = (
+        "Set decode to a function that returns rows of x1, y1, x2, y2, score, class from these"
+        " columns."
+    )
     return Findings([Finding("head-width", "error", message, fix)])
 
 

@@ -172,9 +172,9 @@ def ask_batchnorm(
         if change.only_swaps and ours.shift > max(0.1, 2 * fit.shift):
             message = (
                 "The samples fit the first BatchNorm a little better with red and blue swapped."
-                " Bluish pictures do that too."
+                " This is a false alarm if they are mostly blue."
             )
-            fix = f"If they are not bluish: {change.fix[0].lower()}{change.fix[1:]}"
+            fix = f"If they are not: {change.fix[0].lower()}{change.fix[1:]}"
             finding = Finding("channel-order", "note", message, fix, module=first.name)
             return Evidence(finding, change, plausible)
     return Evidence(plausible=plausible)

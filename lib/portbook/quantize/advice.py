@@ -123,11 +123,10 @@ class Advisor:
             return Fix(text)
         place: Place = graph.places[worst.name]
         line = f" ({line_text(place.file, place.line, full_path=False)})" if place.file else ""
-        part = "weights span" if worst.weights_db < worst.inputs_db else "input spans"
-        return Fix(
-            f"{text}. The range is lost at {worst.name}{line}, whose {part} more than {wide} bits"
-            " hold. Keep that part in float, on the host: move this line and the steps before it"
-            " out of the model, and make their result its input. For a part at the model's end,"
-            " name the module before it in cut",
-            place,
+        part = ("weights") if worst.weights_db < worst.inputs_db else ("input")
+        text += (
+            f". The range of the {part} of {worst.name}{line} is too wide for {wide} bits. Run this"
+            " layer in float. Near the model's start: compute up to this line outside the model,"
+            " and pass the result to forward. Near its end: set cut to the module before this layer"
         )
+        return Fix(text, place)

@@ -76,8 +76,9 @@ def choose(
     graph, recipe, target = work.graph, work.recipe, work.recipe.chip
     optimize = recipe.optimize and target.integer and not vendor_scales and bool(graph.layers)
     start = Quantization(recipe.target, {}, Plan(), {}, optimize, half=recipe.is_half)
+    start.seconds = work.seconds
     if optimize:
-        ladder, seen = climb(work, start.seconds)
+        ladder, seen = climb(work)
         plan, validation, rungs = finished(ladder, seen), ladder.validation, ladder.rungs
     else:
         seen, plan = plain_plan(work, start, vendor_scales)

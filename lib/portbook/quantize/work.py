@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..core.keys import Recipe
@@ -31,6 +31,7 @@ class Work:
     device: str
     pins: dict[str, int]  # The recipe's widths, by layer.
     pixels: Pixels | None
+    seconds: dict[str, float] = field(default_factory=dict)  # By part of step 3.
 
     def batches(self, samples: Samples) -> Iterator[Tensors]:
         return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))

@@ -126,8 +126,9 @@ def vendor_operator(described: dict[str, Any], image: Tensor) -> dict[str, Any]:
     return {
         "name": "torch.ops.torch_mlu.yolov5_detection_output",
         "note": (
-            "In argument order, after the sigmoid of each chip output. It takes whole anchors, so"
-            " these are rounded. Known from source; never run by us."
+            "Apply a sigmoid to each chip output, then pass these values in this order. The"
+            " anchors are rounded to integers, and num_anchors counts two for each. Known from"
+            " source; never run by us."
         ),
         "anchors": anchors,
         "num_classes": len(described["names"]),

@@ -74,7 +74,10 @@ def other_columns(table: Tensor, layout: str, classes: int | None) -> Finding | 
     else:
         return None
     message = f"{cause} Landmarks or mask coefficients must not count as classes."
-    fix = "Name a decode that returns rows of x1, y1, x2, y2, score, class from these columns."
+    fix = (
+        "Set decode to a function that returns rows of x1, y1, x2, y2, score, class from these"
+        " columns."
+    )
     return Finding("head-width", "error", message, fix)
 
 
@@ -176,8 +179,8 @@ def oddities(corners: Tensor, scores: Tensor, image: Tensor) -> list[Finding]:
         share, winner = (scores > 0.5).float().mean((0, 1)).max(0)
         if share > 0.7:
             message = (
-                f"Class {int(winner)} wins nearly every box, so it seems to be the background; it "
-                "counts as an object."
+                f"Class {int(winner)} wins nearly every box, so it seems to be the background, but"
+                " portbook counts it as an object."
             )
             warn(message, "Leave that column out of the scores, after the softmax.")
     if corners.abs().max() < 4 and max(image.shape[2:], default=0) >= 32:

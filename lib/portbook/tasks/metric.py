@@ -25,8 +25,9 @@ class OwnMetric(NamedTuple):
         if not math.isfinite(figure):
             message = f"metric returned {figure} for the float model, so no loss can be computed."
             fix = (
-                "That call has the float outputs in both lists. Compare with your own references,"
-                " which the names identify, or put a limit on the figure."
+                "To score the float model, portbook passes its outputs as both arguments. Compare"
+                " with your own ground truth, found by name, or clamp the result to a finite"
+                " number."
             )
             raise InputError(message, fix)
         return figure

@@ -209,7 +209,7 @@ class Task(ABC):
     def wrong_output(self, output: Tensor, wanted: str) -> InputError:
         shape = shape_text([output.shape])
         message = f"task is {self.name}, but the first output has shape {shape}, not {wanted}."
-        fix = "Name your own post-processing as decode, or choose another task; tensor fits all."
+        fix = "Set decode to your own post-processing, or choose another task; tensor fits all."
         if len(self.output_names) > 1:
             fix = f"Pick the right one of {some(self.output_names, 8)} with outputs. Or: {fix}"
         return InputError(message, fix)

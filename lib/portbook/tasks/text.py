@@ -138,8 +138,7 @@ class Text(Task):
             f"The labels hold characters that the model lacks: {some(list(map(repr, unknown)))}."
         )
         fix = (
-            f"Check {CLASS_LIST}. If letter case does not count, write the labels as the model"
-            " does."
+            f"Check {CLASS_LIST}. If the model has only one letter case, convert the labels to it."
         )
         return [Finding("label-range", "warning", message, fix)]
 

@@ -50,7 +50,7 @@ def contents_of(path: Path) -> Contents:
             members = {member.partition("/")[2]: member for member in archive.namelist()}
             if "constants.pkl" not in members and "model.json" not in members:
                 message = f"{path} is a checkpoint or another zip file, not TorchScript."
-                fix = "Name it as the checkpoint in a recipe, and check that recipe."
+                fix = "Set checkpoint to it in a recipe, and check that recipe."
                 raise InputError(message, fix)
             version = b""
             extra_files = {}
@@ -63,7 +63,7 @@ def contents_of(path: Path) -> Contents:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     except zipfile.BadZipFile:
-        fix = "Name a whole file that torch.jit.save wrote. A checkpoint belongs in a recipe."
+        fix = "Use a whole file that torch.jit.save wrote. A checkpoint belongs in a recipe."
         raise InputError(f"{path} is not a TorchScript archive, or is cut off.", fix) from None
 
 
@@ -118,7 +118,7 @@ def inspect(module: Any, severity: Severity, remedy: str) -> Findings:
         if takes_a_tensor(graph):
             frozen += frozen_in(graph)
         else:
-            cannot = "Its method takes no tensor whose device it could follow, so no repair helps."
+            cannot = "The method has no tensor input, so it cannot be repaired. Correct the source."
             lasting += describe_frozen(frozen_in(graph), "error", cannot)
         lasting += doubtful_constants(graph) + foreign_operators(graph)
     beyond_repair = {
@@ -158,7 +158,7 @@ def repair_archive(path: str | Path, out: str | Path, device: str = "cuda") -> F
     """
     path, out = Path(path), Path(out)
     if out.is_dir() or (out.exists() and path.exists() and out.samefile(path)):
-        raise InputError(f"{out} is a folder or the file to repair.", "Name a new file with -o.")
+        raise InputError(f"{out} is a folder or the file to repair.", ("Give -o a new file."))
     if is_pt2(path):
         return repair_pt2(path, out, device)
     module = open_archive(path)

@@ -101,7 +101,7 @@ class Conversion:
         elif self.is_loop:
             steps = f" at {self.result} steps" if self.result.isdigit() else ""
             code = "frozen-loop"
-            message = f"This loop is unrolled, and so fixed{steps}."
+            message = f"The trace has frozen the length of this loop{steps}."
             fix = (
                 "If the length may vary, pad every input to one length, or write the loop with"
                 " tensor operations, such as cumsum or nn.GRU."

@@ -46,12 +46,15 @@ class Frozen(NamedTuple):
                 " fails on any other."
             )
             fix = (
-                "In the source, name no device, since a trace freezes even x.device or a weight's."
-                " Write torch.zeros(n).type_as(x), with an x of the type that you want, or slice a"
-                " buffer."
+                "Remove the device from this line: a trace freezes even x.device or"
+                " weight.device. Write torch.zeros(n).type_as(x), with an x of the type that you"
+                " want, or slice a buffer."
             )
         if "assert" in self.operator:
-            fix = "torch.export checks the device wherever a type changes. Export on the target's."
+            fix = (
+                "torch.export records the device at each change of type. Export on the target's"
+                " device."
+            )
         return Finding(code, severity, f"{message} {remedy}", fix, *self.place)
 
 

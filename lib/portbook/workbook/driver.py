@@ -245,7 +245,7 @@ def copy_notebooks(folder: str | Path) -> list[Path]:
             copies[Path(folder, name)] = original
     for copy, original in copies.items():
         if copy.exists() and copy.read_bytes() != original.read_bytes():
-            raise InputError(f"{copy} exists, and is not portbook's own.", "Name a new folder.")
+            raise InputError(f"{copy} exists, and is not portbook's own.", ("Use a new folder."))
     for copy, original in copies.items():
         with replacing(copy) as new:
             shutil.copyfile(original, new)

@@ -46,7 +46,7 @@ def refuse_foreign(out: Path, but_recipe: bool = False) -> None:
             continue
         if (out / name).exists():
             message = f"{out} is not a run folder, and a run would replace its {name}."
-            raise InputError(message, "Name another, with -o or the parameter out.")
+            raise InputError(message, ("Choose another, with -o or the parameter out."))
 
 
 def holds_a_report(out: Path) -> bool:

@@ -91,7 +91,7 @@ def name_dropped_keys(earlier: Recipe, recipe: Recipe) -> None:
     later_keys = set(FIRST_USED_IN) - recipe.model_fields_set
     if dropped := earlier.model_dump(include=later_keys, exclude_defaults=True):
         keys = ", ".join(f"{key} = {value!r}" for key, value in dropped.items())
-        print(f"The recipe starts anew, without {keys}. To keep that, add it to your recipe.")
+        print(f"The recipe starts anew, without {keys}. To keep them, add them to your recipe.")
 
 
 def reopen(run: Run, parameters: dict[str, Any]) -> None:

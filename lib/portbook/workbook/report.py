@@ -151,7 +151,7 @@ def read_report(path: Path) -> Report:
             raise InputError(message, "Upgrade portbook.")
         return report_from(data)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        fix = "Name the report.json of an earlier run."
+        fix = "Use the report.json of an earlier run."
         raise InputError(f"{path} is not a portbook report.", fix) from None
 
 

@@ -39,5 +39,5 @@ def run_vendor_python(
     try:
         return run_program([python, "-B", "-u", *arguments], seconds, env)
     except OSError as error:
-        fix = "Name the python program of the SDK's environment."
+        fix = "Set it to the python program of the SDK's environment."
         raise InputError(f"vendor_python: cannot run {python} ({error.strerror}).", fix) from None

@@ -94,7 +94,7 @@ def bill_text(bill: dict[str, Any], levels: int = 0) -> str:
     """`levels` is how many levels of cost were tried."""
     text = f"Cost: {cost_words(bill)} (counted)."
     if levels > 1:
-        text += f" {levels} levels of cost were tried, so new samples may score a little lower."
+        text += f" These samples chose among {levels} ports, so new ones may score a little lower."
     return text
 
 

@@ -80,14 +80,14 @@ def cut(graph: Graph, target: Target, names: Sequence[str], task: str) -> list[F
     if not ordered:
         return []
     if not any(n.op == "call_module" and n not in host for n in graph.nodes.nodes):
-        raise InputError("cut leaves no layer on the chip.", "Name a later module.")
+        raise InputError("cut leaves no layer on the chip.", ("Set cut to a later module."))
     operators = list(dict.fromkeys(filter(None, map(operator_name, ordered))))
-    why = "as the recipe's cut asks" if starts else "which the chip is not known to run well"
+    why = "as the recipe's cut asks" if starts else ("since the chip may not support some of them")
     message = (
         f"From here on, the host runs the last {len(ordered)} operators, {why}:"
         f" {some(operators, 6)}."
     )
-    fix = "They are in offline/host.py. The recipe's cut moves this border."
+    fix = "They are in offline/host.py. To change this, set cut to the chip's last module."
     return [Finding("host-tail", "note", message, fix, *ordered[0].meta["place"])]
 
 

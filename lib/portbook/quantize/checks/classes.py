@@ -72,10 +72,10 @@ def unseen_classes(graph: Graph, calibration: Samples, score: Score, task: Task)
                 unseen.pop(number, None)
     if not unseen:
         return Findings()
-    counts = [f"class {counts.name} in {counts.answered}" for counts in unseen.values()]
+    counts = [(f"class {counts.name} in {counts.answered} samples") for counts in unseen.values()]
     message = (
-        f"Of the {score.samples} evaluation samples, the model finds {some(counts, 6)}; and no such"
-        " sample in calibration. Their values may lie outside the calibrated ranges."
+        f"Of the {score.samples} evaluation samples, the model finds {some(counts, 6)}. It finds"
+        " none in calibration. Their values may lie outside the calibrated ranges."
     )
     fix = "Add a few samples of each of those classes to calibration."
     return Findings([Finding("class-unseen", "warning", message, fix)])

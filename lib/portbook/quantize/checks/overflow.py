@@ -45,7 +45,7 @@ def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], recipe: Recipe) 
             f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows"
             f" past {HALF_MAX}."
         )
-        fix = "Scale these layers down. Until then, the model must stay in float32."
+        fix = "Make these layers' values smaller, or keep the model in float32."
         findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
     if not recipe.chip.integer:
         return findings

@@ -99,7 +99,10 @@ def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
     if not score.own_metric or -score.loss <= by_chance:
         return []
     message = f"The port is better than the float model by more than chance explains. {score}"
-    fix = "A higher figure must be better. If metric returns an error, return its negative."
+    fix = (
+        "portbook takes a higher number as better. If lower is better, as with MSE, return its"
+        " negative."
+    )
     return [Finding("metric-reversed", "warning", message, fix)]
 
 
@@ -180,7 +183,8 @@ def missed(score: Score, recipe: Recipe, change: str, is_only_fault: bool) -> Fi
         message += " It is missed by less than the standard error, so these samples cannot tell."
         fix = (
             f"If the loss stays the same, about {float(f'{enough:.2g}'):,.0f} evaluation samples"
-            " would decide. If you set tolerance, any larger loss fails."
+            " would give a clear result. If you set tolerance yourself, any loss above it is an"
+            " error."
         )
         return Finding("tolerance-missed", "warning", message, fix)
     is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * abs(score.original or 0)

@@ -22,7 +22,7 @@ def held_out_of(samples: Samples) -> Samples:
     return as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
 
 
-def climb(work: Work, seconds: dict[str, float]) -> tuple[Ladder, Seen]:
+def climb(work: Work) -> tuple[Ladder, Seen]:
     """Fit the rungs that add nothing on most samples, and judge them on the rest.
 
     Also returns what all the samples show.
@@ -31,12 +31,12 @@ def climb(work: Work, seconds: dict[str, float]) -> tuple[Ladder, Seen]:
     held_out, fitting = held_out_of(samples), samples
     if enough := len(samples) >= FEWEST:
         fitting = samples.only(name for name in samples.names if name not in held_out.names)
-    with timed(seconds, "calibrate"):
+    with timed(work.seconds, "calibrate"):
         seen = observe(graph, work.batches(fitting))
         studied = as_many_as_fit(fitting, STUDIED_VALUES, fewest=24)
         batches = partial(work.batches, studied)
         sensitivity = study(graph, seen.points, batches, studied.items, work.task)
-    with timed(seconds, "ladder"):
+    with timed(work.seconds, "ladder"):
         validation = Validation(graph, list(work.batches(held_out)), work.task)
         model = NoiseModel(graph, target, seen.points, sensitivity, enough)
         ladder = Ladder(model, validation, has_firstconv=bool(work.pixels))

@@ -14,7 +14,7 @@ from ..choices import min_max_plan
 from ..layerwise import ranked
 from ..observe import Seen
 from ..result import Level, Quantization
-from ..work import Work
+from ..work import Work, timed
 from .climb import finished
 from .ladder import Ladder
 
@@ -90,7 +90,8 @@ def trials(work: Work, ladder: Ladder, seen: Seen, assess: Assess) -> Iterator[T
     for number, budget in enumerate(budgets(recipe)):
         ladder.adapt(budget.traffic)
         plan = finished(ladder, seen)
-        wide = wide_layers(work, plan, budget.int16_work)
+        with timed(work.seconds, "int16_search"):
+            wide = wide_layers(work, plan, budget.int16_work)
         if last != (last := (ladder.best, wide.keys() - work.pins)):
             yield (trial := assess(budget.name, plan, wide))
             has_passed |= not misses(trial.score, recipe)

@@ -72,7 +72,7 @@ def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
         return Findings([Finding("batch-differs", "error", message, fix, *place)])
     copies = copies_for(recipe, graph)
     if not graph.any_batch and model_batch > 1:
-        message = f"The model takes its batch whole, so the offline model's batch is {model_batch}."
+        message = f"The model cannot run on single items, so the offline batch is {model_batch}."
         is_ignored = "batch_size" in recipe.model_fields_set and recipe.batch_size != model_batch
         fix = f"Set batch_size: {model_batch}, or let forward take its batch size from the input."
         return Findings([Finding("fixed-batch", "warning" if is_ignored else "note", message, fix)])

@@ -88,11 +88,11 @@ class BoardTrip:
         found = read_bytes(folder / "stamp", limit_mb=1).decode(errors="replace").split()
         if found[:1] != self.stamp[:1]:
             message = f"The outputs in {folder} are from another bundle."
-            fix = "Compile and build this bundle, and write the board's inputs again."
+            fix = "Compile and build this bundle, and run `portbook measure RUN` again."
             raise InputError(message, f"{fix} {AGAIN}")
         if found != self.stamp:
             message = f"The outputs in {folder} are for other evaluation samples."
-            raise InputError(message, f"Write the board's inputs again. {AGAIN}")
+            raise InputError(message, (f"Run `portbook measure RUN` again. {AGAIN}"))
 
     def read_output(self, path: Path, like: Tensor, inputs: list[bytes]) -> Tensor:
         size = like.numel() * board_type(like, self.recipe.is_half).itemsize

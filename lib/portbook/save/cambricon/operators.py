@@ -84,6 +84,6 @@ def fix_for(node: fx.Node, recipe: Recipe) -> str:
     ]
     modules = [earlier.meta["place"].module for earlier in before if earlier.meta["place"].module]
     if not modules or not any(earlier.op == "call_module" for earlier in before):
-        return "Write that line with other operators. No cut lies before it."
+        return "Write that line with other operators. No layer runs before it, so cut cannot help."
     cut = json.dumps([*recipe.cut, modules[0]], ensure_ascii=False)
     return f"Set cut: {cut}, so that the host runs it. Or write that line with other operators."

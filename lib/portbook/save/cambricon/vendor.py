@@ -15,7 +15,7 @@ NARROWING = "Looking for the first operator"
 
 def read_twins(path: str | Path) -> twins.Twins:
     if not (listed := twins.parse(read_text(Path(path)))):
-        fix = "Name the .cambricon_twins file that the SDK wrote."
+        fix = "Pass the .cambricon_twins file that the SDK wrote."
         raise InputError(f"{path} is not a twins file.", fix)
     return listed
 
@@ -83,7 +83,10 @@ def check_twins(folder: Path) -> Findings:
         fix = "Do not deploy it. offline/failure.txt has the whole twins file."
         return Findings([Finding("twins-differ", "error", message, fix)])
     message = "The SDK wrote model.cambricon: one function, with the manifest's shapes."
-    fix = "run_model converts the values. Set half_input to match, so that the simulation does."
+    fix = (
+        "run_model converts the type. For a correct simulation, set half_input: true if the"
+        " offline model uses float16, and else false."
+    )
     other_types = [
         Finding("twins-differ", "warning", sentence, fix)
         for sentence in twins.other_types(listed, manifest)

@@ -21,27 +21,27 @@ from ..templates import TEMPLATES
 COMPILER = "compile_pt2.py"
 # By what the failing command printed. The first that matches counts.
 FIXES = {
-    r"No libtorch found": "Name its folder: cmake -S cpp -B build -DTORCH_ROOT=...",
+    r"No libtorch found": ("Give its folder: cmake -S cpp -B build -DTORCH_ROOT=..."),
     r"No CMAKE_CXX_COMPILER|CMAKE_CXX_COMPILER not set|Could not find (the )?compiler": (
-        "Install a C++20 compiler, or name one in CXX."
+        "Install a C++20 compiler, or set CXX to one."
     ),
     r"No module named": "PyTorch's compiler needs that package. Install it.",
     r"CMAKE_MAKE_PROGRAM": "Install make.",
     r"CMake [\d.]+ or higher is required": "Install CMake 3.18 or later.",
-    r"C\+\+20|CXX20|std=(c|gnu)\+\+2": "It needs a C++20 compiler. Name a newer one in CXX.",
+    r"C\+\+20|CXX20|std=(c|gnu)\+\+2": ("It needs a C++20 compiler. Set CXX to a newer one."),
     r"Killed|virtual memory exhausted|No space left": (
         "The machine ran out of memory or disk. Free some, and try again."
     ),
     r"undefined (reference|symbol)|GLIBC(XX)?_[\d.]+' not found": (
-        "The compiler's libraries do not suit this libtorch. Name another compiler in CXX."
+        "The compiler's libraries do not suit this libtorch. Set CXX to another compiler."
     ),
     r"Unknown builtin op|Could not find schema": (
         "Link the library that has this operator, or move it out of the model."
     ),
     r"same device": "Correct the lines that steps 2 and 4 name.",
     r"FAIL on cuda": (
-        "The GPU gives other outputs than the CPU. Look for a choice between nearly equal values,"
-        " such as topk; `run_model cpu` tries the files without it."
+        "The GPU gives other outputs than the CPU. Look for topk or argmax on nearly equal"
+        " values. To test without the GPU, run `run_model cpu`."
     ),
     r"FAIL on cpu": "The files do not belong together, or another libtorch ran them. Save again.",
 }

@@ -56,7 +56,7 @@ def read_annotations(
     findings: list[Finding] = []
     if not images:
         message = f"Boxes in {path} need evaluation samples that are image files."
-        raise InputError(message, "Name a folder of images as evaluation.")
+        raise InputError(message, ("Set evaluation to a folder of images."))
     if path.is_dir():
         found = read_folder(path, names, class_names)
     else:
@@ -79,13 +79,14 @@ def read_annotations(
 def refuse_other_lists(path: Path) -> None:
     if path.suffix.lower() in (".yaml", ".yml"):
         message = f"{path} describes a YOLO dataset, and holds no labels itself."
-        fix = f"Name its folder of .txt files, such as labels/val. Put its names in {CLASS_LIST}."
+        fix = (
+            "Set labels to the folder of .txt files, such as labels/val. Put the class names in"
+            f" {CLASS_LIST}."
+        )
         raise InputError(message, fix)
     if re.match(rb"[^\n{]+\t\[[{\]]", read_bytes(path)):
         message = f"{path} is a PaddleOCR detection list, which portbook does not read."
-        fix = (
-            "Name a folder of ICDAR files: gt_NAME.txt, with rows of x1,y1,x2,y2,x3,y3,x4,y4,text."
-        )
+        fix = "Use a folder of ICDAR files: gt_NAME.txt, with rows of x1,y1,x2,y2,x3,y3,x4,y4,text."
         raise InputError(message, fix)
 
 
@@ -218,7 +219,7 @@ def read_coco(
             entries.append((str(image["file_name"]), Annotation(boxes, size)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         message = f"{path} is not COCO's JSON ({first_line(error)})."
-        fix = "Name a file with images, annotations and categories; or a folder of label files."
+        fix = "Use a file with images, annotations and categories; or a folder of label files."
         raise InputError(message, fix) from None
     return entries
 

@@ -98,7 +98,7 @@ def read_subfolders(path: Path) -> list[tuple[str, int]]:
         numbers = {name: number for number, name in enumerate(classes)}
     else:
         fix = (
-            "Name a file,label table, or a folder with one subfolder for each of the model's"
+            "Use a file,label table, or a folder with one subfolder for each of the model's"
             " classes."
         )
         raise InputError(f"For classification, the folder {path} holds no labels.", fix)

@@ -40,8 +40,8 @@ def pair_up(samples: list[str], entries: Entries[Label], source: Path) -> dict[s
     if not paired:
         message = f"{source} has no label for any evaluation sample, such as {samples[0]}."
         fix = (
-            "Name labels after the evaluation images; samples from an .npz or a callable are named "
-            "0, 1, 2..."
+            "Give each label the name of its image; samples from an .npz or a callable are named"
+            " 0, 1, 2..."
         )
         raise InputError(message, fix)
     return paired
