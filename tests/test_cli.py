@@ -106,6 +106,7 @@ def test_a_fault_replaces_the_report_and_the_offline_files_together(earlier):
         ),
     ],
 )
+@pytest.mark.full
 def test_unusable_input_leaves_the_earlier_run(earlier, source, options, words):
     (earlier.parent / "m.py").write_text(source)
     before = contents(earlier)
@@ -180,6 +181,7 @@ def test_explain_does_not_take_a_missing_file_for_a_message(name, tmp_path):
     assert done.returncode == 2 and "Cannot read" in done.text
 
 
+@pytest.mark.full
 def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
     before, command = contents(earlier), [sys.executable, "-m", "portbook", "run", "-o", earlier]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as run:
@@ -191,6 +193,7 @@ def test_ctrl_c_says_so_and_leaves_the_earlier_run(earlier):
     assert run.returncode and contents(earlier) == before
 
 
+@pytest.mark.full
 def test_an_exit_in_forward_names_the_sample_and_leaves_the_earlier_run(earlier):
     case, before = ROOT / "tests/cases/verdict/exit_later.py", contents(earlier)
     options = ["-p", "model", f"{case}:build", "-p", "target", "cuda"]

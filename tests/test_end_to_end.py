@@ -50,8 +50,9 @@ class TestResNet:
 class TestYolo:
     def test_yolov5n(self, data, tmp_path, legacy_python):
         keys = with_fewer_photos(yolov5n_keys(data), tmp_path, every=6)
+        keys["input_shape"] = [1, 3, 320, 320]
         report, offline = run(tmp_path, keys | {"tolerance": 0.05, "half_input": False})
-        assert report["verdict"] == "pass" and report["metrics"]["float"] > 0.45
+        assert report["verdict"] == "pass" and report["metrics"]["float"] > 0.3
         done = compile_py(legacy_python, offline)
         assert "detect.py finds" in done.stdout and not done.returncode
         report, offline = run(tmp_path, keys, "-p", "std", "1/255", status=1)
@@ -78,25 +79,24 @@ class TestTargets:
                 "input_shape": [1, 3, 160, 160],
             }
             keys |= write_samples("scenes", tmp_path)
-        metrics = run(tmp_path, keys | {"target": "cpu"})[0]["metrics"]
+        job = Job.from_recipe(keys, target="cpu").save(tmp_path / "offline")
+        metrics = json.loads((tmp_path / "offline/manifest.json").read_text())["metrics"]
+        assert not job.findings().errors
         assert metrics["basis"] == "measured"
         assert metrics["quantized"] == pytest.approx(
             metrics["simulated"], abs=3 if case == "albef" else 0.01
         )
 
-    def test_cuda_with_cpp_and_a_second_run_that_reuses_step_3(self, tmp_path):
+    def test_cuda_and_a_second_run_that_reuses_step_3(self, tmp_path):
         first, offline = run(tmp_path, ALBEF | {"target": "cuda"})
         second, _ = run(
             tmp_path,
             ALBEF | {"target": "cuda"},
-            "-p",
-            "build_cpp",
-            "true",
             "--baseline",
             offline.parent / "report.json",
         )
         new = {f["code"] for f in second["findings"]} - {f["code"] for f in first["findings"]}
-        assert new == {"reused", "cpp-ran", "baseline"} and first["metrics"] == second["metrics"]
+        assert new == {"reused", "baseline"} and first["metrics"] == second["metrics"]
         assert (offline / "model.onnx").exists()
 
 

@@ -205,7 +205,7 @@ def repair(
         str, typer.Option(help="The device that a .pt2 copy names. TorchScript follows its input.")
     ] = "cuda",
 ) -> None:
-    """Free a TorchScript or .pt2 file from the device that it was traced on."""
+    """Make a TorchScript or .pt2 file run on another device than it was traced on."""
     from .trace import repair_archive
 
     finish(repair_archive(archive, out, device), summary=f"Wrote {out}\n")

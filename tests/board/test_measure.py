@@ -160,6 +160,7 @@ def test_the_users_metric_judges_the_board(tmp_path):
     assert "closeness" in job.measure(tmp_path / "out").findings().errors[0].message
 
 
+@pytest.mark.full
 def test_a_run_folder_keeps_a_measurement_until_something_changes(tmp_path):
     def stored():
         report = json.loads((tmp_path / "run/report.json").read_bytes())

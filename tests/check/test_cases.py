@@ -64,6 +64,8 @@ STOCK = {
 }
 
 
+@pytest.mark.full
+@pytest.mark.newest
 @pytest.mark.parametrize("name", STOCK)
 def test_stock_models_draw_no_error(tmp_path, name):
     inputs = "torch.rand(1, 3, 64, 64),"

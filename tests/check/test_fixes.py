@@ -133,7 +133,7 @@ LINES = [
     ("training-mode", ".eval()", with_dropout),
     (
         "half-overflow",
-        "Scale these layers down",
+        "Make these layers' values smaller",
         lambda fixed: port(lambda m, x: m.b(m.a(x) * (1e3 if fixed else 1e6))),
     ),
     ("plain-attribute", "register_buffer('held', ..., persistent=False)", with_attribute),
@@ -228,7 +228,7 @@ LINES = [
             lambda m, x: functional.dropout(x, training=m.training) + 1,
         ),
     ),
-    ("cached-state", "Build it on every call", either(caches, builds, LENGTHS)),
+    ("cached-state", "Compute that tensor on every call", either(caches, builds, LENGTHS)),
     (
         "cached-state",
         "Pass the state in as an input",
@@ -423,7 +423,7 @@ KEYS = [
     ),
     ("training-mode", "forward_args: {train: false}", from_files(arguments=", train=True"), None),
     ("spare-outputs", "outputs: ", from_files(task="classification"), None),
-    ("vendor-quantized", "name it as vendor_checkpoint", from_files(vendors()), as_vendors),
+    ("vendor-quantized", "set vendor_checkpoint to it", from_files(vendors()), as_vendors),
     (
         "tolerance-missed",
         "Give the float weights as checkpoint",

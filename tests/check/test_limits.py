@@ -77,6 +77,7 @@ def test_a_wide_final_log_softmax_goes_to_the_host(classes, on_host):
 
 
 @pytest.mark.parametrize(("width", "has_adapter"), [(400, True), (42_000, False)])
+@pytest.mark.full
 def test_no_adapter_breaks_a_limit(width, has_adapter):
     torch.manual_seed(0)
     spread = torch.logspace(-2, 2, width)

@@ -88,6 +88,7 @@ def test_a_missing_path_in_a_code_page_gets_a_fix(tmp_path, name, words):
         read_recipe(tmp_path / "r.yaml")
 
 
+@pytest.mark.full
 def test_the_notebooks_and_the_commands_name_a_recipes_code_page(tmp_path):
     (tmp_path / "r.yaml").write_bytes("# 演示用的模型\nmodel: demo:shapes".encode("gbk"))
     run = open_run(tmp_path / "out", 1, tmp_path / "r.yaml")

@@ -54,7 +54,7 @@ def test_the_suggested_cut_gives_a_bundle_that_the_users_forward_finishes(tmp_pa
 
 
 def test_a_cut_that_leaves_out_what_the_rest_reads_is_refused():
-    with pytest.raises(InputError, match="needs more of a sample"):
+    with pytest.raises(InputError, match="those modules do not return"):
         portbook.port(Finished(), IMAGES, task="detection", cut=["scores"]).findings(2)
     with pytest.raises(InputError, match="nearest: scores"):
         portbook.port(Finished(), IMAGES, task="detection", cut=["score"]).findings(2)

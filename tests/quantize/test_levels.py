@@ -75,7 +75,7 @@ def test_every_verdict_gives_the_cost_and_how_many_levels_were_tried():
     bill, count = job.quantization.bill, len(job.quantization.levels)
     assert f"Cost: {bill.extra_traffic:.1%} more memory traffic and" in repr(job)
     assert f"{bill.int16_work:.1%} of the multiply-adds in int16" in repr(job)
-    assert count > 1 and f"{count} levels" in repr(job)
+    assert count > 1 and f"among {count} ports" in repr(job)
 
 
 def test_half_precision_is_offered_only_where_it_passes():
@@ -137,6 +137,7 @@ def test_where_no_widths_help_the_line_is_named_and_moving_it_cures():
 
 
 @pytest.mark.filterwarnings("ignore:.*is saved with the verdict")
+@pytest.mark.full
 def test_on_a_cpu_the_widths_are_tried_on_the_file(tmp_path):
     job = ordinary("int8_mel_front_end", target="cpu").save(tmp_path / "first")
     bits = keys_in(fix_of(job))["layer_bits"]

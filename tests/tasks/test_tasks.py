@@ -129,6 +129,7 @@ def test_exact_strings_and_edit_distance():
 
 
 @pytest.mark.parametrize("kind", DRAWN)
+@pytest.mark.full
 def test_the_ocr_models_are_judged_by_boxes_and_by_text(tmp_path, no_reload, kind):
     job = Job.from_recipe(DRAWN[kind] | write_samples(kind, tmp_path, 16, 24), tolerance=0.05)
     job.save(tmp_path / "o")

@@ -84,7 +84,7 @@ def test_a_released_notebook_says_to_run_from_the_top(project, visit):
     project.edit("source", 0)
     assert second.run(stopped) == stopped and "from the top" in second.printed
     assert "hard-coded-device" not in second.printed
-    assert second.run(second.index("run.finish()")) and project.report()["verdict"] != "pass"
+    assert second.run(len(second.cells) - 1) and project.report()["verdict"] != "pass"
     assert second.run() is None and "Step 2: pass" in second.printed
 
 

@@ -61,7 +61,7 @@ FROM_SOURCE = (
 )
 TORCHSCRIPT_FIX = (
     "`portbook check FILE` finds the devices frozen into such a file, and `portbook repair`"
-    f" frees them; it cannot be quantized. {FROM_SOURCE}"
+    f" changes them; it cannot be quantized. {FROM_SOURCE}"
 )
 # Files that people have in place of a model's source: what each is, and what can be done with it.
 MODEL_FILES = {

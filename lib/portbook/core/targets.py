@@ -6,7 +6,7 @@ from typing import Literal
 
 import yaml
 
-# torch 1.3's operators, by their standing on an MLU.
+# torch 1.3's operators, by their support level on an MLU.
 CNML = yaml.safe_load(Path(__file__).with_name("cnml_operators.yaml").read_bytes())
 
 

@@ -31,7 +31,7 @@ class Candidates(NamedTuple):
 
 
 def layout_of(outputs: Sequence[Tensor]) -> str:
-    """Which of the layouts in docs/recipe.md a detector's outputs have."""
+    """Which of the layouts in docs/verdict.md a detector's outputs have."""
     first = outputs[0]
     if len(outputs) > 1 and first.shape[:2] == outputs[1].shape[:2]:
         if first.shape[2:] == (4,):

@@ -164,7 +164,7 @@ class Detection(Task):
 
     def label_text(self, label: Tensor) -> str:
         counts = Counter(self.class_title(int(number)) for number in label[:, 5])
-        listed = ", ".join(f"{count} {title}" for title, count in counts.most_common())
+        listed = ", ".join(f"{count} × {title}" for title, count in counts.most_common())
         return f"label: {listed or 'nothing'}"
 
     def decoding(self) -> dict[str, object]:

@@ -112,13 +112,8 @@ def errors_by_layer(result: Quantization) -> Picture:
                 [min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label
             )
         ticks = range(0, len(layers), len(layers) // 30 + 1)
-        axes.set_xticks(
-            ticks,
-            shortened([layers[i].name for i in ticks], 22),
-            rotation=45,
-            ha="right",
-            fontsize=8,
-        )
+        names = [name.replace("\n", "") for name in shortened([layers[i].name for i in ticks], 22)]
+        axes.set_xticks(ticks, names, rotation=45, ha="right", fontsize=8)
         axes.set(
             title="Where does the error arise? (lower is worse)",
             ylabel="SQNR at the layer, dB (simulated)",

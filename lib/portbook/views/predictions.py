@@ -55,13 +55,13 @@ def predictions(
     picture, columns, readings = Picture("predictions"), len(models) + 1, []
     with drawing(picture, 2.9 * columns, 2.6 * len(names), len(names), columns) as rows:
         for (first, *panels), name, short_name in zip(
-            rows, names, shortened(names, 24), strict=True
+            rows, names, shortened(names, 18), strict=True
         ):
             sample = samples.read(name)
             outputs = [model(sample) for model in models.values()]
             label = task.label_text(samples.labels(name)) if samples.labels else ""
             draw_input(first, as_seen(sample, samples))
-            first.set_title("\n".join([short_name, *textwrap.wrap(label, 30, max_lines=2)]))
+            first.set_title("\n".join([short_name, *textwrap.wrap(label, 22, max_lines=2)]))
             task.draw(panels, as_seen(sample, samples), outputs)
             for axes, title in zip(panels, models, strict=True):
                 axes.set_title(title)
