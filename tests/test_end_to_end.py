@@ -11,6 +11,7 @@ import papermill
 import pytest
 import yaml
 
+from portbook import Job
 from portbook.models.drawings import write_samples
 from portbook.workbook import NOTEBOOKS
 from portbook.workbook.driver import KERNEL, own_kernel
