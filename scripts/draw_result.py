@@ -27,7 +27,8 @@ for level in levels:
     colour = "#dd6b20" if is_plain else "#2b6cb0"
     axes.errorbar(x, y, yerr=100 * level.uncertainty, fmt="o", color=colour, capsize=3)
     text = f"{y:.1f}%: the vendor's plain min-max" if is_plain else f"{y:.1f}%"
-    axes.annotate(text, (x, y), xytext=(-4, -20), textcoords="offset points", color=colour)
+    offset = (8, -3) if is_plain else (-14, -20)
+    axes.annotate(text, (x, y), xytext=offset, textcoords="offset points", color=colour)
 axes.text(0.5, 0.7, "portbook, at each level of cost", color="#2b6cb0", transform=axes.transAxes)
 axes.set(title="ResNet-18 in int8 on an MLU220 (simulated, 500 ImageNet photos)", xmargin=0.12)
 axes.set(xlabel="memory traffic added, % (counted)", ylabel="same answer as in float, %")
