@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest
 PARALLEL ?= -n 2 --dist loadscope
 NBVAL := --nbval --nbval-current-env --nbval-cell-timeout 900
 
-.PHONY: env run lab lint test test-full test-newest test-card bench notebooks
+.PHONY: env run lab lint bytecode test test-full test-newest test-card bench notebooks
 
 env: $(VENV)/.ready
 
@@ -41,10 +41,14 @@ lint: env
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-test: env
+# The tests start many processes. Under PYTHONDONTWRITEBYTECODE, each would compile the library again.
+bytecode: env
+	$(BIN)/python -m compileall -q lib
+
+test: bytecode
 	$(PYTEST) $(PARALLEL) -m "not full" $(NBVAL) notebooks tests --ignore tests/benchmarks --ignore-glob 'tests/released/*/*' --ignore notebooks/runs --ignore notebooks/cases/runs
 
-test-full: env .venv-legacy/.ready
+test-full: bytecode .venv-legacy/.ready
 	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/test_every_target.py --ignore tests/benchmarks
 
 # The demo, from compiling to `portbook measure`. With a real SDK and card:
@@ -55,7 +59,7 @@ test-card: env
 
 # PyPI's newest torch, in an environment of its own. Each call upgrades it.
 NEWEST := .venv-newest
-test-newest: env .venv-legacy/.ready
+test-newest: bytecode .venv-legacy/.ready
 	test -x $(NEWEST)/bin/python || $(BIN)/uv venv --quiet --python $(BIN)/python $(NEWEST)
 	$(BIN)/uv pip install --quiet --upgrade --compile-bytecode --python $(NEWEST)/bin/python --editable ".[dev]"
 	$(NEWEST)/bin/python -c "import torch; print('torch', torch.__version__)"
