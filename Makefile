@@ -46,7 +46,7 @@ bytecode: env
 	$(BIN)/python -m compileall -q lib
 
 test: bytecode
-	$(PYTEST) $(PARALLEL) -m "not full" $(NBVAL) notebooks tests --ignore tests/benchmarks --ignore-glob 'tests/released/*/*' --ignore notebooks/runs --ignore notebooks/cases/runs
+	$(PYTEST) $(PARALLEL) -m "not full" $(NBVAL) notebooks tests --ignore tests/benchmarks --ignore notebooks/runs --ignore notebooks/cases/runs
 
 test-full: bytecode .venv-legacy/.ready
 	$(PYTEST) $(PARALLEL) -m full tests --ignore tests/test_every_target.py --ignore tests/benchmarks

@@ -11,12 +11,17 @@ import pytest
 import torch
 from torch import nn
 
-from portbook import Job, save
+from portbook import Job
 from portbook.core.findings import Findings
+from portbook.core.folders import replacing_folder
 from portbook.core.keys import IN_MEMORY
 from portbook.core.recipe import make_recipe
 from portbook.core.samples import Samples
 from portbook.core.torch_private import call_script
+from portbook.load.model import Loaded
+from portbook.load.samples import SampleSets
+from portbook.quantize.evaluation import Evaluator
+from portbook.save.offline import plan_offline, write_files
 
 # TorchScript, wherever this torch keeps it.
 jit = SimpleNamespace(
@@ -86,9 +91,31 @@ def opened(**keys):
 
 def job_for(model, samples, recipe=None, **keys):
     """A job that calibrates and judges on the same samples, and on this very model."""
-    job = Job(recipe or recipe_with(**keys))
-    job.take(model, samples, samples)
+    return job_with(recipe or recipe_with(**keys), model, samples, samples)
+
+
+def job_with(recipe, model, calibration, evaluation, given=None):
+    """A job whose step 1 has loaded these."""
+    job = Job(recipe, given or {})
+    vars(job)["loaded"] = Loaded(model, Findings())
+    vars(job)["samples"] = SampleSets(calibration, evaluation, Findings())
     return job
+
+
+def with_samples(job, calibration, evaluation):
+    return job_with(job.recipe, job.loaded.model, calibration, evaluation, job.given)
+
+
+def write_offline(job, folder):
+    """The job's files, whatever its verdict, and not tried. Returns what writing found."""
+    with replacing_folder(folder) as new:
+        findings = write_files(new, job.parts)
+        plan_offline(new, folder)
+    return findings
+
+
+def evaluate(graph, port, samples, task):
+    return Evaluator(graph, samples, task)(port)
 
 
 def ported(model, samples, folder=None, recipe=None, **keys):
@@ -99,7 +126,7 @@ def ported(model, samples, folder=None, recipe=None, **keys):
     done.result, done.port = job.quantization, job.port
     if folder:
         done.trace = job.trace
-        findings += save.save_offline(folder, job.recipe, model, job.trace, job.port)
+        findings += write_offline(job, folder)
     return done
 
 

@@ -22,7 +22,7 @@ NOTEBOOKS = sorted(
     for part in (".", "cases", "lessons")
     for file in (ROOT / "notebooks" / part).glob("*.ipynb")
 )
-PAGES = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def codes_in(node):
@@ -99,6 +99,7 @@ def test_each_notebook_has_the_same_shape(file):
         [c for c in cells if c.cell_type == "code"],
     )
     assert "?**" in cells[0].source and cells[1].metadata.tags == ["parameters"]
+    assert len(cells[1].source.splitlines()) <= 10
     assert re.search(r"(?s)## Verdict.*## Exercise.*<details>.*\*\*Next:", prose)
     assert all(cell.execution_count for cell in code), "Run `make notebooks`."
     ignored = [cell for cell in code if "nbval-ignore-output" in cell.metadata.get("tags", [])]

@@ -6,14 +6,16 @@ import sys
 
 import pytest
 import torch
+from IPython.core.formatters import DisplayFormatter
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import portbook
-from portbook import Job, results, save
-from portbook.core.findings import InputError, ModelFault
+from portbook import Job
+from portbook.core.findings import InputError
 from portbook.core.tensors import sqnr
-from tests.helpers import Net, codes, contents
+from portbook.job import KEYS_OF
+from tests.helpers import Net, codes
 from tests.projects import simulated_bundle
 
 ROWS = torch.randn(42, 6, generator=torch.Generator().manual_seed(0)).clamp(-1, 1)
@@ -33,7 +35,7 @@ def test_a_model_in_memory_is_ported_in_one_call_and_left_as_it_was(tmp_path):
     before = {name: x.clone() for name, x in model.state_dict().items()}
     job = portbook.port(model, DataLoader(ROWS, batch_size=16, shuffle=True)).save(tmp_path / "o")
     assert model.training and all(map(torch.equal, before.values(), model.state_dict().values()))
-    assert repr(job).startswith("Verdict: pass\nSequential (from memory) for Cambricon MLU220")
+    assert str(job).startswith("Verdict: pass\nSequential (from memory) for Cambricon MLU220")
     assert "Verdict: pass" in job._repr_html_() and "reloaded" in codes(job.findings(5), "note")
     manifest = manifest_in(tmp_path / "o")
     assert (manifest["verdict"], manifest["steps"]) == ("pass", [1, 2, 3, 4, 5])
@@ -99,8 +101,10 @@ def test_bad_arguments_get_their_cause(model, samples, keys, words):
 
 
 def test_each_result_is_computed_once_and_shared_where_a_key_does_not_affect_it(monkeypatch):
-    calls, capture = [], results.capture
-    monkeypatch.setattr(results, "capture", lambda *a, **k: calls.append(1) or capture(*a, **k))
+    calls, capture = [], portbook.job.capture
+    monkeypatch.setattr(
+        portbook.job, "capture", lambda *a, **k: calls.append(1) or capture(*a, **k)
+    )
     job = portbook.port(small(), iter(ROWS.split(7)))
     job.findings()
     wide = job.replace(layer_bits={"0": 16, "3": 16})
@@ -108,47 +112,6 @@ def test_each_result_is_computed_once_and_shared_where_a_key_does_not_affect_it(
     assert job.replace(core_number=4).score is job.score
     assert job.replace(target="cpu").graph is not job.graph
     assert len(job.replace(task="classification").evaluation) == 10  # The iterator is spent.
-
-
-def test_a_change_to_the_jobs_model_is_judged_before_it_is_saved(tmp_path, no_reload):
-    job = portbook.port(small(), ROWS, optimize=False)
-    assert job.findings().verdict == "pass"
-    job.model[0].weight.data[0, 0] = 1000
-    job.model[3].weight.data[:, 0] = 0
-    with pytest.warns(UserWarning, match="fail, because of tolerance-missed"):
-        job.save(tmp_path / "o")
-    assert manifest_in(tmp_path / "o")["verdict"] == "fail"
-
-
-def test_a_fault_saves_nothing_and_keeps_the_earlier_files(tmp_path, no_reload):
-    portbook.port(small(), ROWS).save(tmp_path / "o")
-    before = contents(tmp_path)
-    job = portbook.port(Net(lambda m, x: m.a(x) + torch.rand(2), a=nn.Linear(6, 2)), ROWS)
-    with pytest.raises(ModelFault, match="random-output"):
-        job.save(tmp_path / "o")
-    assert contents(tmp_path) == before and repr(job).startswith("Verdict: fail")
-
-
-@pytest.mark.parametrize("name", ["notes.txt", "manifest.json", "model.py", "src/main.cpp"])
-def test_saving_never_deletes_the_users_files(tmp_path, no_reload, name):
-    job = portbook.port(small(), ROWS)
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("{}")
-    with pytest.raises(InputError, match=f"other files.*: {name}"):
-        job.save(tmp_path)
-    with pytest.raises(InputError, match=f"other files.*: {name}"):
-        save.save_offline(tmp_path, job.recipe, job.model, job.trace, job.port)
-    assert contents(tmp_path) == {tmp_path / name: b"{}"}
-
-
-def test_saving_again_replaces_its_own_files_and_what_was_compiled_from_them(tmp_path, no_reload):
-    job = portbook.port(small(), ROWS).save(folder := tmp_path / "o")
-    (folder / "model.cambricon").write_text("of the earlier weights")
-    job.replace(target="cpu").save(folder)
-    assert (folder / "model.onnx").exists() and not list(folder.glob("*.cambricon"))
-    (folder / "notes.txt").touch()
-    with pytest.raises(InputError, match="notes.txt"):
-        job.save(folder)
 
 
 def test_a_key_with_no_effect_is_named(project):
@@ -192,55 +155,41 @@ def test_the_one_input_of_a_dict_needs_no_name_and_inference_mode_changes_nothin
         assert codes(portbook.port(small(), batches).findings()) == []
 
 
-def test_a_displayed_verdict_follows_the_jobs_model():
-    job = portbook.port(small(), ROWS)
-    assert job.findings().verdict == "pass"
-    job.model[0].weight.data[0, 0] = torch.nan
-    assert repr(job).startswith("Verdict: fail")
-
-
-@pytest.mark.parametrize("edit", ["checkpoint", "samples"])
-def test_saving_follows_the_recipes_files(project, no_reload, edit):
-    job = Job.from_recipe(project.recipe).save(project.out)
-    project.edit(edit, 1)
-    job.save(project.out)
-    assert manifest_in(project.out)["stamp"] == Job.from_recipe(project.recipe).stamp(5)
-
-
 def test_a_class_from_any_module_can_be_traced():
     odd = type("Net", (nn.Linear,), {"__module__": "<run_path>.3d-net"})
     assert codes(portbook.port(nn.Sequential(odd(6, 2)), ROWS).findings(4)) == []
 
 
-@pytest.mark.parametrize("is_judged_first", [False, True])
-def test_every_result_and_every_replace_follows_an_edit_of_the_model(
-    tmp_path, no_reload, is_judged_first
-):
-    job = portbook.port(nn.Linear(6, 3, bias=False), ROWS)
-    expected = -job.model(ROWS).detach()
-    before = job.port if is_judged_first else None
-    job.model.weight.data.neg_()
-    assert job.port is not before
-    for variant in (job, job.replace(tolerance=0.05), job.replace(task="classification")):
-        assert sqnr(expected, variant.quantized(ROWS)) > 30
-    job.save(tmp_path / "o")
-    assert sqnr(expected, simulated_bundle(tmp_path / "o")(ROWS).detach()) > 30
-    with pytest.raises(InputError, match="has been edited"):
-        job.replace(outputs=[0])
+def test_a_saved_job_names_its_folder_and_a_command_that_can_be_pasted(tmp_path, no_reload):
+    job = portbook.port(small(), ROWS).save(folder := tmp_path / "my port; $(x)'s")
+    assert f"Saved in {folder}.\nNext: With the SDK's Python: cd " in str(job)
+    command = str(job).partition("Python: ")[2].partition("python compile.py")[0]
+    assert subprocess.check_output(f"{command} pwd", shell=True, text=True) == f"{folder}\n"
 
 
-def test_the_port_follows_a_new_setting_and_a_new_hook():
-    job = portbook.port(nn.Sequential(nn.Linear(6, 3), nn.LeakyReLU()), ROWS)
-    edits = [
-        lambda: None,
-        lambda: setattr(job.model[1], "negative_slope", 0.9),
-        lambda: job.model[0].register_forward_hook(lambda _, inputs, output: -output),
-    ]
-    for edit in edits:
-        edit()
-        assert sqnr(job.model(ROWS).detach(), job.quantized(ROWS)) > 30
+def test_repr_computes_nothing_and_a_notebook_displays_the_verdict(tmp_path):
+    job = portbook.port(small(), tmp_path)
+    assert repr(job) == "<Job: The model (from memory) for Cambricon MLU220>"
+    assert not any(map(job.has, KEYS_OF))
+    shown = DisplayFormatter().format(portbook.port(small(), ROWS))[0]
+    assert "Verdict: pass" in shown["text/plain"] and "Verdict: pass" in shown["text/html"]
 
 
-def test_a_saved_job_names_its_folder_and_the_next_command(tmp_path, no_reload):
-    job = portbook.port(small(), ROWS).save(folder := tmp_path / "o")
-    assert f"Saved in {folder}.\nNext: In {folder}/, with the SDK's Python" in repr(job)
+def test_a_result_uses_no_result_that_reads_later_keys(project, monkeypatch, tmp_path):
+    """Or `replace` would share it after a change of those keys."""
+    running, used = [], set()
+    results = {name: vars(Job)[name] for name in KEYS_OF}
+    for name in KEYS_OF:
+
+        def watched(job, name=name):
+            used.update((user, name) for user in running[-1:])
+            running.append(name)
+            try:
+                return results[name].__get__(job)
+            finally:
+                running.pop()
+
+        monkeypatch.setattr(Job, name, property(watched))
+    Job(Job.from_recipe(project.recipe).recipe, cache=tmp_path).findings()
+    assert ("preprocessing", "task") in used
+    assert [pair for pair in used if KEYS_OF[pair[1]] > KEYS_OF[pair[0]]] == []

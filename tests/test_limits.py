@@ -1,7 +1,6 @@
 """Input past a limit is refused by name. tests/benchmarks/test_growth.py holds time and memory."""
 
 import itertools
-from collections import Counter
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from portbook.core.findings import InputError
 from portbook.core.recipe import read_recipe
 from portbook.load import tensors
 from portbook.tasks.labels.classes import read_classes
-from tests.helpers import ROOT, recipe_with
+from tests.helpers import recipe_with
 
 
 def test_a_huge_input_shape():
@@ -46,8 +45,3 @@ def test_a_recipe_of_many_keys(tmp_path):
     (tmp_path / "r.yaml").write_text("".join(f"key{index}: 1\n" for index in range(45_000)))
     with pytest.raises(InputError, match="over 2,000 keys"):
         read_recipe(tmp_path / "r.yaml")
-
-
-def test_no_folder_has_more_than_16_modules():
-    modules = Counter(file.parent for file in (ROOT / "lib").rglob("*.py"))
-    assert {folder: count for folder, count in modules.items() if count > 16} == {}

@@ -18,7 +18,7 @@ from portbook.tasks.labels.tables import read_texts
 from portbook.tasks.score import Score
 from portbook.trace import check_archive, repair_archive
 from portbook.workbook import open_run
-from tests.helpers import ROOT, Net, codes, jit, recipe_with
+from tests.helpers import ROOT, Net, codes, evaluate, jit, recipe_with
 
 X = torch.randn(48, 16, generator=torch.Generator().manual_seed(0))
 
@@ -151,7 +151,7 @@ class TestFewSamples:
         verdicts = []
         for start in range(0, 2400, 12):
             few = job.evaluation.only(job.evaluation.names[start : start + 12])
-            score = quantize.evaluate(job.graph, job.port, few, job.task)
+            score = evaluate(job.graph, job.port, few, job.task)
             verdicts.append(quantize.judge(score, None, job.recipe).verdict)
         assert verdicts.count("fail") < 0.02 * len(verdicts) and verdicts.count("pass") > 150
 

@@ -102,10 +102,9 @@ def test_no_limit_is_offered_that_would_pass_a_useless_port():
 def test_the_saved_int8_file_is_judged_on_its_second_output_too(tmp_path, no_reload):
     job = case("second_output", target="cpu")
     assert codes(job.findings()) == ["not-measured"]  # Only the file's score can fail it.
-    with pytest.warns(UserWarning, match="tolerance-missed"):
+    with pytest.raises(ModelFault, match="tolerance-missed"):
         job.save(tmp_path / "o")
-    manifest = json.loads((tmp_path / "o/manifest.json").read_text())
-    assert (manifest["verdict"], manifest["within_tolerance"]) == ("fail", False)
+    assert codes(job.findings()) == ["tolerance-missed"] and not (tmp_path / "o").exists()
 
 
 @pytest.mark.parametrize(

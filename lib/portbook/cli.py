@@ -6,6 +6,7 @@ Each command imports what it needs, so that help and a mistyped recipe do not wa
 import json
 import locale
 import os
+import shlex
 import signal
 import sys
 import zipfile
@@ -18,6 +19,7 @@ import typer
 from .core.findings import Findings, InputError, describe
 from .core.keys import Recipe
 from .core.recipe import DEMO, make_recipe, read_recipe, recipe_notes, refuse_unknown
+from .core.targets import Target
 from .core.text import decode, noting_code_pages, read_text
 from .core.typed_yaml import key_name
 from .core.verdict import SHOWN_NOTES
@@ -123,17 +125,17 @@ def run(
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
-    finish_run(report, keys, out)
+    finish_run(report, keys.chip, out)
 
 
-def finish_run(report: "Report", keys: Recipe, out: Path) -> None:
+def finish_run(report: "Report", target: Target, out: Path) -> None:
     from .workbook.page import figures_of, next_command
 
     lines = [
         report.title,
-        *figures_of(report, keys),
+        *figures_of(report, target),
         f"Report: {out / 'report.html'}",
-        f"Next: {next_command(keys, report, str(out / 'offline'))}",
+        f"Next: {next_command(target, report, str(out / 'offline'))}",
     ]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 
@@ -146,21 +148,19 @@ def measure(
     ] = None,
 ) -> None:
     """Write the evaluation samples for the board. With OUT, judge the board's outputs."""
-    if not (folder / "report.json").is_file() or not (folder / "recipe.yaml").is_file():
-        raise InputError(f"{folder} is not a run folder.", ("Use one that `portbook run` wrote."))
+    from .save.folder import read_manifest
     from .tasks.score import tables_of
-    from .workbook import open_run
+    from .workbook.opening import open_saved
 
-    step = open_run(folder, 5)
+    saved = open_saved(folder)
     if not outputs:
-        step.board_inputs()
+        saved.board_inputs()
         print(f"Wrote {folder / 'board-inputs'}. On the board: run_model run board-inputs OUT")
-        print(f"Then copy OUT here, and: portbook measure {folder} OUT")
+        print(f"Then copy OUT here, and: portbook measure {shlex.quote(str(folder))} OUT")
         return
-    step.measure(outputs)
-    report = step.report()
-    print(*tables_of(report.metrics or {})[:2], sep="\n")
-    finish_run(report, step.recipe, folder)
+    verdict = saved.measure(outputs)
+    print(*tables_of(read_manifest(saved.offline)["metrics"])[:2], sep="\n")
+    finish(verdict.findings, notes=False, summary="".join(f"{line}\n" for line in verdict.lines))
 
 
 @app.command()
@@ -204,11 +204,12 @@ def repair(
     device: Annotated[
         str, typer.Option(help="The device that a .pt2 copy names. TorchScript follows its input.")
     ] = "cuda",
+    force: Annotated[bool, typer.Option("--force", help="Replace OUT, if it exists.")] = False,
 ) -> None:
     """Make a TorchScript or .pt2 file run on another device than it was traced on."""
     from .trace import repair_archive
 
-    finish(repair_archive(archive, out, device), summary=f"Wrote {out}\n")
+    finish(repair_archive(archive, out, device, force), summary=f"Wrote {out}\n")
 
 
 def read_log(argument: str) -> str:
@@ -254,7 +255,10 @@ def explain(
 
 @app.command()
 def init(folder: Path) -> None:
-    """Copy the notebooks, the cases and the recipes into a folder of your own."""
+    """Copy the notebooks, the cases and the recipes into a folder of your own.
+
+    Older copies move to replaced/ in that folder.
+    """
     from .workbook.driver import copy_notebooks
 
     copied = copy_notebooks(folder)

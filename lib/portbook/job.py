@@ -1,53 +1,113 @@
-"""One model on its way to one target: its steps in order, their verdict, and saving."""
+"""One model on its way to one target: the five steps in order, and their verdict."""
 
 import os
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
-from . import check, save
+from . import check, load, quantize, save, trace
+from .cache import graph_stamp, keys_stamp, read_cache, write_cache
+from .check.host import Host
+from .check.operators import Operators
+from .check.preprocessing import check_preprocessing
 from .check.unused import unused_keys
-from .core.findings import Finding, Findings, InputError, ModelFault, some
+from .core.findings import Finding, Findings, InputError, ModelFault
+from .core.folders import replacing_folder
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
+from .core.running.copies import deep_copy
 from .core.running.progress import showing
 from .core.running.seeds import plain_torch
-from .core.stamps import edit_stamp
+from .core.samples import Samples
+from .core.stamps import Stamp, library_stamp, model_stamps, samples_stamp
 from .core.tensors import nested_like, nested_outputs
 from .core.verdict import Verdict, without_forecast
-from .load.arguments import arguments_filled
-from .load.model import copy_of
-from .load.tensors import as_input, as_inputs, from_iterable, is_array
-from .results import FATAL, Results
+from .graph import Graph, capture
+from .graph.capture import FrontGraph
+from .graph.front import Split
+from .graph.plan import Port
+from .graph.torch13.limits import past_limits
+from .graph.traced import Trace
+from .load import changes
+from .load.arguments import pass_by_name
+from .load.model import Loaded, copy_of
+from .load.outputs import spare_outputs
+from .load.samples import SampleSets
+from .load.task import fit_task, load_task
+from .load.tensors import as_input, flat_inputs, from_iterable
+from .quantize import Quantization
+from .quantize.advice import Advisor
+from .quantize.checks.classes import unseen_classes
+from .quantize.checks.overflow import check_half
+from .quantize.checks.sanity import check_calibration
+from .quantize.checks.verdict import Fix, misses, needs_fix
+from .quantize.evaluation import Evaluator
+from .quantize.vendor.firstconv import pixels_for
+from .quantize.vendor.imported import beside_vendor
 from .save.advice import figure_lines, what_next
-from .save.cambricon.measure import BoardTrip, against_simulation
-from .save.folder import holds_files, refuse_other_files, saving_into
+from .save.cambricon import measured
+from .save.cambricon.measure import BoardTrip
+from .save.cambricon.saved import SavedBundle, refuse_other_target
+from .save.folder import refuse_other_files
 from .save.manifest import write_verdict
-from .save.offline import RUNTIMES, write_files
+from .save.offline import RUNTIMES, plan_offline, run_files, write_files
+from .save.onnx.measure import score_as_file
 from .save.runtime import Outcome, Parts
+from .tasks import Task
+from .tasks.score import Score
 
-# Findings that a new measurement makes untrue.
-REPLACED = ("ready-to-compile", "measured", "board-differs")
+T = TypeVar("T")
+STEPS = range(1, 6)
+KEYS_OF: dict[str, int] = {}  # By result: the last step whose recipe keys it reads.
+# With one of these, a capture or a trace could only fail again, further from the cause.
+FATAL = ("hard-coded-device", "random-output")
+REUSED = Finding(
+    "reused", "note", "Nothing has changed since the last run, so its quantization is reused."
+)
 
 
-class Job(Results):
-    """A port, whose results are computed when they are first used. docs/api.md lists them.
+def result(keys: int, doing: str = "") -> Callable[[Callable[["Job"], T]], "cached_property[T]"]:
+    """A property that is computed once. It may use only results with the same `keys` or earlier."""
+
+    def decorate(compute: Callable[["Job"], T]) -> "cached_property[T]":
+        @wraps(compute)
+        def computed(job: "Job") -> T:
+            with plain_torch(), showing(doing), job.first_cause(compute.__name__):
+                return compute(job)
+
+        KEYS_OF[compute.__name__] = keys
+        return cached_property(computed)
+
+    return decorate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Job:
+    """A port that never changes. Its results, in docs/api.md, are computed when first used.
 
     Make one with `portbook.port` or `Job.from_recipe`.
     """
+
+    recipe: Recipe
+    given: dict[str, Any] = field(default_factory=dict)  # What is in memory, in place of a key.
+    source: Path | None = None  # The recipe's file.
+    cache: Path | None = None  # A folder for step 3's results.
+    files: changes.Files = field(default_factory=dict)  # Those that step 1 has read.
+    outcomes: list[Outcome] = field(default_factory=list)  # Of each save and measurement.
 
     @classmethod
     def from_recipe(cls, recipe: Recipe | Mapping[str, Any] | str | Path, **keys: Any) -> "Job":
         """The job for a recipe, its keys or its file. `keys` change it."""
         if isinstance(recipe, str | os.PathLike):
-            job = cls(read_recipe(recipe, **keys))
-            job.source = Path(recipe).absolute()
-            return job
+            return cls(read_recipe(recipe, **keys), source=Path(recipe).absolute())
         if isinstance(recipe, Recipe):
             recipe = recipe.model_dump(exclude_unset=True)
         return cls(make_recipe({**recipe, **keys}))
@@ -57,17 +117,190 @@ class Job(Results):
         if fixed := self.given.keys() & keys.keys():
             message = f"{min(fixed)} was given in memory, and cannot be replaced."
             raise InputError(message, "Call portbook.port again.")
-        rebuilding = keys.keys() & {"forward_args", "outputs"}
-        if rebuilding and self.has("loaded") and self.is_edited:
-            message = f"job.model has been edited, and {min(rebuilding)} would build it anew."
-            raise InputError(message, "Pass the edited model to portbook.port, with that key.")
-        job = Job(self.recipe, self.given)
-        job.source, job.results = self.source, self.results
-        return job.current(Job.from_recipe(self.recipe, **keys).recipe)
+        return self.for_recipe(Job.from_recipe(self.recipe, **keys).recipe)
+
+    def for_recipe(self, recipe: Recipe, cache: Path | None = None) -> "Job":
+        self.refuse_edits()
+        same = [step for step in STEPS[:-1] if recipe.digest(step) == self.recipe.digest(step)]
+        job = Job(recipe, self.given, self.source, cache, dict(self.files) if same else {})
+        vars(job).update({name: x for name, x in vars(self).items() if KEYS_OF.get(name) in same})
+        return job
+
+    def has(self, result: str) -> bool:
+        """Whether it has been computed."""
+        return result in vars(self)
+
+    # Step 1: load. Every result is made from `loaded.model`, which no caller gets to edit.
+
+    @result(1, "Step 1 of 5: loading the model")
+    def loaded(self) -> Loaded:
+        with changes.noting_files(self.files, changes.recipe_files(self.recipe)):
+            loaded = load.load_model(self.recipe, self.given.get("model"))
+        if "model" not in self.given:
+            changes.note_classes(self.files, loaded.model)
+        return loaded
+
+    @result(1, "Step 1 of 5: opening the samples")
+    def samples(self) -> SampleSets:
+        model = self.loaded.model
+        with changes.noting_files(self.files):
+            return load.load_samples(self.recipe, model, self.given)
+
+    @cached_property
+    def handed_out(self) -> tuple[nn.Module, dict[str, str]]:
+        """The caller's copy of the model, and its stamps before any edit."""
+        model = deep_copy(self.loaded.model)
+        with suppress(InputError):  # A model can be looked at without samples.
+            pass_by_name(model, self.calibration.input_names)
+        return model, model_stamps(model)
 
     @property
-    def is_edited(self) -> bool:
-        return edit_stamp(self.model) != edit_stamp(self.original.model)
+    def model(self) -> nn.Module:
+        return self.handed_out[0]
+
+    @property
+    def calibration(self) -> Samples:
+        return self.samples.calibration
+
+    @property
+    def evaluation(self) -> Samples:
+        return self.samples.evaluation
+
+    @property
+    def groups(self) -> tuple[Samples, Samples]:
+        return self.calibration, self.evaluation
+
+    def load_task(self) -> Task:
+        return load_task(self.recipe, self.loaded.model, self.calibration, self.given)
+
+    @result(1, "Step 1 of 5: running the model on every sample")
+    def outputs(self) -> dict[str, Tensor]:
+        """Those of the first sample, once the model has run on them all."""
+        model, groups = self.loaded.model, self.groups
+        with changes.noting_files(self.files):
+            return load.try_model(model, *groups, task=self.load_task())
+
+    @result(1)
+    def spare_outputs(self) -> Findings:
+        return spare_outputs(self.recipe, self.loaded.model, self.calibration, self.load_task())
+
+    @result(3, "Step 1 of 5: reading the outputs")
+    def task(self) -> Task:
+        """What the outputs mean, with the recipe's `threshold` and `decode`."""
+        task = fit_task(self.load_task(), self.loaded.model, *self.groups)
+        if not self.split:
+            return task
+        return self.split.task_for_front(task, self.graph.fitting(self.calibration))
+
+    # Step 2: check.
+
+    @result(5)  # It reads vendor_python.
+    def host(self) -> Host:
+        return check.probe_host(self.recipe)
+
+    @result(2, "Step 2 of 5: rehearsing another device")
+    def rehearsal(self) -> Findings:
+        """What breaks on another device, and what makes two calls differ."""
+        moved = check.rehearse(self.loaded.model, self.calibration, self.recipe.chip)
+        return Findings(moved + check.check_state(self.loaded.model, *self.groups))
+
+    @result(3, "Step 2 of 5: checking the preprocessing")  # The task reads `threshold`.
+    def preprocessing(self) -> Findings:
+        """Whether another order of channels or another scaling suits the model far better."""
+        return check_preprocessing(self.front, *self.groups, self.recipe, self.task)
+
+    @result(2, "Step 2 of 5: capturing the graph")
+    def graph(self) -> Graph:
+        target, cut, task = self.recipe.chip, self.recipe.cut, self.recipe.task
+        return capture(self.loaded.model, *self.groups, target=target, cut=cut, task=task)
+
+    @property
+    def split(self) -> Split | None:
+        """Where what follows the recipe's `cut` cannot be captured."""
+        return self.graph.split if self.recipe.cut and isinstance(self.graph, FrontGraph) else None
+
+    @property
+    def front(self) -> nn.Module:
+        """As much of the model as is traced and saved: all of it, unless it is split."""
+        return self.split.front if self.split else self.loaded.model
+
+    @result(2, "Step 2 of 5: checking the operators")
+    def operators(self) -> Operators:
+        """The graph's operators against the target, with all that the capture found."""
+        target = self.recipe.chip
+        idle = check.unreached_layers(self.loaded.model, self.calibration, target)
+        table, doubtful = check.check_operators(self.graph, target)
+        unwritable = RUNTIMES[target.runtime].check(self.graph, self.recipe)
+        return Operators(table, Findings(idle + self.graph.findings + doubtful + unwritable))
+
+    # Step 3: quantize.
+
+    @result(3)
+    def limits(self) -> Findings:
+        """The vendor's limits that depend on half_input or firstconv. `operators` has the rest."""
+        if not self.recipe.chip.is_mlu:
+            return Findings()
+        pixels = pixels_for(self.graph, self.graph.fitting(self.calibration), self.recipe)
+        found = past_limits(self.graph, self.recipe.half_input, firstconv=bool(pixels))
+        return Findings(finding for finding in found if finding not in past_limits(self.graph))
+
+    @result(3, "Step 3 of 5: checking the samples")
+    def sample_check(self) -> Findings:
+        found = check_calibration(self.front, *self.groups, self.recipe, self.task)
+        return Findings(self.preprocessing.errors + found)  # Then calibration is useless.
+
+    @result(1)
+    def vendor_scales(self) -> dict[str, Any] | None:
+        path = self.recipe.vendor_checkpoint
+        return load.read_vendor_scales(self.loaded.model, path) if path else None
+
+    @result(3, "Step 3 of 5: reading the samples")
+    def cache_stamp(self) -> str:
+        """Of all that step 3 is made from."""
+        stamp = Stamp(library_stamp(), keys_stamp(self.recipe), graph_stamp(self.graph))
+        stamp.add(list(map(samples_stamp, self.groups)), self.vendor_scales, self.task.class_names)
+        # The user's code that runs in step 3 is in no graph. It counts by the files that it reads.
+        if self.runs_users_code or not self.recipe.chip.captured:
+            stamp.add(list(self.outputs), sorted(self.files.values()))
+            stamp.add(sorted(model_stamps(self.loaded.model).items()))
+            named = self.recipe.model, self.recipe.decode, self.recipe.metric
+            stamp.add([os.path.basename(name or "") for name in named], self.recipe.model_args)
+        return str(stamp)
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether a score depends on the user's `decode` or `metric`, or on what follows a cut."""
+        return bool(self.task.decode or self.task.own_metric)
+
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
+        """A result of step 3, from the cache if that has it."""
+        if not self.cache or (name != "quantization" and self.runs_users_code):
+            return compute()
+        entry = self.cache / f"{name}.pt", self.cache_stamp, self.graph
+        found = read_cache(*entry)
+        if found is None:
+            found = compute()
+            write_cache(*entry, found)
+        elif isinstance(found, Quantization):
+            found.seconds = dict.fromkeys(found.seconds, 0.0)
+            found.findings.append(REUSED)
+            found.score = None  # It has an entry of its own.
+        return found
+
+    @result(3, "Step 3 of 5: quantizing")
+    def quantization(self) -> Quantization:
+        return self.cached("quantization", lambda: self.quantized_by(self.recipe))
+
+    def quantized_by(self, recipe: Recipe) -> Quantization:
+        scales = self.vendor_scales if recipe.vendor_checkpoint else None
+        return quantize.quantize(
+            self.graph, self.calibration, recipe, scales, task=self.task, evaluation=self.evaluation
+        )
+
+    @result(3)
+    def port(self) -> Port:
+        """The quantized model, exactly as it will be saved."""
+        return quantize.make_port(self.graph, self.quantization)
 
     @plain_torch()
     def quantized(self, *inputs: Any, **named: Any) -> Any:
@@ -76,19 +309,194 @@ class Job(Results):
         A tuple of inputs gives a flat tuple.
         """
         if len(inputs) == 1 and isinstance(inputs[0], tuple | list):
-            with self.working():
-                return self.port(self.graph.checked([as_input(x) for x in inputs[0]]))
-        names = self.calibration.input_names
-        arguments = dict(zip(arguments_filled(names), inputs, strict=False)) | named
-        given = as_inputs(arguments)
-        fits = len(arguments) == len(inputs) + len(named) and given.keys() == set(names)
-        if not fits or not all(map(is_array, given.values())):
-            message = f"The port takes a tensor for each of {some(names, 8)}."
-            raise InputError(message, "Pass those, and nothing else.")
-        outputs = self.quantized([given[name] for name in names])
+            return self.port(self.graph.checked([as_input(x) for x in inputs[0]]))
+        outputs = self.quantized(flat_inputs(self.calibration.input_names, inputs, named))
         if self.split:
             return self.split.rest(outputs)
-        return nested_like(nested_outputs(self.model, self.calibration[0]), outputs)
+        return nested_like(nested_outputs(self.loaded.model, self.calibration[0]), outputs)
+
+    @result(3)
+    def final_operators(self) -> Operators:
+        """The operators of the port, with what quantization has added."""
+        return check.check_operators(self.port.graph, self.recipe.chip)
+
+    @result(3)
+    def simulated(self) -> Evaluator:
+        """Gives the score of any port of this graph."""
+        return Evaluator(self.graph, self.evaluation, self.task)
+
+    @result(3, "Step 3 of 5: scoring the port")
+    def score(self) -> Score:
+        """The task's metric and every output's, on the evaluation samples, simulated."""
+        quantization = self.quantization
+        return self.cached("score", lambda: quantization.score or self.simulated(self.port))
+
+    @result(3, "Step 3 of 5: judging the port")
+    def judgement(self) -> Findings:
+        """The score against the recipe's limits. These errors fail a port, and let step 4 run."""
+        causes = self.overflows(self.port)
+        if self.recipe.chip.integer:
+            causes += unseen_classes(self.graph, self.calibration, self.score, self.task)
+        if self.vendor_scales:
+            causes.append(beside_vendor(self.score, self.cached("own_score", self.own_score)))
+        return Findings(causes + self.judged(self.score))
+
+    def overflows(self, port: Port) -> Findings:
+        worst = self.evaluation.only(self.score.worst_first[:8])
+        return check_half(port, chain(worst, self.graph.fitting(self.calibration).spread(8)))
+
+    def own_score(self) -> Score:
+        """What portbook's own quantization makes of a vendor_checkpoint's weights."""
+        own = self.quantized_by(self.recipe.model_copy(update={"vendor_checkpoint": None}))
+        return own.score or self.simulated(quantize.make_port(self.graph, own))
+
+    def judged(self, score: Score) -> Findings:
+        """With a fix that has been tried, if this score decides the verdict and misses."""
+        if "board" in score.details:  # Nothing can be tried on a board from here.
+            found = measured.against_simulation(score)
+            fix = Fix(measured.FIND_THE_LAYER) if found.errors else None
+            return Findings(found + quantize.judge(score, None, self.recipe, fix))
+        decides = self.recipe.chip.is_mlu or score.basis == "measured"
+        fix = self.fix if decides and needs_fix(score, self.recipe) else None
+        return quantize.judge(score, self.quantization, self.recipe, fix)
+
+    @result(3, "Searching for a port that passes")
+    def fix(self) -> Fix:
+        def as_file(port: Port) -> Score:
+            samples = self.graph.fitting(self.evaluation)
+            return score_as_file(port, self.front, self.trace, samples, self.task)
+
+        score_of = self.simulated if self.recipe.chip.is_mlu else as_file
+        parts = self.graph, self.calibration, self.recipe, self.task, self.quantization
+        return self.cached("fix", Advisor(*parts, score_of, self.quantized_by).fix)
+
+    # Step 4: trace.
+
+    @result(2, "Step 4 of 5: tracing")
+    def trace(self) -> Trace:
+        for_libtorch = not self.recipe.chip.is_mlu
+        return trace.trace_model(self.front, *self.groups, for_libtorch=for_libtorch)
+
+    # Step 5: save.
+
+    @result(5)
+    def batch_check(self) -> Findings:
+        runtime = RUNTIMES[self.recipe.chip.runtime]
+        return runtime.check_batch(self.recipe, self.front, self.graph, self.calibration)
+
+    @result(5, "Step 5 of 5: trying half precision")
+    def in_half(self) -> Findings:
+        """A note if an MLU's port passes in half precision too."""
+        recipe = self.recipe
+        is_open = recipe.chip.is_mlu and "half_input" not in recipe.model_fields_set
+        if not is_open or misses(self.score, recipe):
+            return Findings()
+        port = quantize.make_port(self.graph, replace(self.quantization, half=True))
+        score = self.cached("half_score", lambda: self.simulated(port))
+        too_large = any(finding.code == "half-overflow" for finding in self.quantization.findings)
+        if misses(score, recipe) or too_large or self.overflows(port):
+            return Findings()
+        message = f"The port passes in half precision too. {score}"
+        advice = "Set half_input: true. It is probably faster on the chip (inferred)."
+        return Findings([Finding("half-passes", "note", message, advice)])
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """What the latest save or measurement has shown."""
+        return self.outcomes[-1] if self.outcomes else None
+
+    @property
+    def parts(self) -> Parts:
+        port = self.port if self.recipe.chip.captured else None
+        samples = self.graph.fitting(self.evaluation)
+        return Parts(self.recipe, self.front, self.trace, port, self.task, samples)
+
+    def save(self, folder: str | Path) -> "Job":
+        """Write the offline files with their verdict, and try them. Returns this job.
+
+        `folder` must be new, empty, or from an earlier save. A port that fails raises ModelFault,
+        and leaves the folder as it was.
+        """
+        self.write(Path(folder).expanduser())
+        if sys.stderr.isatty():  # A notebook displays the job, and a log needs no advice.
+            print(*self.verdict.lines[-2:], sep="\n", file=sys.stderr)
+        return self
+
+    @plain_torch()
+    def write(self, folder: Path, earlier: Path | None = None) -> Outcome:
+        """Save the files. They take the place of those in `earlier`, by default the same folder."""
+        refuse_other_files(folder)  # Before the slow part.
+        self.refuse_changes()
+        self.outcomes.clear()
+        self.findings().or_stop()
+        with showing("Step 5 of 5: saving and trying"), replacing_folder(folder) as new:
+            self.outcomes.append(outcome := self.tried(new))
+            self.findings().or_stop()
+            if kept := measured.earlier_measurement(earlier or folder, new, self.score):
+                outcome.findings = measured.with_measurement(outcome.findings, self.judged(kept))
+                outcome.score = kept
+            write_verdict(new, new, self.findings(), outcome.score or self.score)
+            plan_offline(new, folder)
+        outcome.folder, outcome.path = str(folder), folder.absolute()
+        self.findings().or_stop()  # A board may have failed this very bundle.
+        return outcome
+
+    def tried(self, folder: Path) -> Outcome:
+        """Write the files into an empty folder, and run them as far as this machine can."""
+        try:
+            found = Findings(write_files(folder, self.parts) + save.verify_offline(folder))
+        except ModelFault as fault:
+            found = fault.findings
+        outcome = Outcome() if found.errors else run_files(folder, self.parts, self.score)
+        judged = self.judged(outcome.score) if outcome.score else []
+        outcome.findings = Findings(found + outcome.findings + judged)
+        return outcome
+
+    # Measuring on a board.
+
+    def board_inputs(self, folder: str | Path, offline: str | Path | None = None) -> Path:
+        """Write the evaluation samples as `run_model run` reads them. Returns the folder.
+
+        `offline` is the saved bundle. By default it is the one that this job has saved.
+        """
+        with self.board_trip(offline) as trip, showing("Writing the board's inputs"):
+            trip.write_inputs(Path(folder).expanduser())
+        return Path(folder).expanduser()
+
+    def measure(
+        self, folder: str | Path, offline: str | Path | None = None, before: Findings | None = None
+    ) -> "Job":
+        """Judge the outputs that `run_model run` wrote into `folder`. Returns this job.
+
+        The measured verdict becomes this job's, and that of the manifest and README in `offline`.
+        `before` are the findings that the bundle was saved with, if its manifest lists none.
+        """
+        with self.board_trip(offline) as trip, showing("Scoring the board's outputs"):
+            score = trip.score(Path(folder).expanduser(), self.task)
+        found, outcome = self.judged(score), self.outcome or Outcome()
+        if path := self.bundle_path(offline):
+            saved = measured.with_measurement(measured.saved_findings(path, before), found)
+            measured.record_measurement(path, saved, score)
+            if path != outcome.path:
+                outcome = Outcome(saved, folder=str(offline), path=path, is_whole=True)
+        findings = measured.with_measurement(outcome.findings, found)
+        self.outcomes.append(replace(outcome, findings=findings, score=score))
+        return self
+
+    def bundle_path(self, offline: str | Path | None) -> Path | None:
+        if offline:
+            return Path(offline).expanduser().absolute()
+        return self.outcome.path if self.outcome else None
+
+    @contextmanager
+    def board_trip(self, offline: str | Path | None) -> Iterator[BoardTrip]:
+        """A job that has saved no bundle writes one for this purpose alone."""
+        refuse_other_target(self.recipe.target)
+        self.refuse_changes()
+        with plain_torch(), tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+            if not (path := self.bundle_path(offline)):
+                write_files(path := Path(scratch), self.parts)
+            yield BoardTrip(SavedBundle(path), self.recipe, self.front, self.evaluation)
 
     # The verdict.
 
@@ -121,62 +529,93 @@ class Job(Results):
             raise InputError(f"There is no step {step}.", "The steps are 1 to 5.")
         yield unused_keys(self.recipe, step)
 
-    def findings(self, step: int | None = None) -> Findings:
-        """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
-        found = self.by_step([step] if step is not None else range(1, 6))
-        return final_findings(found, self.outcome)
-
-    def found_in(self, step: int) -> Findings:
-        findings: list[Finding] = []
-        try:
-            with self.working():
-                for found in self.checks(step):
-                    findings += found
-        except ModelFault as fault:
-            findings += fault.findings
-        return Findings(findings)
-
     def by_step(self, steps: Iterable[int], go_on: bool = False) -> dict[int, Findings]:
-        """With `go_on`, past an error too, wherever the later steps still mean something."""
+        """Up to the first fault. With `go_on`, past it where later steps still mean something."""
+        self.refuse_changes()
         found = {}
         for step in steps:
-            found[step] = self.found_in(step)
+            findings: list[Finding] = []
+            try:
+                for more in self.checks(step):
+                    findings += more
+            except ModelFault as fault:
+                findings += fault.findings
+            found[step] = Findings(findings)
             is_fatal = any(step == 1 or error.code in FATAL for error in found[step].errors)
             if is_fatal or (self.stops(found[step]) and not go_on):
                 break
+        self.refuse_changes()  # The steps may have taken minutes.
         return found
 
     def stops(self, findings: Findings) -> bool:
         judged = self.judgement if self.has("judgement") else []
         return any(error not in judged for error in findings.errors)
 
+    def findings(self, step: int | None = None) -> Findings:
+        """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
+        if step is None and self.outcome and self.outcome.is_whole:
+            return self.outcome.findings
+        found = self.by_step(STEPS if step is None else [step])
+        if 3 in found and self.outcome and self.outcome.score:  # It takes the simulation's place.
+            found[3] = without_forecast(found[3])
+        return Findings(chain(*found.values()))
+
+    def refuse_changes(self) -> None:
+        """Raise InputError if the job's files, or `job.model`, differ from what was loaded."""
+        changes.refuse_changed_files(self.files)
+        self.refuse_edits()
+
+    def refuse_edits(self) -> None:
+        if self.has("handed_out"):
+            changes.refuse_edits(*self.handed_out, self.loaded.model, lambda: self.calibration[0])
+
+    @contextmanager
+    def first_cause(self, name: str) -> Iterator[None]:
+        """If computing this result fails, raise what an earlier step knows of the cause."""
+        try:
+            yield
+        except Exception as error:  # Whatever it is, it is raised again.
+            changes.refuse_changed_files(self.files)
+            if KEYS_OF[name] > 1 and not isinstance(error, InputError):
+                self.outputs  # noqa: B018  This raises if the model fails on a sample.
+                if name != "rehearsal":
+                    self.raise_if_fatal()
+            raise
+
+    def raise_if_fatal(self) -> None:
+        if any(error.code in FATAL for error in self.rehearsal.errors):
+            raise ModelFault(*self.rehearsal) from None
+
     @property
     def title(self) -> str:
         """Names the model's class and its weights."""
-        kind = type(self.model).__name__ if self.has("loaded") else "The model"
+        kind = type(self.loaded.model).__name__ if self.has("loaded") else "The model"
         return f"{kind} ({self.recipe.origin}) for {self.recipe.chip.title}"
 
     @property
-    def figures(self) -> list[str]:
-        """The accuracy and the cost, in words."""
-        metrics = self.score.with_final(self.outcome.score if self.outcome else None)
-        bill, levels = self.quantization.bill, len(self.quantization.levels)
-        return figure_lines(metrics, bill.as_json() if bill else None, levels, self.recipe)
-
-    @property
     def verdict(self) -> Verdict:
-        findings = self.findings()
+        findings, outcome = self.findings(), self.outcome or Outcome()
         lines = [self.title]
-        if self.has("score"):
-            lines += self.figures
-        if self.outcome and self.outcome.folder:
-            folder = self.outcome.folder
-            lines += [f"Saved in {folder}.", f"Next: {what_next(self.recipe, findings, folder)}"]
+        if outcome.is_whole and outcome.score:
+            lines.append(repr(outcome.score))
+        elif self.has("score"):
+            bill, levels = self.quantization.bill, len(self.quantization.levels)
+            metrics = (outcome.score or self.score).as_json()
+            lines += figure_lines(
+                metrics, bill.as_json() if bill else None, levels, self.recipe.chip
+            )
+        if outcome.folder:
+            command = what_next(self.recipe.chip, findings, outcome.folder)
+            lines += [f"Saved in {outcome.folder}.", f"Next: {command}"]
         else:
             lines.append("Nothing is saved yet.")
         return Verdict("Verdict", findings, lines)
 
     def __repr__(self) -> str:
+        """It computes nothing, since a debugger or a log may ask at any time."""
+        return f"<Job: {self.title}>"
+
+    def __str__(self) -> str:
         return repr(self.verdict)
 
     def _repr_html_(self) -> str:
@@ -189,104 +628,6 @@ class Job(Results):
         except InputError as error:
             shown = Findings([error.finding])
         return {"text/plain": repr(shown), "text/html": shown._repr_html_()}
-
-    # Saving.
-
-    def save(self, folder: str | Path) -> "Job":
-        """Write the offline files with their verdict, and try them. Returns this job.
-
-        `folder` must be new, empty, or from an earlier save. A fault raises ModelFault and leaves
-        it as it was. A port that only loses too much is saved, marked as failed, with a warning.
-        """
-        refuse_other_files(Path(folder).expanduser())  # Before the slow part.
-        self.follow(reload=True)
-        self.write(Path(folder).expanduser())
-        if (findings := self.findings()).errors:
-            warnings.warn(f"{folder} is saved with the verdict {findings.summary}.", stacklevel=2)
-        if sys.stderr.isatty():  # A notebook displays the job, and a log needs no advice.
-            print(*self.verdict.lines[-2:], sep="\n", file=sys.stderr)
-        return self
-
-    def write(self, folder: Path) -> Outcome:
-        refuse_other_files(folder)
-        self.outcome = None
-        before = self.findings()
-        if self.stops(before):
-            raise ModelFault(*before)
-        port = self.port if self.recipe.chip.captured else None
-        samples = self.graph.fitting(self.evaluation)
-        parts = Parts(self.recipe, self.front, self.trace, port, self.task, samples)
-        with self.working(), showing("Step 5 of 5: saving and trying"), saving_into(folder) as new:
-            written = write_files(new, parts)
-            reloaded = save.verify_offline(new)
-            outcome = Outcome() if reloaded.errors else self.run_files(new, parts)
-            outcome.findings = Findings(written + reloaded + outcome.findings)
-            self.put_verdict(new, before, outcome)
-        outcome.folder, outcome.path = str(folder), folder.absolute()
-        self.outcome = outcome
-        return outcome
-
-    def put_verdict(self, folder: Path, before: Findings, outcome: Outcome) -> None:
-        findings = Findings(
-            (without_forecast(before) if outcome.score else before) + outcome.findings
-        )
-        metrics = self.score.with_final(outcome.score)
-        write_verdict(folder, findings, metrics, [1, 2, 3, 4, 5], self.stamp(5))
-
-    def run_files(self, folder: Path, parts: Parts) -> Outcome:
-        outcome = RUNTIMES[self.recipe.chip.runtime].run(folder, parts, self.score)
-        if outcome.findings.errors:
-            known = {finding.code for finding in outcome.findings}
-            causes = [
-                cause for cause in check.explain(outcome.log, "en") if cause.code not in known
-            ]
-            outcome.findings = Findings(causes + outcome.findings)
-        if outcome.score:
-            outcome.findings += self.judged(outcome.score)
-        return outcome
-
-    # Measuring on a board.
-
-    def board_inputs(self, folder: str | Path) -> Path:
-        """Write the evaluation samples as `run_model run` reads them. Returns the folder."""
-        self.follow(reload=True)
-        with self.working(), showing("Writing the board's inputs"):
-            self.trip().write_inputs(Path(folder).expanduser())
-        return Path(folder).expanduser()
-
-    def measure(self, folder: str | Path) -> "Job":
-        """Judge the outputs that `run_model run` wrote into `folder`. Returns this job.
-
-        Its verdict is then the measured one. So is the manifest's, if this job has saved one.
-        """
-        self.follow(reload=True)
-        with self.working(), showing("Scoring the board's outputs"):
-            score = self.trip().score(Path(folder).expanduser(), self.task)
-            found = against_simulation(score, self.score) + self.judged(score)
-            outcome = self.outcome or Outcome(folder="")
-            kept = [
-                finding
-                for finding in without_forecast(outcome.findings)
-                if finding.code not in REPLACED
-            ]
-            outcome = self.outcome = replace(outcome, findings=Findings(kept + found), score=score)
-            if outcome.path and holds_files(outcome.path, self.stamp(5)):
-                self.put_verdict(outcome.path, self.findings(), outcome)
-        return self
-
-    def trip(self) -> BoardTrip:
-        if not self.recipe.chip.is_mlu:
-            message = f"measure is for an MLU's board, and the target is {self.recipe.target}."
-            raise InputError(message, "Leave it out: saving has tried those files already.")
-        return BoardTrip(self.recipe, self.graph, self.port, self.graph.fitting(self.evaluation))
-
-
-def final_findings(by_step: dict[int, Findings], outcome: Outcome | None) -> Findings:
-    """A measured score takes the place of step 3's simulated one."""
-    findings: list[Finding] = []
-    for step, found in by_step.items():
-        findings += without_forecast(found) if step == 3 and outcome and outcome.score else found
-    return Findings(findings)
 
 
 @plain_torch()
@@ -317,5 +658,5 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
     for key, samples in groups.items():
         if samples is not None and key not in paths:
-            job.given[key] = from_iterable(samples, key, job.model, job.recipe.task)
+            job.given[key] = from_iterable(samples, key, job.loaded.model, job.recipe.task)
     return job

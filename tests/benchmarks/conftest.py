@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from portbook.core.metrics import compare
 from portbook.core.tensors import run_model
+from portbook.tasks.compare import compare
 from tests.helpers import hub_keys, opened, yolov5n_keys
 
 

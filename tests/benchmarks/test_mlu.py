@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from portbook import Job, quantize
+from portbook import quantize
 from portbook.core.recipe import make_recipe
 from portbook.core.tensors import run_model
 from portbook.graph import capture
 from portbook.graph.plan import Plan, apply_layer
-from tests.helpers import ROOT, hub_keys, zoo_job
+from tests.helpers import ROOT, hub_keys, job_with, zoo_job
 
 VENDORS = {"resnet18": 0.852, "resnet50": 0.878, "vit": 0.90}  # Agreement under plain min-max.
 AGREEMENTS = {"resnet18": 0.98, "resnet50": 0.986, "vit": 0.96}  # Goals, within a standard error.
@@ -28,9 +28,7 @@ def job_of(subject, data, name, **keys):
     if name in ZOO:
         return zoo_job(data, name, **keys)
     case = subject(name)
-    job = Job(make_recipe(case.keys | keys))
-    job.take(case.model, case.calibration, case.evaluation)
-    return job
+    return job_with(make_recipe(case.keys | keys), case.model, case.calibration, case.evaluation)
 
 
 @pytest.mark.parametrize("name", ZOO + MODELS)
@@ -111,7 +109,7 @@ def test_ranking_against_a_sweep(subject, timed):
 # Not ru_maxrss: a child starts with its parent's, which here is larger than its own.
 PEAK = """
 from portbook import graph, quantize
-from tests.helpers import opened
+from tests.helpers import job_with, opened
 recipe, model, samples, _ = opened(**{keys!r})
 quantize.quantize(graph.capture(model, samples, target=recipe.chip), samples, recipe)
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -13,10 +14,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from portbook import Job, port, save
+from portbook import Job, port
 from portbook.save.cambricon.board.write import PROJECT
 from tests.doubles.cnrt.chip import Chip
-from tests.helpers import ROOT, yolov5n_keys
+from tests.helpers import ROOT, with_samples, write_offline, yolov5n_keys
 
 DOUBLE = ROOT / "tests/doubles/cnrt"
 STRICT = ["-std=c++11", "-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -101,7 +102,7 @@ class Board:
 
 def saved(job, folder):
     """The bundle, and what stands for its offline model."""
-    save.save_offline(folder, job.recipe, job.model, job.trace, job.port, job.task)
+    write_offline(job, folder)
     return on_double(folder)
 
 
@@ -109,6 +110,21 @@ def on_double(folder, **otherwise):
     chip = Chip(folder, **otherwise)
     (folder / "model.cambricon").write_text(chip.model_file())
     return Board(folder, chip, [folder / "board/build/run_model"])
+
+
+def by_the_double(offline, inputs, outputs, spoil=lambda number, x: x):
+    """What `run_model run` does, without the seconds that building it takes."""
+    chip = Chip(offline)
+    outputs.mkdir(exist_ok=True)
+    for number in range(len(list(inputs.glob("*.0.bin")))):
+        arrays = [
+            np.fromfile(inputs / f"{number}.{index}.bin", x.dtype).reshape(x.shape)
+            for index, x in enumerate(chip.inputs)
+        ]
+        for index, x in enumerate(chip.compute(arrays)):
+            spoil(number, x).astype(x.dtype).tofile(outputs / f"{number}.{index}.bin")
+    shutil.copy(inputs / "stamp", outputs)
+    return outputs
 
 
 def write_photos(folder, sizes, seed=0):
@@ -145,8 +161,7 @@ def bundled_detect(folder):
 def yolov5n_job(data, **keys):
     job = Job.from_recipe(yolov5n_keys(data) | {"optimize": False} | keys)
     photos = job.groups[0].spread(2)
-    job.take(job.model, photos, photos)
-    return job
+    return with_samples(job, photos, photos)
 
 
 def boxes_in(printed):

@@ -12,7 +12,7 @@ from PIL import Image
 from portbook import save
 from portbook.core.findings import InputError
 from portbook.explain.answer import explain
-from portbook.save.folder import changed_files, other_files
+from portbook.save.folder import changed_files
 from tests.board.rig import Board, boxes_in, neuware_double, saved, write_photos
 from tests.helpers import codes
 
@@ -22,17 +22,10 @@ def board(detector, tmp_path):
     return saved(detector, tmp_path / "my 目录/offline")
 
 
-def test_the_manifest_lists_the_project_and_not_its_build(board):
+def test_the_manifest_lists_the_project(board):
     listed = json.loads((board.folder / "manifest.json").read_bytes())["checksums"]
     assert {"board/src/model_config.cpp", "board/vectors/sample1.input0.bin"} < set(listed)
     assert changed_files(board.folder) == []
-
-    (board.folder / "board/build").mkdir()
-    (board.folder / "board/build/notes.txt").touch()
-    assert other_files(board.folder) == ["board/build/notes.txt"]
-    (board.folder / "board/build/CMakeCache.txt").touch()
-    (board.folder / "board/src/mine.cpp").touch()
-    assert other_files(board.folder) == ["board/src/mine.cpp"]
 
 
 def test_without_the_sdk_nothing_is_built(board, tmp_path, monkeypatch):
@@ -59,7 +52,7 @@ def test_the_same_boxes_here_and_on_aarch64(board, arm, tmp_path, monkeypatch):
     monkeypatch.setenv("CMAKE_BUILD_TYPE", "Debug")  # Quicker, and aarch64's is a release.
     build = save.build_board(board.folder)
     assert codes(build.findings, "note") == ["board-built"], build.log
-    assert [build.program] == board.command and other_files(board.folder) == []
+    assert [build.program] == board.command and not (board.folder / "replaced").exists()
     assert "PASS" in board.run("check")
 
     # As on an edge board: the model and the vectors in a folder of their own.

@@ -1,7 +1,9 @@
 """From the evaluation samples to the board and back. The board is the test double of CNRT."""
 
 import json
+import shlex
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,13 +11,14 @@ import torch
 from torch import nn
 
 from portbook import port
-from portbook.core.files import files_in
-from portbook.core.findings import InputError
+from portbook.core.findings import InputError, ModelFault
+from portbook.core.folders import files_in
 from portbook.core.samples import Samples
+from portbook.save.folder import read_manifest
 from portbook.workbook import open_run
-from tests.board.rig import on_double, photo_job, saved
-from tests.doubles.cnrt.chip import Chip
-from tests.helpers import Net, codes
+from portbook.workbook.opening import open_saved
+from tests.board.rig import by_the_double, on_double, photo_job, saved
+from tests.helpers import Net, codes, contents, portbook, with_samples
 
 MODEL = """
 import torch
@@ -25,21 +28,6 @@ def build():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3)).eval()
 """
-
-
-def by_the_double(offline, inputs, outputs, spoil=lambda number, x: x):
-    """What `run_model run` does, without the seconds that building it takes."""
-    chip = Chip(offline)
-    outputs.mkdir(exist_ok=True)
-    for number in range(len(list(inputs.glob("*.0.bin")))):
-        arrays = [
-            np.fromfile(inputs / f"{number}.{index}.bin", x.dtype).reshape(x.shape)
-            for index, x in enumerate(chip.inputs)
-        ]
-        for index, x in enumerate(chip.compute(arrays)):
-            spoil(number, x).astype(x.dtype).tofile(outputs / f"{number}.{index}.bin")
-    shutil.copy(inputs / "stamp", outputs)
-    return outputs
 
 
 def small_job(count=11, seed=0, **keys):
@@ -53,8 +41,8 @@ def small_job(count=11, seed=0, **keys):
     calibration = list(torch.randn(8, 2, 3, 6, 7))
     torch.manual_seed(seed + 1)
     job = port(model, calibration, optimize=False, **keys)
-    job.take(job.model, job.calibration, Samples.of((x,) for x in torch.randn(count, 2, 3, 6, 7)))
-    return job
+    evaluation = Samples.of((x,) for x in torch.randn(count, 2, 3, 6, 7))
+    return with_samples(job, job.calibration, evaluation)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +66,7 @@ def test_a_right_board_gets_the_simulated_figure(trip):
     metrics = manifest["metrics"]
     assert manifest["host_code"] and (metrics["basis"], metrics["samples"]) == ("measured", 11)
     assert metrics["quantized"] == pytest.approx(metrics["simulated"], abs=0.01)
-    assert "(measured, 11 samples)" in repr(job) and "ready-to-compile" not in repr(job.findings())
+    assert "(measured, 11 samples)" in str(job) and "ready-to-compile" not in repr(job.findings())
 
 
 @pytest.mark.parametrize(
@@ -95,6 +83,7 @@ def test_a_right_board_gets_the_simulated_figure(trip):
 def test_a_wrong_board(trip, tmp_path, spoil, found):
     job, folder = trip
     job.measure(by_the_double(folder / "offline", folder / "in", tmp_path, spoil))
+    assert read_manifest(folder / "offline")["verdict"] == ("fail" if found else "pass")
     assert set(codes(job.findings())) >= found and bool(codes(job.findings())) == bool(found)
     assert all("layerwise" in finding.fix for finding in job.findings() if finding.code in found)
     assert job.measure(folder / "out").findings().verdict == "pass"
@@ -121,8 +110,10 @@ def test_the_samples_that_differ_most_are_named(trip, tmp_path):
 )
 def test_damaged_outputs_are_refused(trip, outputs, name, spoil, words):
     spoil(outputs / name)
+    before = contents(trip[1])
     with pytest.raises(InputError, match=words):
         trip[0].measure(outputs)
+    assert contents(trip[1]) == before
 
 
 def test_outputs_of_another_port_are_refused(trip):
@@ -139,11 +130,72 @@ def test_outputs_of_another_port_are_refused(trip):
         job.board_inputs(folder / "offline")
 
 
-def test_a_new_job_needs_no_save_and_an_edit_withdraws_its_measurement(trip):
+def test_a_new_job_needs_no_save(trip):
     job = small_job(batch_size=4).measure(trip[1] / "out")
-    assert "(measured" in repr(job) and "Nothing is saved" in repr(job)
-    job.model.b.weight.data *= 2
-    assert "(simulated" in repr(job)
+    assert "(measured" in str(job) and "Nothing is saved" in str(job)
+
+
+def test_a_new_job_measures_a_saved_bundle_without_quantizing(trip, tmp_path):
+    offline = shutil.copytree(trip[1] / "offline", tmp_path / "offline")
+    job = small_job(batch_size=4)
+    assert contents(job.board_inputs(trip[1] / "in", offline)) == contents(trip[1] / "in")
+    assert "Verdict: pass" in str(job.measure(trip[1] / "out", offline)) and "(measured" in str(job)
+    assert not job.has("graph") and not job.has("quantization")
+    assert read_manifest(offline)["metrics"]["basis"] == "measured"
+
+
+def linear_trip(folder, scale=1.0, **keys):
+    """A saved job, and a function that writes a board's outputs from any model of the inputs."""
+    torch.manual_seed(0)
+    model, rows = nn.Linear(16, 4).eval(), torch.randn(64, 16)
+    job = port(model, rows * scale, rows, **keys).save(folder / "offline")
+
+    def outputs_of(board):
+        shutil.copytree(job.board_inputs(folder / "in"), folder / "out", dirs_exist_ok=True)
+        for number, row in enumerate(rows):
+            board(row[None]).detach().numpy().tofile(folder / f"out/{number}.0.bin")
+        return folder / "out"
+
+    return job, outputs_of
+
+
+def test_outputs_far_from_the_simulation_never_pass_even_if_they_are_better(tmp_path, no_reload):
+    job, outputs_of = linear_trip(tmp_path, scale=0.5, min_sqnr_db=1)
+    assert not job.measure(outputs_of(job.quantized)).findings().errors
+    older = port(job.model, job.evaluation, optimize=False)
+    noise = partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    for board in (older.quantized, job.model, lambda x: job.quantized(x) + 0.3 * noise(1, 4)):
+        assert codes(job.measure(outputs_of(board)).findings(), "error") == ["board-differs"]
+        assert read_manifest(tmp_path / "offline")["verdict"] == "fail"
+
+
+def test_the_verdict_reaches_the_manifest_and_the_readme_whatever_was_edited(tmp_path, no_reload):
+    job, outputs_of = linear_trip(tmp_path)
+    offline = tmp_path / "offline"
+    for name in ("board/CMakeLists.txt", "README.md", "model.py"):
+        (offline / name).write_text((offline / name).read_text() + "# My flag\n")
+    job.measure(outputs_of(lambda x: torch.zeros(4)))
+    assert read_manifest(offline)["verdict"] == "fail"
+    assert "## Verdict: fail" in (readme := (offline / "README.md").read_text())
+    assert "[board-differs]" in readme and files_in(offline / "replaced") == ["1/README.md"]
+    with pytest.raises(ModelFault, match="board-differs"):
+        job.save(offline)
+    assert read_manifest(offline)["verdict"] == "fail"
+
+
+def test_saving_the_same_bundle_keeps_its_measurement_and_judges_it_again(tmp_path, no_reload):
+    job, outputs_of = linear_trip(tmp_path)
+    offline = tmp_path / "offline"
+    measured = job.measure(outputs_of(lambda x: job.quantized(x) * 1.015)).outcome.score.ported
+    assert 30 < measured < job.score.ported - 4
+    again = job.replace(min_sqnr_db=30).save(offline)
+    assert read_manifest(offline)["metrics"]["quantized"] == measured and "(measured" in str(again)
+    with pytest.raises(ModelFault, match=r"(?s)tolerance-missed.*\(measured"):
+        job.replace(min_sqnr_db=measured + 4).save(offline)
+    assert not (offline / "replaced").exists()
+    job.replace(core_number=4).save(offline)
+    assert read_manifest(offline)["metrics"]["basis"] == "simulated"
+    assert read_manifest(offline / "replaced/1")["metrics"]["quantized"] == measured
 
 
 def test_the_users_metric_judges_the_board(tmp_path):
@@ -157,47 +209,85 @@ def test_the_users_metric_judges_the_board(tmp_path):
     job.board_inputs(tmp_path / "in")
     by_the_double(tmp_path / "offline", tmp_path / "in", tmp_path / "out", lambda _, x: x + 1)
     assert job.findings().verdict == "pass"
-    assert "closeness" in job.measure(tmp_path / "out").findings().errors[0].message
+    assert "closeness" in job.measure(tmp_path / "out").findings().errors[-1].message
+
+
+@pytest.fixture
+def run(tmp_path, no_reload):
+    """A project with a saved run, and the outputs of a right board."""
+    (project := tmp_path / "project").mkdir()
+    (project / "net.py").write_text(MODEL)
+    np.save(project / "x.npy", np.random.default_rng(0).normal(size=(40, 6)).clip(-1, 1))
+    keys = {"model": f"{project}/net.py:build", "calibration": str(project / "x.npy")}
+    (opened := open_run(project / "my run", 5, **keys, optimize=False)).finish()
+    by_the_double(opened.offline, opened.board_inputs(), tmp_path / "out")
+    return opened.folder
+
+
+def stored(run):
+    report, manifest = (
+        json.loads((run / "report.json").read_bytes()),
+        read_manifest(run / "offline"),
+    )
+    return [(own["verdict"], (own["metrics"] or {}).get("basis")) for own in (report, manifest)]
+
+
+def test_a_run_is_measured_after_it_has_moved_and_keeps_the_rest_of_its_report(run, tmp_path):
+    before = json.loads((run / "report.json").read_bytes())
+    run = run.parent.rename(tmp_path / "another machine") / run.name
+    shutil.rmtree(run / ".cache")
+    saved = open_saved(run)
+    assert saved.measure(tmp_path / "out").findings.verdict == "pass"
+    assert stored(run) == [("pass", "measured")] * 2 and not saved.job.has("quantization")
+    after = json.loads((run / "report.json").read_bytes())
+    assert all(after[key] == before[key] for key in ("layers", "ladder", "cost"))
+    assert (run / "report.html").read_text().count("<img") == len(files_in(run / "figures")) > 3
+
+
+def test_the_notebooks_keep_a_measurement_while_nothing_changes(run, tmp_path):
+    open_run(run, 5).measure(tmp_path / "out")
+    for step in (1, 3, 5):
+        open_run(run, step).finish()
+        assert stored(run) == [("pass", "measured")] * 2
+    assert not list(run.rglob("replaced"))
+
+
+def test_the_last_good_bundle_is_measured_after_a_run_that_failed(run, tmp_path):
+    torch.save(nn.Linear(3, 3).state_dict(), tmp_path / "other.pth")
+    assert open_run(run, 5, checkpoint=tmp_path / "other.pth").finish().findings.errors
+    assert "The earlier port in " in open_saved(run).measure(tmp_path / "out").lines[0]
+    assert stored(run) == [("fail", None), ("pass", "measured")]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("../net.py", "ReLU", "Tanh", "another model or other weights"),
+        ("offline/model.py", "def build", "def", "cannot be loaded: SyntaxError"),
+        ("offline/manifest.json", '"stamp"', '"older"', "has no `run_model run`"),
+    ],
+)
+def test_a_refusal_changes_nothing(run, tmp_path, name, old, new, words):
+    (run / name).write_text((run / name).read_text().replace(old, new))
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=words):
+        open_saved(run).board_inputs()
+    with pytest.raises(InputError, match=words):
+        open_saved(run).measure(tmp_path / "out")
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.full
-def test_a_run_folder_keeps_a_measurement_until_something_changes(tmp_path):
-    def stored():
-        report = json.loads((tmp_path / "run/report.json").read_bytes())
-        manifest = json.loads((tmp_path / "run/offline/manifest.json").read_bytes())
-        return report["verdict"], manifest["verdict"], (report["metrics"] or {}).get("basis")
-
-    (tmp_path / "net.py").write_text(MODEL)
-    torch.manual_seed(0)
-    np.save(tmp_path / "x.npy", torch.randn(40, 6).numpy())
-    keys = {"model": f"{tmp_path}/net.py:build", "calibration": str(tmp_path / "x.npy")}
-    run = open_run(tmp_path / "run", 5, **keys, optimize=False, min_sqnr_db=90)
-    run.finish()
-    assert stored() == ("fail", "fail", "simulated")
-
-    # A board that does not round at all. The simulation's miss then no longer counts.
-    inputs, outputs = open_run(tmp_path / "run", 5).board_inputs(), tmp_path / "out"
-    shutil.copytree(inputs, outputs)
-    for file in outputs.glob("*.bin"):
-        run.job.model(torch.from_file(str(file), size=6)).detach().numpy().tofile(file)
-    open_run(tmp_path / "run", 5).measure(outputs)
-    assert "fail" not in stored() and stored()[2] == "measured"
-
-    open_run(tmp_path / "run", 5).save()
-    assert stored() == ("fail", "fail", "simulated")
-    open_run(tmp_path / "run", 5).measure(outputs)
-    (tmp_path / "run/offline/model.py").write_text("")
-    with pytest.raises(InputError, match="holds no saved port"):
-        open_run(tmp_path / "run", 5).measure(outputs)
-    assert stored() == ("fail", "out of date", "simulated")
-
-    open_run(tmp_path / "run", 5).finish()
-    open_run(tmp_path / "run", 5).measure(outputs)
-    (tmp_path / "net.py").write_text(MODEL.replace("ReLU", "Tanh"))
-    with pytest.raises(InputError, match="holds no saved port"):
-        open_run(tmp_path / "run", 5).measure(outputs)
-    assert stored()[1:] == ("out of date", None)
-    assert "out of date" in (tmp_path / "run/offline/README.md").read_text()
+def test_the_command_works_on_other_threads_and_prints_what_can_be_pasted(
+    run, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads() + 1))
+    before = contents(run)
+    printed = portbook("measure", run.name, cwd=run.parent).stdout
+    assert contents(run) == before
+    _, *command, _ = shlex.split(printed.partition("and: ")[2])
+    assert portbook(*command, tmp_path / "out", cwd=run.parent).stdout.endswith("Verdict: pass\n")
+    assert stored(run) == [("pass", "measured")] * 2
 
 
 def token_job(_):

@@ -10,10 +10,9 @@ from torch import nn
 from portbook import port
 from portbook.preprocessing.images import preprocess
 from portbook.save.cambricon.border import output_names
-from portbook.save.folder import OWN_DECODE, changed_files, other_files
-from portbook.workbook.folder import HEADER, staging
+from portbook.save.folder import OWN_DECODE, changed_files
 from tests.board.rig import boxes_in, on_double, photo_job, saved, write_photos
-from tests.helpers import ROOT, zoo_job
+from tests.helpers import ROOT, with_samples, zoo_job
 
 EXAMPLE = re.search(r"(?s)```cpp\n(.*?)```", (ROOT / "docs/board.md").read_text())[1]
 
@@ -33,20 +32,9 @@ def test_an_edit_survives_saving_and_an_unedited_file_does_not(tmp_path):
     saved(job, tmp_path)
     file.write_text("// mine")
     for _ in range(2):
-        assert changed_files(tmp_path) == other_files(tmp_path) == []
+        assert changed_files(tmp_path) == []
         saved(job, tmp_path)
         assert file.read_text() == "// mine"
-
-
-def test_an_edit_survives_a_run_which_builds_with_it(tmp_path):
-    job, file = small_job(), tmp_path / "offline" / OWN_DECODE
-    for edit in (None, "// mine", "// still mine"):
-        if edit:
-            file.write_text(edit)
-        with staging(tmp_path) as stage:
-            (stage / "recipe.yaml").write_text(HEADER)
-            staged = (saved(job, stage / "offline").folder / OWN_DECODE).read_text()
-        assert file.read_text() == staged and (staged == edit or not edit)
 
 
 @pytest.mark.full
@@ -73,7 +61,7 @@ def built(sanitized):
 @pytest.mark.full
 def test_the_example_for_ultraface(data, built, tmp_path):
     job = zoo_job(data, "ultraface", optimize=False, batch_size=2)
-    job.take(job.model, job.calibration.spread(8), job.evaluation.spread(24))
+    job = with_samples(job, job.calibration.spread(8), job.evaluation.spread(24))
     folder = job.save(tmp_path / "offline").outcome.path
     stub = (folder / OWN_DECODE).read_text()
     assert 'outputs.at("regression_headers.3")  1x12x4x5' in stub

@@ -13,8 +13,7 @@ import portbook
 from portbook.core.findings import InputError
 from portbook.core.recipe import make_recipe, read_recipe
 from portbook.core.text import decode, noting_code_pages
-from portbook.workbook import open_run
-from portbook.workbook.stored import StoredRecipe
+from portbook.workbook import open_run, stored
 from tests import helpers
 
 PROVINCES = "京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤青藏川宁琼"
@@ -124,6 +123,5 @@ def test_a_perfect_reader_of_one_provinces_plates_gets_them_all(tmp_path, encodi
 
 @pytest.mark.parametrize("name", ["Nuë Gäbâ-Neçmîré", "Dago 👨‍🔬 ✅"])
 def test_a_stored_recipe_is_never_taken_for_a_code_page(tmp_path, name):
-    stored = StoredRecipe(tmp_path / "recipe.yaml")
-    stored.write(make_recipe({"model": "timm:resnet18", "label_column": name}))
-    assert stored.keys()["label_column"] == name
+    stored.store(tmp_path, make_recipe({"model": "timm:resnet18", "label_column": name}), None)
+    assert stored.keys_in(tmp_path)["label_column"] == name

@@ -5,8 +5,7 @@ import json
 import pytest
 import torch
 
-from portbook import save
-from tests.helpers import bundled_model, job_for, smooth_samples
+from tests.helpers import bundled_model, job_for, smooth_samples, write_offline
 from tests.load.detectors import ANCHORS, Anchored, Distributed
 
 SAMPLES = smooth_samples(1, 3, 32, 32, count=4)
@@ -19,7 +18,7 @@ def same_weights():
 
 def manifest_of(model, folder, **keys):
     job = job_for(model.eval(), SAMPLES, task="detection", optimize=False, **keys)
-    save.save_offline(folder, job.recipe, job.model, job.trace, job.port, job.task)
+    write_offline(job, folder)
     return json.loads((folder / "manifest.json").read_text())
 
 

@@ -9,7 +9,6 @@ from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from portbook import quantize
 from portbook.core.samples import Samples
 from portbook.core.targets import TARGETS
 from portbook.core.tensors import flatten, relative_error, run_model, sqnr
@@ -27,7 +26,15 @@ from portbook.quantize.improve.streams import carry, streams
 from portbook.quantize.improve.validation import Validation
 from portbook.quantize.observe import ranges_of
 from portbook.quantize.work import Work
-from tests.helpers import Net, bundled_model, job_for, ported, smooth_samples, with_statistics
+from tests.helpers import (
+    Net,
+    bundled_model,
+    evaluate,
+    job_for,
+    ported,
+    smooth_samples,
+    with_statistics,
+)
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
 FLATTEN = 2 * 128  # In `lopsided`. It is a view in PyTorch, and reorders the values in NHWC.
@@ -103,7 +110,7 @@ def test_the_saved_model_stays_within_the_budget_and_the_bill_is_true(tmp_path):
             if operator["name"] == "batch_norm"
         )
         assert (norms > 5) == bool(share) and not manifest["chip"]["stored_operands"]
-        scores.append(quantize.evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db)
+        scores.append(evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db)
     assert scores[0] + 0.5 < scores[1] < scores[2] - 0.5
 
 
@@ -156,7 +163,7 @@ def test_a_norm_or_a_scalar_step_is_an_adapter_for_free():
     done = ported(model, SAMPLES, extra_traffic=0, layer_bits={"k": 16}, int16_share=0)
     shifted = [name for name, grid in done.result.narrow.grids.items() if grid.shift is not None]
     assert shifted == ["q", "k", "out"] and done.result.bill.extra_traffic == 0
-    assert quantize.evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db > 38
+    assert evaluate(done.graph, done.port, SAMPLES, "tensor").sqnr_db > 38
 
 
 def test_layers_that_share_an_adapter_are_saved_as_planned(monkeypatch):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import portbook
+from portbook.core.findings import ModelFault
 from portbook.core.tensors import relative_error, run_model
 from portbook.quantize.advice import fewest
 from tests.fixes import keys_in
@@ -73,9 +74,9 @@ def test_int16_work_is_capped_unless_int16_share_is_set():
 def test_every_verdict_gives_the_cost_and_how_many_levels_were_tried():
     job = job_for(lopsided(), SAMPLES, min_sqnr_db=20, layer_bits={"0": 16})
     bill, count = job.quantization.bill, len(job.quantization.levels)
-    assert f"Cost: {bill.extra_traffic:.1%} more memory traffic and" in repr(job)
-    assert f"{bill.int16_work:.1%} of the multiply-adds in int16" in repr(job)
-    assert count > 1 and f"among {count} ports" in repr(job)
+    assert f"Cost: {bill.extra_traffic:.1%} more memory traffic and" in str(job)
+    assert f"{bill.int16_work:.1%} of the multiply-adds in int16" in str(job)
+    assert count > 1 and f"among {count} ports" in str(job)
 
 
 def test_half_precision_is_offered_only_where_it_passes():
@@ -84,7 +85,7 @@ def test_half_precision_is_offered_only_where_it_passes():
         model = Net(lambda m, x: (m.a(x) * gain).square() / gain**2, a=nn.Linear(8, 4))
         job = portbook.port(model, torch.randn(32, 8), **keys)
         assert job.findings().verdict == "pass"
-        return "half_input: true" in repr(job)
+        return "half_input: true" in str(job)
 
     assert offered(1) and not offered(1000) and not offered(1, half_input=False)
 
@@ -136,10 +137,11 @@ def test_where_no_widths_help_the_line_is_named_and_moving_it_cures():
     assert portbook.port(body, features).findings().verdict == "pass"
 
 
-@pytest.mark.filterwarnings("ignore:.*is saved with the verdict")
 @pytest.mark.full
 def test_on_a_cpu_the_widths_are_tried_on_the_file(tmp_path):
-    job = ordinary("int8_mel_front_end", target="cpu").save(tmp_path / "first")
+    job = ordinary("int8_mel_front_end", target="cpu")
+    with pytest.raises(ModelFault, match="tolerance-missed"):
+        job.save(tmp_path / "first")
     bits = keys_in(fix_of(job))["layer_bits"]
     assert bits == {"mel": 32, "fourier": 32}
     assert job.replace(layer_bits=bits).save(tmp_path / "second").findings().verdict == "pass"

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from portbook import load, quantize
-from portbook.core.findings import InputError
+from portbook.core.findings import Findings, InputError
 from portbook.core.running.gpu import has_gpu
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
@@ -25,7 +25,9 @@ from tests.helpers import (
     Net,
     bundled_model,
     codes,
+    evaluate,
     job_for,
+    job_with,
     opened,
     ported,
     recipe_with,
@@ -119,9 +121,7 @@ def test_the_ladder_wins_back_what_min_max_loses_and_repeats_exactly(demo):
         for r in (recipe.model_copy(update={"optimize": False}), recipe, recipe)
     ]
     ports = [quantize.make_port(graph, result) for result in results]
-    plain, better = (
-        quantize.evaluate(graph, port, evaluation, "classification") for port in ports[:2]
-    )
+    plain, better = (evaluate(graph, port, evaluation, "classification") for port in ports[:2])
     assert plain.loss > 0.05 and better.loss < 0.005 and better.sqnr_db > 37
     assert codes(quantize.judge(plain, results[0], recipe)) == ["tolerance-missed"]
     assert "through its weights" in quantize.in_words(plain, results[0], recipe)
@@ -185,10 +185,9 @@ def test_samples_that_contradict_the_model(demo):
 
     def found(change, evaluation=None, count=16):
         samples = Samples.of((change(x),) for (x,) in calibration.spread(count))
-        return [
-            (f.code, f.severity)
-            for f in quantize.check_samples(model, samples, evaluation or samples, recipe)
-        ]
+        job = job_with(recipe, model, samples, evaluation or samples)
+        findings = Findings(job.preprocessing + job.sample_check)
+        return [(f.code, f.severity) for f in findings if f.severity != "note"]
 
     assert found(lambda x: x, evaluation) == []
     assert found(lambda x: x * 255) == found(lambda x: x / 255) == [("pixel-range", "error")]
@@ -202,7 +201,7 @@ def test_samples_that_contradict_the_model(demo):
 def test_a_float_model_that_fails_and_lost_detections(demo):
     recipe, _, graph, _, evaluation = demo
     shifted = replace(evaluation.spread(40), labels=lambda name: evaluation.labels(name) + 1)
-    score = quantize.evaluate(
+    score = evaluate(
         graph,
         quantize.make_port(graph, quantize.quantize(graph, shifted, recipe)),
         shifted,
@@ -250,7 +249,7 @@ def test_portbooks_own_result_is_shown_beside_the_vendors(demo, tmp_path):
     folder = ported(model, samples, tmp_path / "offline", optimize=False).folder
     job = job_for(model, samples, vendor_checkpoint=folder / "weights.pth")
     note, missed = job.judgement
-    assert repr(job.own_score) in note.message and job.own_score.ported > job.score.ported + 15
+    assert repr(own := job.own_score()) in note.message and own.ported > job.score.ported + 15
     assert all(
         "as checkpoint" in finding.fix and "int16_share" not in finding.fix
         for finding in (note, missed)
@@ -265,7 +264,7 @@ def test_quantizing_on_a_gpu_gives_a_port_on_the_cpu(demo):
     torch.cuda.reset_peak_memory_stats()
     port = quantize.make_port(graph, quantize.quantize(graph, calibration, recipe))
     assert torch.cuda.max_memory_allocated() > 0 and port(evaluation[0])[0].device.type == "cpu"
-    assert quantize.evaluate(graph, port, evaluation, recipe.task).sqnr_db > 37
+    assert evaluate(graph, port, evaluation, recipe.task).sqnr_db > 37
 
 
 @pytest.mark.parametrize("kind", [nn.Conv1d, nn.ConvTranspose1d, nn.Linear])

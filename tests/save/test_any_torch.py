@@ -163,7 +163,7 @@ def test_a_bundle_with_host_code_is_read_by_this_torch_and_runs_no_pickled_code(
         runpy.run_path(str(folder / "reading.py"))["read"]("host.pth")
 
 
-@pytest.mark.parametrize("folder", ["33bc8fe/run/offline", "c04e1df/bundle"])
+@pytest.mark.parametrize("folder", ["33bc8fe/run/offline", "c04e1df/bundle", "88e3ddc/run/offline"])
 def test_the_bundles_of_earlier_releases_reload_on_this_torch(folder):
     assert codes(save.verify_offline(ROOT / "tests/released" / folder), "note") == ["reloaded"]
 

@@ -11,9 +11,11 @@ import torch
 from torch import nn
 
 from portbook import check, load, quantize, save
-from portbook.core.files import checksum, files_in
+from portbook.core.files import checksum
 from portbook.core.findings import InputError
+from portbook.core.folders import files_in
 from portbook.core.samples import Samples
+from portbook.save.cambricon.shipped.twins import parse as parse_twins
 from tests.helpers import ROOT, Net, codes, compile_py, ported, recipe_with, smooth_samples
 
 SAMPLES = smooth_samples(1, 3, 6, 8)
@@ -199,10 +201,10 @@ def test_a_model_with_a_fixed_batch_refuses_another(tmp_path):
 
 
 def test_real_twins_files(data):
-    twins = save.read_twins(data / "cambricon/retinaface.cambricon_twins")
+    twins = parse_twins((data / "cambricon/retinaface.cambricon_twins").read_text())
     assert (twins.functions, twins.inputs) == (1, [[1, 640, 640, 3]])
-    assert twins.outputs == [save.bundle.board_shape([1, 16800, n], 1) for n in (4, 2, 10)]
-    assert save.read_twins(data / "cambricon/headpose.cambricon_twins").outputs == [
+    assert twins.outputs == [save.board_shape([1, 16800, n], 1) for n in (4, 2, 10)]
+    assert parse_twins((data / "cambricon/headpose.cambricon_twins").read_text()).outputs == [
         [1, 1, 1, 10],
         [1, 1, 1, 3],
     ]

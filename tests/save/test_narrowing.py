@@ -14,7 +14,6 @@ from torch import nn
 from portbook import save
 from portbook.core.samples import Samples
 from portbook.save.cambricon.bundle import SHIPPED
-from portbook.save.folder import other_files
 from tests.helpers import (
     ROOT,
     Net,
@@ -24,6 +23,7 @@ from tests.helpers import (
     job_for,
     ported,
     smooth_samples,
+    write_offline,
 )
 
 SAMPLES = smooth_samples(1, 3, 6, 8)
@@ -61,7 +61,6 @@ def test_the_users_line_and_a_cut_that_works(tmp_path, double, legacy_python, mo
     smallest = shutil.copytree(folder / "failing_model", tmp_path / "for the vendor")
     assert "Conv2d" not in (smallest / "model.py").read_text()
     assert compile_py(legacy_python, smallest, "offline", os.environ).returncode
-    assert other_files(folder) == []
 
     assert found.fix.startswith('Set cut: ["b"]')
     ported(model(), SAMPLES, folder, cut=["b"], **keys)
@@ -129,7 +128,7 @@ def test_the_listed_operators_are_the_whole_model(tmp_path):
     net = model()
     net = Net(with_a_table, a=net.a, b=net.b, c=net.c, table=nn.Parameter(torch.randn(3, 6, 8)))
     job = job_for(net, SAMPLES)
-    save.save_offline(tmp_path, job.recipe, net, job.trace, job.port)
+    write_offline(job, tmp_path)
     operators = json.loads((tmp_path / "operators.json").read_bytes())["operators"]
     values = {
         "self": bundled_model(tmp_path),

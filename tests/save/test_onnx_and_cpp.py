@@ -8,13 +8,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from portbook import quantize, save, trace
+from portbook import save
 from portbook.core.findings import ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.save.onnx.export import Session
 from portbook.workbook import NOTEBOOKS, check_recipe
-from tests.helpers import Net, codes, opened, ported, recipe_with
+from tests.helpers import Net, codes, evaluate, job_for, opened, ported, recipe_with, write_offline
 from tests.quantize.test_quantize import SAMPLES, tangle
 
 ALBEF = {
@@ -40,7 +40,7 @@ def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_pa
     assert max(abs(x).max() for x in stored if x.dtype == "int8") == 63
 
     evaluation = evaluation.spread(100)
-    simulated = quantize.evaluate(done.graph, done.port, evaluation, recipe.task)
+    simulated = evaluate(done.graph, done.port, evaluation, recipe.task)
     measured = save.measure_onnx(done.folder, model, done.trace, evaluation, recipe.task, simulated)
     assert (
         measured.score.basis == "measured"
@@ -88,9 +88,7 @@ def test_an_operator_that_onnx_lacks_costs_only_the_onnx_file(tmp_path):
         Net(lambda m, x: torch.linalg.eigvalsh(x @ x.mT)),
         Samples.of([(torch.rand(1, 3, 3),)]),
     )
-    findings = save.save_offline(
-        tmp_path / "o", recipe_with(target="cuda"), model, trace.trace_model(model, samples)
-    )
+    findings = write_offline(job_for(model, samples, target="cuda"), tmp_path / "o")
     assert (
         codes(findings, "warning") == ["onnx-failed"] and not (tmp_path / "o/model.onnx").exists()
     )
@@ -116,7 +114,7 @@ def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
 
     model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
     done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
-    simulated = quantize.evaluate(done.graph, done.port, SAMPLES, "tensor")
+    simulated = evaluate(done.graph, done.port, SAMPLES, "tensor")
     measured = save.measure_onnx(done.folder, model, done.trace, SAMPLES, "tensor", simulated)
     assert (
         measured.score.ported == pytest.approx(simulated.ported, abs=3)

@@ -8,13 +8,12 @@ from torch import nn
 from torch.nn import functional
 
 import portbook
-from portbook import save
 from portbook.core.findings import InputError
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model
 from portbook.save.onnx.export import Session
 from portbook.workbook import NOTEBOOKS
-from tests.helpers import Net, job_for, ported, smooth_samples, yolov5n_keys
+from tests.helpers import Net, job_for, ported, smooth_samples, write_offline, yolov5n_keys
 
 SAMPLES = smooth_samples(1, 4, 7, 8, count=2)
 attend = functional.scaled_dot_product_attention
@@ -39,12 +38,12 @@ REWRITTEN = {
 
 
 def write_and_compare(job, folder):
-    assert save.save_offline(folder, job.recipe, job.model, job.trace) == []
+    assert write_offline(job, folder) == []
     onnx.checker.check_model(file := onnx.load(folder / "model.onnx"))
     assert [opset.version for opset in file.opset_import] == [job.recipe.onnx_opset or 18]
     sample = job.calibration[-1]
     assert (
-        relative_error(run_model(job.model, sample), Session(folder / "model.onnx")(sample)) < 1e-4
+        relative_error(run_model(job.front, sample), Session(folder / "model.onnx")(sample)) < 1e-4
     )
 
 
@@ -73,7 +72,7 @@ def test_an_opset_that_was_asked_for_and_cannot_be_written_is_an_error(tmp_path)
         return functional.grid_sample(x, x.permute(0, 2, 3, 1)[..., :2], align_corners=False)
 
     job = job_for(Net(forward), SAMPLES, target="cuda", onnx_opset=11)
-    (error,) = save.save_offline(tmp_path / "o", job.recipe, job.model, job.trace).errors
+    (error,) = write_offline(job, tmp_path / "o").errors
     assert job.findings(2).errors == [error]
     assert "grid_sampler" in error.message and error.line == forward.__code__.co_firstlineno + 1
     assert "onnx_opset: 16" in error.fix and not (tmp_path / "o/model.onnx").exists()

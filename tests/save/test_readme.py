@@ -6,8 +6,7 @@ from torch import nn
 
 from portbook import port
 from portbook.save.folder import changed_files
-from portbook.save.manifest import withdraw_verdict
-from tests.helpers import Net, ported, smooth_samples
+from tests.helpers import Net, job_for, smooth_samples
 
 AWKWARD = "boxes`\n# <b>猫</b>"
 
@@ -20,11 +19,11 @@ AWKWARD = "boxes`\n# <b>猫</b>"
         ("cuda", ["compile_pt2.py cuda", "cmake -S cpp", "build/run_model cuda"]),
     ],
 )
-def test_the_tensors_and_the_commands_in_order(tmp_path, target, commands):
+def test_the_tensors_and_the_commands_in_order(tmp_path, no_reload, target, commands):
     model = Net(lambda m, x: {AWKWARD: m.a(x)}, a=nn.Conv2d(3, 5, 3))
-    ported(model, smooth_samples(1, 3, 6, 8), tmp_path, target=target, optimize=False)
+    job_for(model, smooth_samples(1, 3, 6, 8), target=target, optimize=False).save(tmp_path)
     text = (tmp_path / "README.md").read_text()
-    assert "Verdict: none" in text and "[1, 3, 6, 8]" in text and "[1, 5, 4, 6]" in text
+    assert "Verdict: warn" in text and "[1, 3, 6, 8]" in text and "[1, 5, 4, 6]" in text
     assert (
         all(line.startswith("    ") for line in text.splitlines() if "猫" in line) and "猫" in text
     )
@@ -32,12 +31,8 @@ def test_the_tensors_and_the_commands_in_order(tmp_path, target, commands):
     assert places == sorted(places)
 
 
-def test_it_follows_the_verdict(tmp_path):
-    job = port(nn.Linear(4, 3), list(torch.randn(16, 1, 4)), optimize=False, min_sqnr_db=99)
-    with pytest.warns(UserWarning, match="fail"):
-        job.save(tmp_path)
+def test_it_has_the_verdict_with_its_reasons(tmp_path, no_reload):
+    port(nn.Linear(4, 3), list(torch.randn(4, 1, 4)), optimize=False).save(tmp_path)
     text = (tmp_path / "README.md").read_text()
-    assert all(words in text for words in ("Verdict: fail", "Cost: ", "[tolerance-missed]"))
-    withdraw_verdict(tmp_path)
-    assert "Verdict: out of date" in (tmp_path / "README.md").read_text()
+    assert all(words in text for words in ("Verdict: warn", "Cost: ", "[few-samples]"))
     assert changed_files(tmp_path) == []

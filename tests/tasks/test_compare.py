@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from portbook.core.findings import Finding, Findings, InputError
-from portbook.core.metrics import compare
 from portbook.core.samples import Samples
 from portbook.core.table import Table
 from portbook.tasks.boxes import candidates, map50
+from portbook.tasks.compare import compare
 
 
 def test_top1_agreement_and_uncertainty():

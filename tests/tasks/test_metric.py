@@ -36,13 +36,13 @@ def closeness(outputs, float_outputs, names):
 def test_it_decides_in_place_of_the_sqnr(tmp_path):
     job = portbook.port(linear(), X[:32], X[32:], metric=closeness, min_sqnr_db=90)
     assert job.findings().verdict == "pass"
-    assert "closeness 0 in float, -0.00" in repr(job)
+    assert "closeness 0 in float, -0.00" in str(job)
     job.save(tmp_path / "out")
     metrics = json.loads((tmp_path / "out/manifest.json").read_text())["metrics"]
     assert (metrics["name"], metrics["float"]) == ("closeness", 0)
     strict = job.replace(tolerance=1e-4, min_sqnr_db=0)
     assert codes(strict.findings()) == ["tolerance-missed"]
-    assert "The tolerance is a loss of 0.0001." in repr(strict)
+    assert "The tolerance is a loss of 0.0001." in str(strict)
 
 
 def test_its_uncertainty_is_the_standard_error_of_a_mean():
@@ -113,15 +113,18 @@ def test_an_error_as_the_metric_is_no_pass():
     assert codes(job.findings()) == ["metric-reversed"]
 
 
-def test_an_edit_of_its_file_withdraws_the_verdict(tmp_path):
+def test_an_edit_of_its_file_is_refused_and_then_judged(tmp_path):
     source = "import torch\nGAIN = {}\ndef near(a, b, _):\n    return {}\n"
     body = "-GAIN * (torch.cat(a) - torch.cat(b)).abs().mean()"
     (file := tmp_path / "own.py").write_text(source.format(1, body))
     job = portbook.port(linear(), X, metric=f"{file}:near")
     assert job.findings().verdict == "pass"
     file.write_text(source.format(1000, body))
-    with pytest.warns(UserWarning, match="tolerance-missed"):
+    with pytest.raises(InputError, match="changed since they were loaded: .*own.py"):
         job.save(tmp_path / "out")
+    assert codes(portbook.port(linear(), X, metric=f"{file}:near").findings()) == [
+        "tolerance-missed"
+    ]
 
 
 def test_it_decides_against_a_baseline():

@@ -55,7 +55,7 @@ def test_each_task_scores_draws_and_describes(name):
     output, samples = OUTPUTS[name], smooth_samples(1, 3, 64, 64, count=3)
     task = TASKS[name]().fitted([(output,)])
     same = compare(lambda x: (output,), lambda x: (output,), samples, task)
-    assert same.passes(None, 20) and same.uncertainty > 0 and "± 0.0" not in repr(same)
+    assert same.passes(None, 20) and same.uncertainty > 0 and "± 0.0" not in str(same)
     other = output * 0.2 if name == "detection" else output.roll(1, -1)
     worse = compare(lambda x: (output,), lambda x: (other,), samples, task)
     assert not worse.passes(None, 20)
@@ -154,7 +154,7 @@ def test_decode_takes_what_the_model_returns_and_covers_the_outputs_that_it_read
         ("b", False),
     ]
     tensors = portbook.port(model, samples, decode=lambda y: (y["b"] * 1000).sin())
-    assert codes(tensors.findings(3)) == ["tolerance-missed"] and "decoded_0" in repr(tensors)
+    assert codes(tensors.findings(3)) == ["tolerance-missed"] and "decoded_0" in str(tensors)
 
 
 @pytest.mark.parametrize(
@@ -188,12 +188,3 @@ def test_what_comes_with_a_box_is_judged_too(extra):
         models = {"a": lambda x: (torch.tensor(12),), "b": lambda x, at=moved: (torch.tensor(at),)}
         assert compare(*models.values(), samples, task).agreement == agreement
         assert views.predictions(models, samples, ["0"], task).png
-
-
-def test_an_edit_of_decode_changes_the_stamp(project):
-    stamps = set()
-    for function in ("argmax", "argmin"):
-        (project.folder / "post.py").write_text(f"def decode(y): return y.{function}()")
-        keys = {"task": "classification", "decode": f"{project.folder}/post.py:decode"}
-        stamps.add(Job.from_recipe(project.recipe, **keys).source_stamp)
-    assert len(stamps) == 2

@@ -74,7 +74,7 @@ def test_an_archive_from_a_gpu_runs_here_after_repair(archive):
 
 def test_a_raised_format_version_is_reported(archive):
     old = edited(archive, lambda name, data: b"2\n" if name.endswith("version") else data)
-    last = trace.repair_archive(old, archive.with_name("f.pt"))[-1]
+    last = trace.repair_archive(old, archive.with_name("g.pt"))[-1]
     assert (last.code, last.severity) == (
         "format-version",
         "warning",

@@ -10,7 +10,7 @@ from torch import nn
 
 from portbook import save, trace
 from portbook.core.samples import Samples
-from tests.helpers import ROOT, Net, codes, jit, recipe_with, smooth_samples
+from tests.helpers import ROOT, Net, codes, jit, job_for, smooth_samples, write_offline
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 SAMPLES = smooth_samples(2, 4, count=3)
@@ -170,7 +170,7 @@ def test_a_torchvision_operator_is_named_in_models_archives_and_saved_files(tmp_
 def test_the_reload_has_no_torchvision_and_the_cpp_project_links_it(tmp_path):
     model, samples = case("cpp_torchvision_operator")
     folder = tmp_path / "o"
-    save.save_offline(folder, recipe_with(target="cuda"), model, trace.trace_model(model, samples))
+    write_offline(job_for(model, samples, target="cuda"), folder)
     assert [finding.code for finding in save.verify_offline(folder)] == ["library-operator"]
     assert [finding.code for finding in save.build_and_run(folder)[0]] == ["cpp-ran"]
 

@@ -138,25 +138,27 @@ def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, fol
         wait = WebDriverWait(browser, 120)
         visit("01_load_model.ipynb")
         wait_for_kernel(browser)
-        set_parameters(browser, "recipe_file = 'recipe.yaml'\nmodel_args = {'width': 3}")
+        set_parameters(browser, "recipe_file = 'recipe.yaml'\ncalibration = 'helper.py:nothing'")
         run_all(browser)
-        wait.until(lambda _: "unexpected keyword argument 'width'" in shown(browser))
-        set_parameters(browser, "model_args = None")
-        run_from(browser, "unexpected keyword argument")
+        wait.until(lambda _: "defines no 'nothing'" in shown(browser))
+        assert "parameters override calibration in recipe.yaml" in shown(browser)
+        set_parameters(browser, "calibration = None")
+        run_all(browser)
         wait.until(lambda _: "Step 1: warn, because of hard-coded-device" in shown(browser))
 
         project.build_on_gpu(False)
-        project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
         run_from(browser, "run.finish()")
+        wait.until(lambda _: "have changed since they were loaded" in shown(browser))
+        run_all(browser)
         wait.until(lambda _: "Step 1: pass" in shown(browser))
-        assert project.codes() == [] and "ONNX Runtime" in project.report()["title"]
+        assert project.codes() == []
 
         set_parameters(browser, "checkpoint = 'missing.pth'")
         run_from(browser, "run = open_run")
         wait.until(lambda _: "missing.pth does not exist" in shown(browser))
         run_from(browser, "run.finish()")
-        wait.until(lambda _: "The step could not be opened" in shown(browser))
-        assert "Step 1: pass" not in shown(browser)
+        wait.until(lambda _: "could not be opened" in shown(browser))
+        assert "Step 1: pass" not in shown(browser) and project.report()["verdict"] == "fail"
 
 
 def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folder):
@@ -171,9 +173,9 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         visit("02_check_device.ipynb")
         run_all(browser)
         wait.until(lambda _: f"[hard-coded-device] model.py:{EDITED_LINE}" in shown(browser))
-        assert "Traceback" not in shown(browser) and project.report()["verdict"] == "fail"
+        assert "Traceback" not in shown(browser)
         project.edit("source", 0)
-        run_from(browser, "hard-coded-device")
+        run_all(browser)
         wait.until(lambda _: "Step 2: pass" in shown(browser))
         assert "hard-coded-device" not in shown(browser) + str(project.report())
         command(browser, "docmanager:save")
@@ -190,6 +192,8 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         browser.find_element("xpath", "//button[contains(., 'Keep these widths')]").click()
         wait.until(lambda _: "Kept layer_bits" in shown(browser))
         assert "3-ladder.png" in project.report()["steps"]["3"]["figures"]
+        run_all(browser)
+        wait.until(lambda _: "its quantization is reused" in shown(browser))
         Select(find(".widget-dropdown select")).select_by_visible_text(least)
         wait.until(lambda _: re.search(f"{least} has rank . of 2, at 16 bits", shown(browser)))
         command(browser, "docmanager:save")
@@ -207,6 +211,9 @@ def test_correcting_a_fault_picking_a_layer_and_keeping_its_width(project, folde
         wait_for_kernel(browser)
         set_parameters(browser, "recipe_file = 'recipe.yaml'")
         run_all(browser)
-        wait.until(lambda _: "starts anew, without" in shown(browser))
+        wait.until(
+            lambda _: "Step 1: pass" in shown(browser) and "layer_bits = {" in shown(browser)
+        )
+    assert list(project.report()["steps"]) == [*"12345"] and project.codes() == []
     assert manifest["layer_bits"] == {"first": 8, "last": 8} | {least: 16}
     assert (manifest["verdict"], manifest["steps"]) == ("pass", [1, 2, 3, 4, 5])

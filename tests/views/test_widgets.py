@@ -121,6 +121,15 @@ def test_the_form_offers_no_other_recipes_file_and_leaves_a_models_keys_behind(h
     assert saved.model.endswith(":b") and (saved.model_args, saved.mean) == ({}, [0])
 
 
+def test_the_form_keeps_the_users_comments(here):
+    assert "Saved" in form_for({})(model="m.py:a", input_shape="1, 3")
+    assert "replaced" not in form_for(read_recipe(here))(target="cuda")
+    here.write_text(commented := here.read_text() + "# Epoch 41, which the customer accepted.\n")
+    assert "Saved" in (save := form_for(read_recipe(here)))() and here.read_text() == commented
+    assert "with your edits, is in" in save(target="cpu") and read_recipe(here).target == "cpu"
+    assert (here.parent / "replaced/1/my_recipe.yaml").read_text() == commented
+
+
 def test_the_form_mends_a_path_that_has_gone_stale(here):
     torch.save(torch.nn.Linear(3, 3).state_dict(), old := here.with_name("old.pth"))
     assert "Saved" in form_for({})(model="m.py:a", checkpoint="old.pth", input_shape="1, 3")

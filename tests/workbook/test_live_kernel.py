@@ -1,19 +1,20 @@
 """The real notebooks, cell by cell in IPython, as people run them: mistakes and all."""
 
 import sys
+from contextlib import nullcontext
 
 import nbformat
+import papermill
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from portbook.core.recipe import read_recipe
 from portbook.workbook import NOTEBOOKS
-from tests.helpers import ROOT
+from portbook.workbook.driver import KERNEL, own_kernel
 from tests.projects import EDITED_LINE
 
 pytestmark = pytest.mark.usefixtures("no_reload")
-RELEASED = ROOT / "tests/released/33bc8fe/notebooks"
 
 
 class Notebook:
@@ -24,9 +25,9 @@ class Notebook:
         self.set(**parameters)
 
     def set(self, **parameters):
-        """As papermill does."""
+        """As a reader does, in the cell of parameters."""
         lines = "".join(f"{name} = {value!r}\n" for name, value in parameters.items())
-        self.cells.insert(1, f"# Parameters\n{lines}")
+        self.cells[0] += f"\n{lines}"
 
     def index(self, text):
         return next(index for index, cell in enumerate(self.cells) if text in cell)
@@ -51,54 +52,38 @@ def visit(project, capsys, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it.
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
 
-    def visit(step, folder=NOTEBOOKS, **parameters):
+    def visit(step, **parameters):
         if step == 1:
             parameters = {"recipe_file": str(project.recipe)} | parameters
-        (path,) = folder.glob(f"0{step}_*.ipynb")
+        (path,) = NOTEBOOKS.glob(f"0{step}_*.ipynb")
         return Notebook(shell, capsys, path, {"out": "out"} | parameters)
 
     yield visit
     InteractiveShell.clear_instance()
 
 
-def test_correcting_a_fault_and_running_on_from_the_cell_that_stopped(project, visit):
+def test_a_fault_stops_its_cell_and_a_run_from_the_top_takes_the_correction(project, visit):
     project.write_line("x = x.cuda()")
     assert visit(1).run() is None
     second = visit(2)
     stopped = second.run()
     assert f"[hard-coded-device] model.py:{EDITED_LINE}" in second.printed
-    assert project.codes() == ["hard-coded-device"]
     project.edit("source", 0)
-    assert second.run(stopped) is None
-    assert "loaded again" in second.printed and "Step 2: pass" in second.printed
+    assert second.run(stopped) == stopped and "again from the top" in second.printed
+    assert second.run(second.index("run.finish()")) and "loaded: " in second.printed
+    assert second.run() is None and "Step 2: pass" in second.printed
     assert "Net (model.py:build, checkpoint project/w.pth)" in second.printed
-    assert project.codes() == ["out-of-date"]  # Step 1 ran on the model with the fault.
     assert visit(5).run() is None and project.manifest()["verdict"] == "pass"
 
 
-def test_a_released_notebook_says_to_run_from_the_top(project, visit):
-    project.write_line("x = x.cuda()")
-    visit(1, RELEASED).run()
-    second = visit(2, RELEASED)
-    stopped = second.run()
-    project.edit("source", 0)
-    assert second.run(stopped) == stopped and "from the top" in second.printed
-    assert "hard-coded-device" not in second.printed
-    assert second.run(len(second.cells) - 1) and project.report()["verdict"] != "pass"
-    assert second.run() is None and "Step 2: pass" in second.printed
-
-
-@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
 @pytest.mark.parametrize("line", ["x = x.view(5, 5)", "import sys; sys.exit()", "x = ("])
-def test_a_model_that_raises_leaves_no_pass(project, visit, folder, line):
-    visit(1, folder).run()
+def test_a_model_that_raises_leaves_no_pass(project, visit, line):
+    visit(1).run()
     project.write_line(line)
-    first = visit(1, folder)
-    stopped = first.run()
-    assert "model.py:" in first.printed and project.report()["verdict"] == "fail"
+    first = visit(1)
+    assert first.run() and "model.py:" in first.printed and project.codes() == ["out-of-date"]
     project.edit("source", 0)
-    assert first.run(stopped if folder == NOTEBOOKS else 0) is None
-    assert project.report()["verdict"] == "pass"
+    assert first.run() is None and project.report()["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("step", [3, 4, 5])
@@ -109,9 +94,8 @@ def test_a_later_notebook_alone_names_the_first_cause(project, visit, step):
     assert later.run() and f"[hard-coded-device] model.py:{EDITED_LINE}" in later.printed
 
 
-@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
-def test_an_exercise_never_touches_the_report(project, visit, folder):
-    first = visit(1, folder)
+def test_an_exercise_never_touches_the_report(project, visit):
+    first = visit(1)
     toy = first.index("another = ")
     first.cells[toy] = first.cells[toy].replace("nn.Linear(3, 2)", "nn.Linear(3, 5)")
     assert first.run() == toy and "class-count" in first.printed
@@ -127,80 +111,42 @@ def test_a_mistyped_folder_is_named_with_the_demo(visit):
     assert "The run folder otu had no recipe" in second.printed
 
 
-@pytest.mark.parametrize("folder", [NOTEBOOKS, RELEASED], ids=["today", "released"])
-def test_a_parameter_is_honoured_or_refused(project, visit, folder):
-    visit(1).run()
-    third = visit(3, folder, target="cpu")
-    third.run(end=third.index("open_run(") + 1)
-    assert read_recipe(project.out / "recipe.yaml").target == "cpu"
-    third = visit(3, folder, traget="cuda")
-    assert third.run() and "Did you mean 'target'" in third.printed
+def test_the_readers_own_variables_and_cells_are_no_parameters(project, visit):
+    first = visit(1)
+    first.cells.insert(1, "# Parameters\nresize = 'stretch'\nlearning_rate = 0.1\n")
+    first.cells.insert(first.index("open_run(") + 1, "mean = 0.3265")
+    assert first.run() is None
+    assert read_recipe(project.out / "recipe.yaml") == read_recipe(project.recipe)
 
 
 @pytest.mark.parametrize(
-    ("step", "keys"),
-    [(2, {"cut": ["nothing"]}), (3, {"layer_bits": {"nothing": 16}}), (3, {"int16_share": 2})],
+    ("given", "words"), [({"firstconv": False}, ""), ({"firstcon": 1}, "mean")]
 )
-def test_a_rejected_value_is_not_stored(project, visit, step, keys):
+@pytest.mark.full
+def test_papermill_gives_any_key_and_a_readers_cell_gives_none(tmp_path, given, words):
+    notebook = nbformat.read(NOTEBOOKS / "04_trace.ipynb", as_version=4)
+    own = nbformat.v4.new_code_cell("# Parameters\nmean = 0.3265\n")
+    notebook.cells[2:] = [own, notebook.cells[2]]
+    fails = pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'firstconv'")
+    with own_kernel(), fails if words else nullcontext():
+        papermill.execute_notebook(notebook, None, given, kernel_name=KERNEL, cwd=tmp_path)
+    if not words:
+        stored = (tmp_path / "runs/demo/recipe.yaml").read_text()
+        assert "firstconv: false" in stored and "0.3265" not in stored
+
+
+def test_a_value_that_is_no_recipes_is_not_stored(project, visit):
     visit(1).run()
-    before = read_recipe(project.out / "recipe.yaml")
-    assert visit(step, **keys).run() and read_recipe(project.out / "recipe.yaml") == before
+    before = project.report(), read_recipe(project.out / "recipe.yaml")
+    assert visit(3, int16_share=2).run()
+    assert (project.report(), read_recipe(project.out / "recipe.yaml")) == before
 
 
-def test_a_changed_parameter_or_recipe_file_is_taken_up(project, visit):
-    first = visit(1)
-    first.run()
+def test_the_opening_cell_says_what_a_parameter_overrides(project, visit):
     project.recipe.write_text(project.recipe.read_text() + "target: cpu\n")
-    assert first.run(first.index("run.finish()")) is None and "for ONNX Runtime" in first.printed
-    first.cells[1] += "target = 'cuda'"
-    first.run(end=2)
-    assert first.run(first.index("run.finish()")) is None and "for CUDA" in first.printed
-    assert read_recipe(project.out / "recipe.yaml").target == "cuda"
-    first.cells[1] += "\nout = 'elsewhere'"
-    first.run(end=2)
-    assert first.run(first.index("run.finish()")) and "from the top" in first.printed
-
-
-@pytest.mark.parametrize(
-    ("key", "wrong", "right"),
-    [("input_shape", [1, 5], [1, 6]), ("model_args", [6], [6, 3]), ("model_args", [5, 3], [6, 3])],
-)
-def test_a_corrected_parameter_goes_on_from_the_cell_that_stopped(
-    project, visit, key, wrong, right
-):
-    keys = {"model": "torch.nn:Linear", "model_args": [6, 3], "input_shape": [1, 6]}
-    first = visit(1, recipe_file=None, **keys | {key: wrong})
-    assert (stopped := first.run()) and project.report()["verdict"] == "fail"
-    first.cells[1] += f"{key} = {right}"
-    first.run(end=2)
-    assert first.run(stopped) is None and "Step 1: pass" in first.printed
-    assert getattr(read_recipe(project.out / "recipe.yaml"), key) == right
-
-
-@pytest.mark.parametrize("step", [1, 5])
-def test_a_warning_that_build_has_corrected_leaves_the_verdict(project, visit, step):
-    project.build_on_gpu()
-    visit(1).run()
-    notebook = visit(step)
-    assert notebook.run() is None and project.codes() == ["hard-coded-device"]
-    project.build_on_gpu(False)
-    assert notebook.run(notebook.index("run.finish()")) is None and ": pass" in notebook.printed
-    assert project.codes() == [] and (step == 1 or project.manifest()["verdict"] == "pass")
-    assert step == 5 or project.report()["steps"]["1"]["readings"]
-
-
-@pytest.mark.parametrize("checkpoint", ["missing.pth", "cut.pth"])
-def test_after_a_failed_switch_no_cell_judges_the_earlier_model(project, visit, checkpoint):
-    (project.folder / "cut.pth").touch()
-    first = visit(1)
-    first.run()
-    first.cells[1] += f"checkpoint = 'project/{checkpoint}'"
-    assert (stopped := first.run())
-    assert first.run(first.index("run.finish()")) and "Step 1: pass" not in first.printed
-    assert checkpoint == "missing.pth" or visit(2).run()
-    first.cells[1] += "\ncheckpoint = None"
-    first.run(end=2)
-    assert checkpoint == "cut.pth" or first.run(stopped) is None
+    first = visit(1, target="cuda")
+    first.run(end=first.index("open_run(") + 1)
+    assert "parameters override target in recipe.yaml.\n" in first.printed
 
 
 def test_a_fault_in_a_cell_names_the_cell_and_an_input_error_shows_once(visit):
@@ -225,11 +171,9 @@ def test_the_form_is_there_when_a_path_has_gone_stale(project, visit):
 
 def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     visit(1).run()
-    third = visit(3, int16_share=0.5, min_sqnr_db=60)
+    third = visit(3, int16_share=0.5, min_sqnr_db=45)
     switch = third.index("bits_switch")
     third.cells[switch] = f"switch = {third.cells[switch]}"
-    picker = third.index("layer_picker")
-    third.cells[picker] = f"picker = {third.cells[picker]}"
     third.run()
     figures = project.report()["steps"]["3"]["figures"]
     searched = {layer["name"]: layer["bits"] for layer in project.report()["layers"]}
@@ -238,25 +182,23 @@ def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     choice.value = (min(searched, key=searched.get),)
     button.click()
     assert project.report()["steps"]["3"]["figures"] == figures != []
-    layer, about, _ = third.shell.user_ns["picker"].children
-    layer.value = choice.value[0]
-    assert "at 16 bits" in about.value
     assert "Kept" in text.value and third.run(third.index("run.finish()")) is None
-    visit(5).run()
+    visit(1).run()
+    project.recipe.write_text(project.recipe.read_text() + "min_sqnr_db: 20\n")
+    assert visit(5).run() is None
     assert project.manifest()["layer_bits"] == {name: 24 - bits for name, bits in searched.items()}
-    first = visit(1)
-    first.run()
-    assert "starts anew, without" in first.printed and "layer_bits = {" in first.printed
 
 
-def test_an_edit_halfway_through_a_notebook_is_followed(project, visit):
+def test_an_edit_halfway_through_a_notebook_is_refused(project, visit):
     visit(1).run()
     fifth = visit(5)
     saving = fifth.index("run.save()")
     fifth.run(end=saving)
     fifth.shell.run_cell("job.findings()")
     project.write_line("x = x * torch.nan")
-    assert fifth.run(saving) == saving and project.codes()[0] == "nan-output"
+    assert fifth.run(saving) == saving and "loaded: " in fifth.printed
+    assert "model.py" in fifth.printed and not (project.out / "offline").exists()
+    assert fifth.run() == saving and project.codes() == ["nan-output"]
 
 
 def test_a_trial_in_a_new_cell_never_touches_the_report(project, visit):
@@ -267,20 +209,6 @@ def test_a_trial_in_a_new_cell_never_touches_the_report(project, visit):
     third.shell.run_cell("job.quantized(torch.ones(1, 99))")
     third.shell.run_cell("job.replace(layer_bits={'nothing': 16}).score")
     assert project.report() == before
-
-
-def test_a_later_notebook_takes_up_an_edited_recipe_file_and_keeps_its_own_keys(project, visit):
-    visit(1).run()
-    visit(3, optimize=False).run(end=4)
-    project.recipe.write_text(project.recipe.read_text() + "min_sqnr_db: 90\n")
-    fifth = visit(5)
-    fifth.run()
-    assert "optimize = False, min_sqnr_db = 90" in fifth.printed
-    assert project.codes() == ["tolerance-missed"]
-    project.recipe.write_text(project.recipe.read_text().replace("min_sqnr_db: 90", ""))
-    assert (
-        fifth.run(fifth.index("run.finish()")) is None and project.manifest()["verdict"] == "pass"
-    )
 
 
 @pytest.mark.parametrize("out", ["project/recipe.yaml", "project/recipe.yaml/x", None, "project"])

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
 COLOURS = {"error": "#cf222e", "warning": "#d4870b", "note": "#9aa5b1"}
+FROM_THE_TOP = "After you correct a file or a parameter, run the notebook again from the top."
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ class InputError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """Jupyter shows this in place of a traceback."""
-        return [str(self)]
+        return [str(self), FROM_THE_TOP]
 
 
 class ModelFault(Exception):
@@ -182,4 +183,4 @@ class ModelFault(Exception):
         super().__init__(repr(self.findings))
 
     def _render_traceback_(self) -> list[str]:
-        return [str(self)]
+        return [str(self), FROM_THE_TOP]

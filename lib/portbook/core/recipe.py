@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from .findings import Findings, InputError
-from .keys import Recipe as AllKeys
-from .keys import names
+from .keys import Recipe, names
 from .text import noting_code_pages, read_text
 from .typed_yaml import key_name, map_strings, parse_yaml, tidy_yaml
 
@@ -29,22 +28,6 @@ PATH_KEYS = (
     "decode",
     "metric",
 )
-RELEASED_KEYS = """
-    model model_args checkpoint weights_key vendor_checkpoint import_paths calibration evaluation
-    labels input_shape resize mean std channel_order task target optimize int16_share layer_bits
-    tolerance min_sqnr_db cut vendor_python core_number batch_size half_input build_cpp
-""".split()
-
-
-class Recipe(AllKeys):
-    """Takes every key, but `model_fields` lists only those of the first release.
-
-    Users' copies of notebook 1 read one variable for each of those, and a new one would stop them.
-    """
-
-    model_fields: ClassVar[Any] = {key: AllKeys.model_fields[key] for key in RELEASED_KEYS}
-
-
 # What these models imply, for the keys that a recipe leaves out.
 IMPLIED: dict[str, dict[str, Any]] = {
     "yolov5": {"task": "detection", "resize": "letterbox", "input_shape": [1, 3, 640, 640]},
@@ -128,8 +111,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
 
 def refuse_unknown(keys: Iterable[str]) -> None:
     for key in keys:
-        if key not in AllKeys.model_fields:
-            nearest = difflib.get_close_matches(key, AllKeys.model_fields, n=1, cutoff=0)[0]
+        if key not in Recipe.model_fields:
+            nearest = difflib.get_close_matches(key, Recipe.model_fields, n=1, cutoff=0)[0]
             raise InputError(f"{key!r} is not a recipe key.", f"Did you mean {nearest!r}?")
 
 
@@ -223,7 +206,7 @@ def recipe_notes(path: Path | None) -> Findings:
     return notes
 
 
-def recipe_text(recipe: AllKeys, folder: Path | None = None) -> str:
+def recipe_text(recipe: Recipe, folder: Path | None = None) -> str:
     """The recipe as YAML.
 
     Given the `folder` of the file to be, paths inside it are relative, so that both can move.

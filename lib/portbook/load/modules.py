@@ -4,7 +4,8 @@ import linecache
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
@@ -51,6 +52,20 @@ class Imports:
         self.earlier: set[str] | None = None  # The caller's own modules.
         self.folders: Sequence[str] = ()
         self.checked = time.time()
+        self.imported: set[str] = set()  # Inside `noting`, and so not by the caller.
+
+    @contextmanager
+    def noting(self, sources: set[str]) -> Iterator[None]:
+        """Add to `sources` the files of the user's modules that the block imports."""
+        before, checked = set(sys.modules), self.checked
+        try:
+            yield
+        finally:
+            names = sys.modules.keys() - before
+            self.imported |= names
+        if self.checked != checked:  # `forget` has run, and may have let some modules stay.
+            names = self.imported & sys.modules.keys()
+        sources.update(filter(None, map(source_of, names)))
 
     def forget(self, folders: Sequence[str]) -> None:
         """Before an import from these folders. Another model's files may have the same names."""

@@ -32,6 +32,7 @@ from .task import class_names
 from .tensors import MAX_SAMPLES, Batches, as_input, from_callable
 
 FEWEST_TO_SPLIT = 8
+UNPACKED = "portbook-unpacked-"  # How the temporary folder of an .npz begins.
 
 
 class SampleSets(NamedTuple):
@@ -154,7 +155,7 @@ def from_images(
 
 def from_npz(path: Path, model: nn.Module) -> Samples:
     # Unpacked, so that arrays can stay on disk.
-    scratch = tempfile.TemporaryDirectory(prefix="portbook-", ignore_cleanup_errors=True)
+    scratch = tempfile.TemporaryDirectory(prefix=UNPACKED, ignore_cleanup_errors=True)
     try:
         files = {path.stem: str(path)}
         if path.suffix.lower() != ".npy":

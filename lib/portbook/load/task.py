@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, wraps
-from inspect import unwrap
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..core.findings import InputError, ModelFault, first_line
+from ..core.findings import InputError, ModelFault
 from ..core.keys import Recipe
 from ..core.running.seeds import seeded
 from ..core.running.standin import Redirect
 from ..core.samples import Samples
-from ..core.stamps import Stamp
 from ..core.tensors import (
     Tensors,
     call_model,
@@ -153,20 +151,3 @@ def class_count(model: nn.Module) -> int | None:
         return counts[-1]
     names = getattr(model, "names", None)
     return len(names) if names and isinstance(names, list | tuple | Mapping) else None
-
-
-def task_stamp(task: Task, model: nn.Module, samples: Samples) -> str:
-    """`decode` and `metric` may use any library or file, so they count by what they return."""
-    stamp = Stamp(task.class_names)
-    try:
-        if task.decode:
-            for outputs in float_outputs(model, samples, count=16):
-                stamp.add(task.decode(outputs))
-        if metric := task.own_metric:
-            entries = list(map(metric.entry, float_outputs(model, samples, count=len(samples))))
-            stamp.add(metric.name, getattr(unwrap(metric.function), "__code__", None), entries)
-            stamp.add(metric.of(entries, entries, samples.names))
-            stamp.add(metric.of(entries[::-1], entries, samples.names))  # As for a poor port.
-    except Exception as error:  # Step 1 or 3 reports it.
-        stamp.add(first_line(error))
-    return str(stamp)

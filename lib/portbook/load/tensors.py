@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Finding, InputError, Severity
+from ..core.findings import Finding, InputError, Severity, some
 from ..core.keys import Recipe
 from ..core.running.copies import deep_copy
 from ..core.running.standin import Redirect
@@ -22,6 +22,7 @@ from ..core.tensors import Tensors, as_tensor, items_of
 from ..tasks.labels.masks import as_classes, is_black_and_white
 from .arguments import (
     LABEL_NAMES,
+    arguments_filled,
     arguments_of,
     forward_args_line,
     in_order,
@@ -185,6 +186,19 @@ def as_inputs(arguments: Mapping[str, object]) -> dict[str, object]:
     for name, value in arguments.items():
         inputs.update(parts_of(value, name))
     return inputs
+
+
+def flat_inputs(
+    names: list[str], args: Sequence[object], kwargs: dict[str, object]
+) -> list[object]:
+    """The tensors in a call of forward, in the order of these input names."""
+    arguments = dict(zip(arguments_filled(names), args, strict=False)) | kwargs
+    given = as_inputs(arguments)
+    fits = len(arguments) == len(args) + len(kwargs) and given.keys() == set(names)
+    if not fits or not all(map(is_array, given.values())):
+        message = f"The port takes a tensor for each of {some(names, 8)}."
+        raise InputError(message, "Pass those, and nothing else.")
+    return [given[name] for name in names]
 
 
 def parts_of(value: object, name: str) -> Iterator[tuple[str, object]]:

@@ -43,18 +43,6 @@ def on_fastest(graph: Graph, compute: Callable[[str], T]) -> T:
     return compute("cpu")
 
 
-def evaluate(graph: Graph, port: Port, samples: Samples, task: str | Task) -> Score:
-    """The task's metric for the float graph and for the simulated port, and every output's.
-
-    Args:
-        graph: The float model, from `graph.capture`.
-        port: From `make_port`.
-        samples: The evaluation samples, with or without labels.
-        task: A job's, or a task's name.
-    """
-    return Evaluator(graph, samples, task)(port)
-
-
 @dataclass
 class Evaluator:
     """Scores one port after another. The float outputs are kept between them, if they are small."""

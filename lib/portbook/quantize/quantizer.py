@@ -33,7 +33,7 @@ def quantize(
     calibration: Samples,
     recipe: Recipe,
     vendor_scales: Mapping[str, Any] | None = None,
-    labelled: bool = False,
+    *,
     task: Task | None = None,
     evaluation: Samples | None = None,
 ) -> Quantization:
@@ -44,7 +44,6 @@ def quantize(
         calibration: The samples that every scale is chosen on.
         recipe: It has the target, the budgets and the tolerance.
         vendor_scales: From `load.read_vendor_scales`, to take the vendor's choices and make none.
-        labelled: Without `evaluation`: whether that will have labels, which allow a smaller loss.
         task: A job's, with its `decode` and `metric`. By default, the recipe's.
         evaluation: The samples that choose an MLU's level of cost. By default, part of calibration.
 
@@ -56,7 +55,7 @@ def quantize(
     pixels = pixels_for(graph, samples, recipe)
     fitted = (task or task_of(recipe)).fitted(map(graph, samples.spread(64)))
     judges = held_out_of(samples) if evaluation is None else evaluation
-    if not judges.labels and (labelled or recipe.labels) and recipe.tolerance is None:
+    if not judges.labels and recipe.labels and recipe.tolerance is None:
         # About half of the changed answers were wrong before, and cost nothing against labels.
         recipe = recipe.model_copy(update={"tolerance": 2 * TOLERANCE})
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core.findings import Findings, where
-from ..core.keys import Recipe
+from ..core.targets import Target
 from ..graph.torch13.bill import bill_text
 from ..tasks.score import score_text
 from .offline import RUNTIMES
@@ -16,19 +16,20 @@ HANDLED = (
     "tensor-constant",
     "dict-output",
     "out-of-date",
+    "not-saved",
     "not-measured",
     "no-speedup",
 )
 
 
 def figure_lines(
-    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, recipe: Recipe
+    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, target: Target
 ) -> list[str]:
     """The accuracy, and then the cost. `metrics` and `bill` are as in report.json."""
     if not metrics:
         return []
     lines = [score_text(metrics)]
-    if not recipe.chip.captured:
+    if not target.captured:
         lines[0] += " That is half precision; the saved model is float32."
     if bill:
         lines.append(bill_text(bill, levels))
@@ -47,12 +48,12 @@ def first_correction(findings: Findings) -> str:
     return ""
 
 
-def what_next(recipe: Recipe, findings: Findings, folder: str, command: str = "") -> str:
+def what_next(target: Target, findings: Findings, folder: str, command: str = "") -> str:
     """`command` takes the place of the one that uses the files in `folder`."""
     first = first_correction(findings)
     if findings.errors or any(
         finding.code in CAUSES for finding in findings if finding.severity != "note"
     ):
         return f"{first} Then run again."
-    command = command or RUNTIMES[recipe.chip.runtime].next_command(findings, folder)
+    command = command or RUNTIMES[target.runtime].next_command(findings, folder)
     return f"{first} Then: {command}" if first else command

@@ -1,44 +1,39 @@
-"""Which files of an offline folder are portbook's, and whether they are still as it saved them."""
+"""Which files of an offline folder are portbook's, and which the user has edited or compiled."""
 
+import hashlib
 import json
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from ..core.files import (
-    SCRATCH,
-    checksum,
-    files_in,
-    locked,
-    move_files,
-    refuse_file_as_folder,
-    remove_files,
-    write_json,
-)
+from ..core.files import write_json
 from ..core.findings import InputError, some
+from ..core.folders import (
+    checksums,
+    files_in,
+    finish_replacing,
+    refuse_file_as_folder,
+    write_plan,
+)
 
+Manifest = dict[str, Any]  # docs/files.md has its keys.
 MANIFEST = "manifest.json"
-OUT_OF_DATE = "out of date"  # As its verdict.
-# What the saved scripts make from the files beside them, which a new save would outdate.
+OFFLINE_MODEL = ("model.cambricon", "model.cambricon_twins")
+FAILING_MODEL = "failing_model/"
+# What the saved scripts and CMake make from the saved files. It belongs to that one model.
 COMPILED = (
-    "model.cambricon",
-    "model.cambricon_twins",
-    "model.cambricon.rejected",
-    "model.cpu.pt2",
-    "model.cuda.pt2",
+    "*.cambricon*",
+    "model.*.pt2",
     "compile.log",
     "failure.txt",
+    f"{FAILING_MODEL}*",
+    "*build/run_model",
 )
-FAILING_MODEL = "failing_model/"  # From compile.py too.
-OWN_DECODE = "board/src/own_decode.cpp"
-BUILDS = ("build/", "board/build/")  # Where the docs have CMake build. A save leaves them alone,
-BUILT = ("build/run_model", "board/build/run_model")  # except the programs of the earlier model.
+OWN_DECODE = "board/src/own_decode.cpp"  # The user's to fill in. No save replaces their version.
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> Manifest:
     """Empty if the folder has no manifest of portbook's."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -48,83 +43,84 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest if is_ours else {}
 
 
+def own_checksum(manifest: Manifest) -> str:
+    """Of a manifest's other keys. It shows whether the manifest itself has been edited."""
+    others = {key: value for key, value in manifest.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(others).encode()).hexdigest()
+
+
+def store_manifest(folder: Path, manifest: Manifest) -> None:
+    write_json(folder / MANIFEST, manifest | {"checksum": own_checksum(manifest)})
+
+
 def update_manifest(folder: Path, **changes: object) -> None:
-    write_json(folder / MANIFEST, read_manifest(folder) | changes)
+    store_manifest(folder, read_manifest(folder) | changes)
 
 
-def checksums(folder: Path, names: list[str]) -> dict[str, str]:
-    return {name: checksum(folder / name) for name in names if (folder / name).is_file()}
+def as_written(folder: Path) -> dict[str, str]:
+    """The checksum of each file as portbook wrote it. An edited manifest has none."""
+    if not (manifest := read_manifest(folder)):
+        return {}
+    is_edited = manifest.get("checksum") not in (None, own_checksum(manifest))
+    return manifest["checksums"] | ({MANIFEST: ""} if is_edited else checksums(folder, [MANIFEST]))
 
 
-def list_compiled(folder: Path) -> None:
-    """Bring the manifest up to date with what the SDK wrote. No other checksum changes."""
-    listed = read_manifest(folder)["checksums"]
-    saved = {name: value for name, value in listed.items() if name not in COMPILED}
-    update_manifest(folder, checksums=saved | checksums(folder, list(COMPILED)))
-
-
-def changed_files(folder: Path, names: Sequence[str] = ()) -> list[str]:
-    """Those that are missing, or differ from their checksum; by default, of all of portbook's."""
+def changed_files(folder: Path) -> list[str]:
+    """Those of portbook's that are missing, or differ from their checksum."""
     listed = read_manifest(folder).get("checksums", {})
-    names = names or [name for name in listed if name != OWN_DECODE]
-    found = checksums(folder, list(names))
-    return [name for name in names if name not in found or found[name] != listed.get(name)]
+    found = checksums(folder, listed)
+    return [name for name in listed if found.get(name) != listed[name] and name != OWN_DECODE]
 
 
-def holds_files(folder: Path, stamp: str) -> bool:
-    """Whether the folder is what step 5 saved under this stamp, byte for byte."""
-    return read_manifest(folder).get("stamp") == stamp and not changed_files(folder)
+def edited_files(folder: Path) -> list[str]:
+    return [name for name in changed_files(folder) if (folder / name).exists()]
 
 
 def filled_in(folder: Path) -> list[str]:
-    """The file that is the user's to fill in, if they have. No save replaces or deletes it."""
-    return changed_files(folder, [OWN_DECODE]) if (folder / OWN_DECODE).is_file() else []
+    """OWN_DECODE, if the user has filled it in."""
+    found = checksums(folder, [OWN_DECODE])
+    return [name for name in found if found[name] != as_written(folder).get(name)]
 
 
-def own_files(folder: Path) -> list[str]:
-    """What portbook wrote, and what its scripts made of that."""
-    if not (manifest := read_manifest(folder)):
-        return []
-    ours = {MANIFEST, *BUILT, *COMPILED, *manifest["checksums"]} - set(filled_in(folder))
-    return [name for name in files_in(folder) if name in ours or name.startswith(FAILING_MODEL)]
-
-
-def other_files(folder: Path) -> list[str]:
-    """The user's, outside the folders that CMake builds in."""
-    builds = tuple(build for build in BUILDS if (folder / build / "CMakeCache.txt").exists())
-    known = {OWN_DECODE, *own_files(folder)}
-    return [name for name in files_in(folder) if name not in known and not name.startswith(builds)]
+def is_same_model(first: Manifest, second: Manifest) -> bool:
+    """Whether compiling the files of these two manifests gives the same result."""
+    stamps = [manifest.get("chip", manifest).get("stamp") for manifest in (first, second)]
+    return bool(stamps[0]) and stamps[0] == stamps[1]
 
 
 def refuse_other_files(folder: Path) -> None:
+    """Raise InputError for a folder that is neither empty nor from an earlier save."""
     refuse_file_as_folder(folder)
-    if others := other_files(folder):
+    finish_replacing(folder)
+    if not read_manifest(folder) and (others := sorted(set(files_in(folder)) - {OWN_DECODE})):
         message = f"{folder} holds other files, which would mix with the port's: {some(others)}."
         raise InputError(message, "Move them, or name a new or empty folder.")
 
 
-@contextmanager
-def saving_into(folder: Path) -> Iterator[Path]:
-    """A new folder inside `folder`. If the block succeeds, its files replace portbook's own there.
+def plan_replacing(new: Path, folder: Path, keeps_work: bool) -> None:
+    """Write the plan by which the files in `new` replace those in `folder`.
 
-    No other file is touched, and nothing is written beside `folder`.
+    With `keeps_work`, compiled files stay, and so do edits of files that are otherwise the same.
     """
-    with locked(folder):
-        for left_over in folder.glob(f"{SCRATCH}*"):  # By a save that was killed.
-            shutil.rmtree(left_over, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=folder) as scratch:
-            yield Path(scratch)
-            swap_files(Path(scratch), folder)
+    earlier, manifest = as_written(folder), read_manifest(new)
+    compiled = [name for name in files_in(folder) if any(fnmatch(name, own) for own in COMPILED)]
+    stay = filled_in(folder)
+    if keeps_work:
+        edits = edited_files(folder)
+        edits = [name for name in edits if manifest["checksums"].get(name) == earlier[name]]
+        if edits:
+            print(f"Kept your edits of {some(edits, 8)}, which no check covers.", file=sys.stderr)
+        # Of two offline models, the one that portbook itself has compiled before may go.
+        stay += edits + [
+            name for name in compiled if name not in earlier or not (new / name).exists()
+        ]
+    else:
+        earlier |= dict.fromkeys(compiled, "")
+    if is_measured(read_manifest(folder)) and not is_measured(manifest):
+        earlier[MANIFEST] = ""  # It took a board to make.
+    write_plan(new, earlier, stay, last=[MANIFEST])
 
 
-def swap_files(new: Path, folder: Path) -> None:
-    old = [name for name in own_files(folder) if name != MANIFEST]
-    names = [name for name in files_in(new) if name not in (MANIFEST, *filled_in(folder))]
-    if taken := sorted({*names, MANIFEST} & set(other_files(folder))):
-        message = f"{some(taken)} appeared in {folder} while portbook was saving there."
-        raise InputError(message, "Move that away, and save again.")
-    # Until the last line, the manifest gives no verdict, and claims the files of both saves.
-    between = {"verdict": OUT_OF_DATE, "stamp": None, "checksums": dict.fromkeys(old + names, "")}
-    write_json(folder / MANIFEST, {"versions": {"portbook": None}} | between)
-    remove_files(folder, old)
-    move_files(new, folder, [*names, MANIFEST])
+def is_measured(manifest: Manifest) -> bool:
+    """Whether its verdict is from a board's outputs."""
+    return "board" in (manifest.get("metrics") or {})

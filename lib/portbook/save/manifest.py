@@ -8,17 +8,20 @@ from typing import Any
 import torch
 
 from .. import __version__
-from ..core.files import files_in, write_json
+from ..core.files import write_text
 from ..core.findings import Findings
+from ..core.folders import checksums, files_in
 from ..core.keys import Recipe
 from ..core.samples import varying_axes
 from ..core.tensors import Tensors, dtype_text
+from ..tasks.score import Score
 from .decoding import decoding
-from .folder import MANIFEST, OUT_OF_DATE, changed_files, checksums, read_manifest, update_manifest
-from .readme import README, write_readme
+from .folder import read_manifest, store_manifest
+from .readme import README, readme_text
 from .runtime import Parts
 
 FORMAT = 1
+FINDING_KEYS = ("code", "severity", "message", "fix")
 
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:
@@ -68,37 +71,19 @@ def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) ->
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     """With the checksums of the files that are in the folder now."""
-    write_readme(folder, manifest)
-    write_json(folder / MANIFEST, manifest | {"checksums": checksums(folder, files_in(folder))})
+    store_manifest(folder, manifest | {"checksums": checksums(folder, files_in(folder))})
 
 
-def write_verdict(
-    folder: Path, findings: Findings, metrics: dict[str, Any] | None, steps: list[int], stamp: str
-) -> None:
-    """`stamp` is that of step 5, which wrote the files."""
-    update_manifest(
-        folder,
-        verdict=findings.verdict,
-        steps=steps,
-        within_tolerance=not any(finding.code == "tolerance-missed" for finding in findings),
-        metrics=metrics,
-        stamp=stamp,
-    )
-    update_readme(folder, findings)
-
-
-def withdraw_verdict(folder: Path) -> None:
-    """For files that have changed, or whose model, samples or recipe have."""
-    if read_manifest(folder):
-        update_manifest(
-            folder, verdict=OUT_OF_DATE, steps=[], within_tolerance=None, metrics=None, stamp=None
-        )
-        update_readme(folder, Findings())
-
-
-def update_readme(folder: Path, findings: Findings) -> None:
-    """Older releases wrote none, so one that is not listed is the user's."""
-    manifest = read_manifest(folder)
-    if manifest["checksums"].get(README) and README not in changed_files(folder, [README]):
-        write_readme(folder, manifest, findings)
-        update_manifest(folder, checksums=manifest["checksums"] | checksums(folder, [README]))
+def write_verdict(folder: Path, stage: Path, findings: Findings, score: Score) -> None:
+    """Write into `stage` the manifest of `folder` with this verdict, and its README."""
+    problems = [finding for finding in findings if finding.severity != "note"]
+    manifest = read_manifest(folder) | {
+        "verdict": findings.verdict,
+        "steps": [1, 2, 3, 4, 5],
+        "within_tolerance": all(finding.code != "tolerance-missed" for finding in problems),
+        "metrics": score.as_json(),
+        "findings": [{key: getattr(found, key) for key in FINDING_KEYS} for found in problems],
+    }
+    write_text(stage / README, readme_text(folder, manifest))
+    manifest["checksums"] |= checksums(stage, [README])
+    store_manifest(stage, manifest)

@@ -1,29 +1,31 @@
 """Write the offline folder for a target, and check it from a fresh process."""
 
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from ..core.findings import Finding, Findings, some
-from ..core.keys import Recipe
+from ..core.folders import checksums
 from ..core.running.programs import run_program
-from ..core.samples import Samples
+from ..core.stamps import Stamp
 from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
 from ..core.torch_private import script_name
+from ..explain.answer import explain
 from ..graph.exporting import quietly
-from ..graph.plan import Port
-from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
-from ..tasks import Task, task_of
+from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE
+from ..tasks.score import Score
 from .cambricon.runtime import Cambricon
-from .folder import changed_files, refuse_other_files, saving_into
+from .folder import changed_files, edited_files, is_same_model, plan_replacing, read_manifest
 from .libtorch.cpp import torchvision_library
 from .libtorch.runtime import Libtorch
 from .manifest import make_manifest, write_manifest
 from .onnx.runtime import OnnxRuntime
-from .runtime import ENOUGH_BYTES, Parts, Runtime
+from .runtime import ENOUGH_BYTES, Outcome, Parts, Runtime
 
 RELOAD = Path(__file__).with_name("reload.py")
 RUNTIMES: dict[str, Runtime] = {
@@ -32,41 +34,7 @@ RUNTIMES: dict[str, Runtime] = {
     "onnxruntime": OnnxRuntime(),
 }
 MOST_SAMPLES = 6  # In samples.pt.
-
-
-def save_offline(
-    folder: str | Path,
-    recipe: Recipe,
-    model: nn.Module,
-    trace: Trace,
-    port: Port | None = None,
-    task: Task | None = None,
-) -> Findings:
-    """Write the target's files. They carry no verdict; those from `Job.save` do.
-
-    Args:
-        folder: It must be new, empty, or from an earlier save.
-        recipe: Names the target, and how its files are made.
-        model: The float model.
-        trace: Its trace, from `trace_model`.
-        port: The quantized model, from `make_port`. cuda needs none.
-        task: By default the recipe's. Pass `job.task` to keep `decode` and `threshold`.
-
-    Returns:
-        What was found while writing.
-    """
-    target = recipe.chip
-    folder = Path(folder).expanduser()
-    if target.captured and not port:
-        message = f"{recipe.target} needs a quantized model: pass the result of quantize.make_port."
-        raise ValueError(message)
-    refuse_other_files(folder)
-    task = (task or task_of(recipe)).fitted(run_copy(model, sample) for sample in trace.samples)
-    parts = Parts(
-        recipe, model, trace, port if target.captured else None, task, Samples.of(trace.samples)
-    )
-    with saving_into(folder) as new:
-        return write_files(new, parts)
+DATA_SUFFIXES = (".pt", ".pt2", ".pth", ".onnx", ".bin")  # A change to these is no edit by hand.
 
 
 def write_files(folder: Path, parts: Parts) -> Findings:
@@ -83,8 +51,17 @@ def write_files(folder: Path, parts: Parts) -> Findings:
     outputs = [hollow(run_copy(parts.model, sample)) for sample in trace.samples]
     manifest = make_manifest(parts, outputs, written.manifest)
     runtime.write_from_manifest(folder, manifest, parts)
+    manifest["stamp"] = manifest["chip"]["stamp"] if target.is_mlu else float_stamp(folder, parts)
     write_manifest(folder, manifest)
     return written.findings
+
+
+def float_stamp(folder: Path, parts: Parts) -> str:
+    """Of the model that these files hold. The bytes of a trace differ with every save."""
+    if not (program := parts.trace.program):
+        return str(Stamp(checksums(folder, [SCRIPT_FILE])))
+    tensors = program.state_dict, program.constants
+    return str(Stamp(str(program.graph), tensors, checksums(folder, ["model.onnx"])))
 
 
 def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
@@ -104,21 +81,54 @@ def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
         torch.save(tuple(pairs), file)
 
 
+def run_files(folder: Path, parts: Parts, simulated: Score) -> Outcome:
+    """Try the files as far as this machine can, and look for the cause of a failure in its log."""
+    outcome = RUNTIMES[parts.recipe.chip.runtime].run(folder, parts, simulated)
+    if outcome.findings.errors:
+        known = {finding.code for finding in outcome.findings}
+        causes = [cause for cause in explain(outcome.log, "en") if cause.code not in known]
+        outcome.findings = Findings(causes + outcome.findings)
+    return outcome
+
+
+def plan_offline(new: Path, folder: Path) -> None:
+    """Plan how the files in `new` replace those in `folder`.
+
+    If both hold the same model, what the user has edited or compiled stays, unless an edit has
+    changed what the model computes.
+    """
+    edits = edited_files(folder)
+    keeps = is_same_model(read_manifest(new), read_manifest(folder))
+    keeps = keeps and not any(name.endswith(DATA_SUFFIXES) for name in edits)
+    if keeps and (scripts := [name for name in edits if name.endswith(".py")]):
+        with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+            trial = shutil.copytree(new, Path(scratch, "offline"))
+            for name in scripts:
+                shutil.copyfile(folder / name, trial / name)
+            keeps = not reload_offline(trial).errors
+    plan_replacing(new, folder, keeps)
+
+
 def verify_offline(folder: str | Path) -> Findings:
     """Load the saved files in a new Python process, and compare with the saved outputs.
 
     Args:
-        folder: What `save_offline` wrote.
+        folder: What `Job.save` wrote.
 
     Returns:
         One finding: an error if the files fail there, or have changed since they were saved.
     """
-    changed = changed_files(Path(folder))
-    message = f"These files have changed since they were saved: {some(changed)}."
-    has_changed = Findings([Finding("reload-failed", "error", message, "Save them again.")])
+    folder = Path(folder)
+    if not (changed := changed_files(folder)):
+        return reload_offline(folder)
     # Only a bundle with reading.py is loaded in a way that runs no pickled code.
-    if changed and not Path(folder, "reading.py").exists():
-        return has_changed
+    if (folder / "reading.py").exists() and (reloaded := reload_offline(folder)).errors:
+        return reloaded
+    message = f"These files have changed since they were saved: {some(changed)}."
+    return Findings([Finding("reload-failed", "error", message, "Save into a new folder.")])
+
+
+def reload_offline(folder: Path) -> Findings:
     loader = script_name("load")
     command = [sys.executable, "-B", "-P", "-W", "ignore", str(RELOAD), str(folder), loader]
     done = run_program(command)
@@ -127,11 +137,9 @@ def verify_offline(folder: str | Path) -> Findings:
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
-    if changed:
-        return has_changed
     names = [SCRIPT_FILE, PROGRAM_FILE] if loader else [PROGRAM_FILE]
-    loaded = [name for name in names if Path(folder, name).exists()]
-    if Path(folder, "compile.py").exists():
+    loaded = [name for name in names if (folder / name).exists()]
+    if (folder / "compile.py").exists():
         loaded.append("the bundle")
     files = " and ".join(loaded)
     if not files:

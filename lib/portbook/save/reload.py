@@ -38,10 +38,12 @@ def main(folder: str, script_loader: str, library: str = "") -> None:
     if (program := Path(folder, "model.pt2")).exists():
         check(program, torch.export.load(program).module())
     if (bundle := Path(folder, "compile.py")).exists():
-        if not Path(folder, "reading.py").exists():
+        sys.argv = ["compile.py", "--mode", "cpu"]
+        if Path(folder, "reading.py").exists():
+            sys.argv.append("--inner")  # Or it would replace the user's failure.txt.
+        else:
             # Earlier bundles call plain torch.load, which since 2.16 refuses their format.
             os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
-        sys.argv = ["compile.py", "--mode", "cpu"]
         runpy.run_path(str(bundle), run_name="__main__")
 
 

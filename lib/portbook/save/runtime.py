@@ -1,5 +1,6 @@
 """What every runtime does: check a graph, write its files, run them, and name the next command."""
 
+import shlex
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,8 +47,14 @@ class Outcome:
     score: Score | None = None  # Of the files themselves, if they can run here.
     table: Table | None = None  # Their latency and size.
     log: str = ""  # What the compiler or the C++ program printed.
-    folder: str = "offline"  # Where they are, as the user named it.
+    folder: str = ""  # Where they are, as the user named it. Empty if nothing was saved.
     path: Path | None = None  # The same, from any working folder.
+    is_whole: bool = False  # Of files that another job saved: `findings` cover all five steps.
+
+
+def command_in(folder: str, command: str) -> str:
+    """A command that runs in this folder, quoted so that it can be pasted into a shell."""
+    return f"cd {shlex.quote(folder)} && {command}"
 
 
 class Runtime(ABC):

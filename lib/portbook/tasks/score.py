@@ -1,7 +1,7 @@
 """How a ported model compares with the float one."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any, NamedTuple
 
 from ..core.table import Table
@@ -12,6 +12,7 @@ TOLERANCE_WITHOUT_LABELS = 0.1
 
 # With random weights, an output hardly varies between samples. Within this, that is a warning.
 GRACE_DB = 10
+JSON_KEYS = "name agreement samples uncertainty sqnr_db labelled basis chance own_metric".split()
 
 
 def allowed_loss(tolerance: float | None, labelled: bool) -> float:
@@ -114,19 +115,26 @@ class Score:
         return has_margin and all(output.passes(tolerance, min_sqnr_db) for output in self.outputs)
 
     def as_json(self) -> dict[str, Any]:
-        main = {"name": self.name, "float": self.original, "quantized": self.ported}
-        rest = ("agreement", "samples", "uncertainty", "sqnr_db", "labelled", "basis", "chance")
-        more = {
-            "outputs": [asdict(output) for output in self.outputs],
-            "own_metric": self.own_metric,
-        }
-        return main | {key: getattr(self, key) for key in rest} | self.details | more
+        metrics = {key: getattr(self, key) for key in JSON_KEYS}
+        metrics |= {"float": self.original, "quantized": self.ported} | self.details
+        metrics["outputs"] = [asdict(output) for output in self.outputs]
+        if "board" in self.details:  # It cannot be made again here, and may be judged again.
+            metrics["agreement_error"] = self.agreement_error
+            metrics["classes"] = [astuple(counts) for counts in self.classes]
+        return metrics
 
-    def with_final(self, final: "Score | None") -> dict[str, Any]:
-        """As JSON: the score of the saved files if they have one, with this one beside it."""
-        if not final:
-            return self.as_json()
-        return final.as_json() | {"simulated": self.ported}
+    @classmethod
+    def from_json(cls, metrics: dict[str, Any]) -> "Score":
+        """The score that `as_json` gave these metrics for, as far as a verdict needs it."""
+        rest = dict(metrics)
+        return cls(
+            original=rest.pop("float"),
+            ported=rest.pop("quantized"),
+            outputs=[OutputScore(**output) for output in rest.pop("outputs")],
+            classes=[ClassScore(*row) for row in rest.pop("classes", [])],
+            **{key: rest.pop(key) for key in (*JSON_KEYS, "agreement_error") if key in rest},
+            details=rest,
+        )
 
     def tables(self) -> list[Table]:
         return tables_of(self.as_json())

@@ -145,20 +145,26 @@ def check_archive(path: str | Path) -> Findings:
     return inspect(open_archive(Path(path)), "error", ("`portbook repair` fixes it."))
 
 
-def repair_archive(path: str | Path, out: str | Path, device: str = "cuda") -> Findings:
+def repair_archive(
+    path: str | Path, out: str | Path, device: str = "cuda", force: bool = False
+) -> Findings:
     """Write a copy of a saved trace that runs on another device.
 
     Args:
         path: The file to repair. It is not changed.
         out: The copy.
         device: The one that a .pt2 copy names. A TorchScript copy follows its input's device.
+        force: Whether to replace `out`, if it exists.
 
     Returns:
         Each change, since a .cpu() may be deliberate, and what cannot be repaired.
     """
     path, out = Path(path), Path(out)
     if out.is_dir() or (out.exists() and path.exists() and out.samefile(path)):
-        raise InputError(f"{out} is a folder or the file to repair.", ("Give -o a new file."))
+        raise InputError(f"{out} is a folder or the file to repair.", "Give -o a new file.")
+    if out.exists() and not force:
+        fix = "Give -o a new file. To replace this one, add --force; in Python, force=True."
+        raise InputError(f"{out} exists.", fix)
     if is_pt2(path):
         return repair_pt2(path, out, device)
     module = open_archive(path)

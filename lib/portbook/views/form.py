@@ -13,6 +13,7 @@ import yaml
 
 from ..core.files import write_text
 from ..core.findings import InputError, ModelFault
+from ..core.folders import set_aside
 from ..core.keys import Recipe
 from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text, refuse_model_file
 from ..core.targets import TARGETS
@@ -80,7 +81,7 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
             chosen = usable_recipe(keys, where)
             if where.exists() and not overwrite.value:
                 refuse_to_replace(where, chosen, known)
-            write_text(where, HEADER + recipe_text(chosen, where.absolute().parent))
+            aside = write_recipe(where.absolute(), chosen)
             known.append(read_keys(where))
         except (InputError, ModelFault, OSError) as error:
             status.value = error_html(error)
@@ -89,10 +90,26 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
         of_model.remember()
         line = escape(f"recipe_file = {file.value!r}")
         status.value = f"Saved. Set <code>{line}</code> above, and run again from the top."
+        if aside:
+            status.value += f" The earlier file, with your edits, is in {escape(str(aside))}."
 
     button.on_click(save)
     parts = [*fields.values(), others, file, overwrite, ui.VBox([button, status])]
     return Panel("write a recipe", *parts)
+
+
+def write_recipe(path: Path, recipe: Recipe) -> Path | None:
+    """Write the file, unless it has these keys already. Returns where an edited one has gone."""
+    edited = [path.name] if path.exists() else []
+    with suppress(InputError):
+        there = make_recipe(read_keys(path))
+        if there.digest(5) == recipe.digest(5):
+            return None
+        if read_text(path) == HEADER + recipe_text(there, path.parent):
+            edited = []
+    aside = set_aside(path.parent, edited)
+    write_text(path, HEADER + recipe_text(recipe, path.parent))
+    return aside
 
 
 def name_to_offer(path: Path, opened: dict[str, Any]) -> Path:

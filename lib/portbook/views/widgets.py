@@ -133,8 +133,8 @@ def bits_switch(
             return
         text.value = (
             f"Kept {as_keys()} in the run folder, for notebook 5 to save. To keep them "
-            f"permanently, add them to your recipe file. The report and the widgets follow the new"
-            f" port; run the cells above again for their figures.{verdict._repr_html_()}"
+            f"permanently, add them to your recipe file. The report has the new port. To see it"
+            f" in the cells above, run this notebook again from the top.{verdict._repr_html_()}"
         )
 
     choice.observe(show, "value")

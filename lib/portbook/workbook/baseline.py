@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -40,7 +40,9 @@ def against_baseline(report: Report, baseline: Report, tolerance: float | None) 
     changes = Changes()
     if baseline.metrics:
         compare_scores(baseline, report, tolerance, changes)
-    compare_findings(baseline.all, report.all, changes)
+    # What an earlier run has left in the folder is no part of either port.
+    old, new = (replace(own, earlier_offline=False, out_of_date=[]) for own in (baseline, report))
+    compare_findings(old.all, new.all, changes)
     compare_widths(baseline, report, changes)
     summary = "; ".join(dict.fromkeys(changes.notes)) or "nothing changed"
     note = Finding("baseline", "note", f"Against the baseline: {summary}.")

@@ -13,18 +13,29 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.files import replacing, write_text
+from ..core.files import write_text
 from ..core.findings import Findings, InputError
+from ..core.folders import files_in, replacing_folder, write_plan
 from ..core.keys import Recipe
-from ..core.recipe import recipe_text
 from ..core.running.source import PACKAGE
+from ..save.folder import filled_in, read_manifest, refuse_other_files
+from ..save.offline import plan_offline
+from . import stored
 from .baseline import against_baseline
-from .folder import HEADER, MARK, refuse_other_files, staging
+from .folder import (
+    CACHE,
+    RECIPE,
+    SAVED_RECIPE,
+    figures_in,
+    is_marked,
+    plan_run,
+    refuse_foreign,
+    stored_report,
+)
 from .opening import STAGING
 from .page import write_report
-from .report import BASELINE_STEP, STEPS, Report, read_report
+from .report import BASELINE_STEP, STEPS, Entry, Report, read_report
 from .run import ONE_JOB
-from .stored import StoredRecipe, origin_lines
 
 if TYPE_CHECKING:
     from jupyter_client.manager import AsyncKernelManager
@@ -93,8 +104,6 @@ def run_notebook(
 ) -> bool:
     """False if the notebook found a fault that ends the port."""
     import nbformat
-    import papermill  # It takes a second to import, and the notebooks themselves never need it.
-    from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
     name = STEPS[step]
     executed = stage / "notebooks" / f"{name}.ipynb"
@@ -103,14 +112,41 @@ def run_notebook(
     notebook.cells = [
         cell for cell in notebook.cells if "lesson" not in cell.metadata.get("tags", [])
     ]
+    path = str(executed).replace("{", "{{").replace("}", "}}")  # Braces are placeholders there.
+    if has_fault := not execute(notebook, name, timeout, kernel, path, {"out": str(out)}):
+        notebook.cells = [nbformat.v4.new_code_cell("run.finish()")]  # It writes the report.
+        execute(notebook, name, timeout, kernel)
+    # It should open again in any Jupyter.
+    notebook = nbformat.read(executed, as_version=4)
+    notebook.metadata.kernelspec.name = "python3"
+    nbformat.write(notebook, executed)
+    # Ask the report, since papermill counts a cell that calls sys.exit() as a success.
+    report = stored_report(stage)
+    if not report.all.errors and (has_fault or not report.is_finished(step)):
+        raise stopped(f"{name} ended before its verdict.", "Look for a call of sys.exit().")
+    return report.is_finished(step)
+
+
+def execute(
+    notebook: Any,
+    name: str,
+    timeout: int,
+    kernel: "AsyncKernelManager",
+    path: str | None = None,
+    parameters: dict[str, str] | None = None,
+) -> bool:
+    """False if a cell raised ModelFault. Any other failure raises InputError."""
+    import papermill  # It takes a second to import, and the notebooks themselves never need it.
+    from nbclient.exceptions import CellTimeoutError, DeadKernelError
+
     progress_bar: dict[str, object] | bool = False
     if sys.stderr.isatty():
         progress_bar = {"desc": name, "leave": False, "unit": "cell"}
     try:
         papermill.execute_notebook(
             notebook,
-            str(executed).replace("{", "{{").replace("}", "}}"),  # Braces are placeholders there.
-            {"out": str(out)},
+            path,
+            parameters,
             kernel_name=KERNEL,
             km=kernel,
             progress_bar=progress_bar,
@@ -124,28 +160,13 @@ def run_notebook(
         message = f"A cell of {name} timed out: it gave no result in {timeout} seconds."
         raise stopped(message, "If the model is just slow, raise --timeout.") from None
     except papermill.PapermillExecutionError as error:
-        if error.ename in ("InputError", "CellRefused"):
+        if error.ename == "InputError":
             raise InputError.from_text(error.evalue) from None
         if error.ename != "ModelFault":
             message = f"{name} stopped with {error.ename}: {error.evalue.strip()[:400]}"
             raise stopped(message, "Run that notebook in JupyterLab to see where.") from None
-    finally:
-        # It should open again in any Jupyter. A full disk may have cut it off.
-        with suppress(OSError, ValueError):
-            notebook = nbformat.read(executed, as_version=4)
-            notebook.metadata.kernelspec.name = "python3"
-            nbformat.write(notebook, executed)
-    return has_finished(step, stage)
-
-
-def has_finished(step: int, stage: Path) -> bool:
-    """Asks the report, since papermill counts a cell that calls sys.exit() as a success."""
-    report = Report()
-    with suppress(InputError):
-        report = read_report(stage / "report.json")
-    if not report.is_finished(step) and not report.findings.get(step, Findings()).errors:
-        raise stopped(f"{STEPS[step]} ended before its verdict.", "Look for a call of sys.exit().")
-    return report.is_finished(step)
+        return False
+    return True
 
 
 def stopped(message: str, fix: str) -> InputError:
@@ -173,13 +194,14 @@ def run_workbook(
     """
     out = Path(out).expanduser().absolute()
     earlier = read_report(Path(baseline)) if baseline else None
-    stored = StoredRecipe(out / "recipe.yaml")
-    file = stored.file if source and source.absolute() == stored.path else source
-    origin = origin_lines(file.absolute()) if file and file.is_file() else ""
-    with staging(out) as stage:
-        refuse_other_files(out)
-        write_text(stage / "recipe.yaml", HEADER + origin + recipe_text(recipe))
-        (stage / "notebooks").mkdir()
+    with replacing_folder(out) as stage:
+        refuse_foreign(out)
+        refuse_other_files(out / "offline")
+        file = source.absolute() if source else None
+        if file == out / RECIPE:
+            file = stored.origin_of(out).file
+        prepare(stage, out)
+        write_text(stage / RECIPE, stored.text_for(recipe, file))
         with own_kernel(**{STAGING: str(stage), ONE_JOB: "1"}), running_kernel() as kernel:
             for step in STEPS:
                 with announced(step):
@@ -189,9 +211,38 @@ def run_workbook(
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
             report.findings[BASELINE_STEP] = against_baseline(report, earlier, recipe.tolerance)
-            write_report(stage, recipe, report)
-        refuse_other_files(out)  # A run takes minutes.
+            report.entries[BASELINE_STEP] = Entry(recipe.digest(BASELINE_STEP))
+        plan_results(stage, out, recipe, report, file)
     return report
+
+
+def prepare(stage: Path, out: Path) -> None:
+    """Give a new run the earlier one's cache, and the decoding that notebook 5 builds with."""
+    (stage / "notebooks").mkdir()
+    with suppress(OSError):  # The cache is disposable.
+        shutil.copytree(out / CACHE, stage / CACHE)
+    for name in filled_in(out / "offline"):
+        (stage / "offline" / name).parent.mkdir(parents=True)
+        shutil.copyfile(out / "offline" / name, stage / "offline" / name)
+
+
+def plan_results(stage: Path, out: Path, recipe: Recipe, report: Report, file: Path | None) -> None:
+    """Plan how a finished run replaces the one in `out`. If it has failed, offline/ stays."""
+    has_got_worse = bool(report.findings.get(BASELINE_STEP, Findings()).errors)
+    if read_manifest(stage / "offline") and not has_got_worse:
+        plan_offline(stage / "offline", out / "offline")
+        offline = stage / "offline"
+    else:
+        shutil.rmtree(stage / "offline", ignore_errors=True)
+        (stage / SAVED_RECIPE).unlink(missing_ok=True)
+        offline = out / "offline"
+        if 5 in report.entries and not report.describes(read_manifest(offline)):
+            report.entries[5].finished = False
+    write_report(stage, recipe.chip, report, offline=offline)
+    if stored.holds(out, recipe, file):  # The user may have written comments in it.
+        (stage / RECIPE).unlink()
+    notebooks = [f"notebooks/{name}.ipynb" for name in STEPS.values()]
+    plan_run(stage, out, [*notebooks, *figures_in(out)], stored.with_lost_widths(out, recipe))
 
 
 def default_folder(recipe: Recipe, source: Path | None) -> Path:
@@ -200,7 +251,7 @@ def default_folder(recipe: Recipe, source: Path | None) -> Path:
     name = source.stem if source else name.replace("demo-shapes", "demo")
     folder = Path("runs", name)
     for number in count(2):
-        if not holds_another(StoredRecipe(folder / "recipe.yaml"), recipe, source):
+        if not holds_another(folder.absolute(), recipe, source):
             break
         folder = Path("runs", f"{name}-{number}")
     if folder.name != name:
@@ -208,13 +259,13 @@ def default_folder(recipe: Recipe, source: Path | None) -> Path:
     return folder
 
 
-def holds_another(stored: StoredRecipe, recipe: Recipe, source: Path | None) -> bool:
-    if not stored.text().startswith(MARK) or (source and source.samefile(stored.path)):
+def holds_another(folder: Path, recipe: Recipe, source: Path | None) -> bool:
+    if not is_marked(folder) or (source and source.samefile(folder / RECIPE)):
         return False
-    if stored.file:
-        return not source or stored.file.resolve() != source.resolve()
+    if file := stored.origin_of(folder).file:
+        return not source or file.resolve() != source.resolve()
     # Earlier releases did not note the file, but import_paths has its folder.
-    there = stored.recipe()
+    there = stored.recipe_in(folder)
     return not there or (there.model, there.import_paths) != (recipe.model, recipe.import_paths)
 
 
@@ -233,20 +284,11 @@ def announced(step: int) -> Iterator[None]:
 
 
 def copy_notebooks(folder: str | Path) -> list[Path]:
-    """Copy the notebooks, cases and recipes.
-
-    Nothing is copied if a different file is in the way.
-    """
-    skipped = {"runs", "__pycache__", ".ipynb_checkpoints"}
-    copies = {}
-    for original in sorted(NOTEBOOKS.rglob("*")):
-        name = original.relative_to(NOTEBOOKS)
-        if original.is_file() and skipped.isdisjoint(name.parts):
-            copies[Path(folder, name)] = original
-    for copy, original in copies.items():
-        if copy.exists() and copy.read_bytes() != original.read_bytes():
-            raise InputError(f"{copy} exists, and is not portbook's own.", ("Use a new folder."))
-    for copy, original in copies.items():
-        with replacing(copy) as new:
-            shutil.copyfile(original, new)
-    return list(copies)
+    """Copy the notebooks, cases and recipes. A different file in the way moves to replaced/N/."""
+    names = [name for name in files_in(NOTEBOOKS) if "runs" not in Path(name).parts]
+    with replacing_folder(Path(folder)) as stage:
+        for name in names:
+            (stage / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(NOTEBOOKS / name, stage / name)
+        write_plan(stage, {})
+    return [Path(folder, name) for name in names]

@@ -1,127 +1,103 @@
-"""Change a run folder all at once, or not at all.
+"""A run folder, and its record of what portbook has written there."""
 
-A run writes into OUT/.staging. Renaming that to OUT/.next is the moment at which the run counts;
-its files then move into place, and if that is interrupted, the next run finishes the move.
-"""
-
-import os
-import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ..core.files import (
+from ..core.files import write_json
+from ..core.findings import InputError
+from ..core.folders import (
+    checksums,
     files_in,
-    locked,
-    move_files,
     refuse_file_as_folder,
-    remove_files,
-    replacing,
+    replacing_folder,
+    write_plan,
 )
-from ..core.findings import InputError, some
-from ..save.folder import BUILDS, BUILT, MANIFEST, filled_in, other_files
-from .report import STEPS, read_report
+from .report import Report, read_report
 
-MARK = "# Written by portbook."  # What makes a folder a run folder.
-HEADER = f"{MARK} To repeat the run: portbook run recipe.yaml\n"
-# The report leaves first and arrives last, so that it never describes another run's files.
-RESULTS = ("recipe.yaml", ".cache", "notebooks", "figures", "offline", "report.html", "report.json")
-FIGURE = re.compile(
-    r"[1-5]-(samples|operators|ladder|errors_by_layer|layer_histograms|predictions|trace_errors"
-    r"|file_sizes)\.png"
-)
+MARK = "# Written by portbook."  # How a run folder's recipe begins.
+RECIPE = "recipe.yaml"
+SAVED_RECIPE = ".saved.yaml"  # The recipe that offline/ was saved with.
+RECORD = ".record.json"  # docs/files.md has its keys.
+CACHE = ".cache"
+REPORT = ("report.html", "report.json")
+RESULTS = (CACHE, "notebooks", "figures", "offline", *REPORT)
 
 
-def refuse_foreign(out: Path, but_recipe: bool = False) -> None:
-    """`-o .` must not replace the user's own files. With `but_recipe`, theirs may be read."""
-    refuse_file_as_folder(out)
-    recipe = out / "recipe.yaml"
-    if recipe.is_file() and recipe.read_bytes().startswith(MARK.encode()):
+def read_record(folder: Path) -> dict[str, Any]:
+    """Empty for a folder from a release up to 88e3ddc."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / RECORD).read_bytes()))
+    return {}
+
+
+def stored_report(folder: Path) -> Report:
+    """Empty if the folder has none that can be read."""
+    with suppress(InputError):
+        return read_report(folder / "report.json")
+    return Report()
+
+
+def figures_in(folder: Path) -> list[str]:
+    """The files of the stored report's figures."""
+    entries = stored_report(folder).entries.values()
+    return [f"figures/{name}" for entry in entries for name in entry.figures]
+
+
+def is_marked(folder: Path) -> bool:
+    return (folder / RECIPE).is_file() and (folder / RECIPE).read_bytes().startswith(MARK.encode())
+
+
+def refuse_foreign(folder: Path, but_recipe: bool = False) -> None:
+    """`-o .` must not move the user's own files. With `but_recipe`, their recipe may be read."""
+    refuse_file_as_folder(folder)
+    if is_marked(folder):
         return
-    if but_recipe and recipe.is_file() and holds_a_report(out):
-        return
-    for name in RESULTS:
-        if but_recipe and name == "recipe.yaml":
-            continue
-        if (out / name).exists():
-            message = f"{out} is not a run folder, and a run would replace its {name}."
-            raise InputError(message, ("Choose another, with -o or the parameter out."))
+    names = [] if but_recipe else [RECIPE]
+    if not read_record(folder) and not stored_report(folder).findings:
+        names += RESULTS
+    for name in names:
+        if (folder / name).exists():
+            message = f"{folder} is not a run folder, and a run would replace its {name}."
+            raise InputError(message, "Choose another, with -o or the parameter out.")
 
 
-def holds_a_report(out: Path) -> bool:
-    try:
-        read_report(out / "report.json")
-    except InputError:
-        return False
-    return True
+def update_folder(
+    folder: Path,
+    files: Mapping[str, str | bytes],
+    obsolete: Iterable[str] = (),
+    users: Iterable[str] = (),
+    **facts: object,
+) -> None:
+    """Write these files all at once, and add `facts` to the record. `plan_run` has the rest."""
+    with replacing_folder(folder) as stage:
+        for name, content in files.items():
+            (stage / name).parent.mkdir(exist_ok=True)
+            data = (
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            )
+            (stage / name).write_bytes(data)
+        write_json(stage / RECORD, facts)
+        plan_run(stage, folder, obsolete, users)
 
 
-def refuse_other_files(out: Path) -> None:
-    """A run replaces whole folders, and must not take the user's files with them."""
-    notebooks = {f"{name}.ipynb" for name in STEPS.values()}
-    others = [f"offline/{name}" for name in other_files(out / "offline") if name != MANIFEST]
-    others += [f"notebooks/{name}" for name in files_in(out / "notebooks") if name not in notebooks]
-    figures = files_in(out / "figures")
-    others += [f"figures/{name}" for name in figures if not FIGURE.fullmatch(name)]
-    if others:
-        message = f"{out} holds other files, which a run would delete: {some(others)}."
-        raise InputError(message, "Move them, or name another folder with -o.")
+def plan_run(stage: Path, folder: Path, obsolete: Iterable[str], users: Iterable[str]) -> None:
+    """Plan how the files in `stage` join those of a run folder.
 
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def finish_move(out: Path) -> None:
-    """Move a finished run from .next into place. It is safe to repeat after an interruption."""
-    new = out / ".next"
-    if not new.exists():
-        return
-    if not (new / "cleared").exists():
-        for name in reversed(RESULTS):
-            # The user may keep files where CMake builds.
-            if name == "offline" and not (out / name).is_symlink():
-                old = [file for file in files_in(out / name) if not file.startswith(BUILDS)]
-                remove_files(out / name, {*old, *BUILT} - set(filled_in(out / name)))
-                if files_in(out / name):
-                    continue
-            remove(out / name)
-        (new / "cleared").touch()
-    for name in RESULTS:
-        if (out / name).is_dir():
-            left = files_in(out / name)
-            fresh = [file for file in files_in(new / name) if file not in left]
-            move_files(new / name, out / name, fresh)
-        elif (new / name).exists():
-            os.replace(new / name, out / name)
-    # Renamed first: without `cleared`, it would count again.
-    shutil.rmtree(new.rename(out / ".staging"))
-
-
-@contextmanager
-def staging(out: Path) -> Iterator[Path]:
-    """A folder to write a whole run into.
-
-    It replaces the results in `out` if the block succeeds.
+    The `obsolete` files go. Those in `users` hold the user's work, though portbook wrote them.
     """
-    stage = out / ".staging"
-    with locked(out):
-        try:
-            remove(stage)
-            finish_move(out)
-            refuse_foreign(out)
-            stage.mkdir()
-            with suppress(OSError):  # The cache is disposable.
-                shutil.copytree(out / ".cache", stage / ".cache")
-            for name in filled_in(out / "offline"):  # Notebook 5 builds with it.
-                with replacing(stage / "offline" / name) as new:
-                    shutil.copyfile(out / "offline" / name, new)
-            yield stage
-            stage.rename(out / ".next")
-            finish_move(out)
-        finally:
-            shutil.rmtree(stage, ignore_errors=True)
+    record = read_record(folder)
+    written = record.get("written", {})
+    names = [name for name in files_in(stage) if not name.startswith("offline/")]
+    hidden = [name for name in names if name.startswith(".")]  # Nobody edits these.
+    earlier = {name: written.get(name, "") for name in [*names, *obsolete]}
+    earlier |= checksums(folder, hidden) | dict.fromkeys(users, "")
+    staying = {name: written[name] for name in written if name not in earlier}
+    record |= read_record(stage)
+    record["written"] = staying | checksums(stage, sorted(set(names) - set(hidden)))
+    if RECIPE in names:
+        record["folder"] = str(folder)
+    write_json(stage / RECORD, record)
+    write_plan(stage, earlier, last=REPORT)

@@ -2,21 +2,22 @@
 
 import os
 import time
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.files import locked
-from ..core.findings import InputError
+from ..core.findings import Findings, InputError, ModelFault
+from ..core.folders import finish_replacing
 from ..core.keys import FIRST_USED_IN, Recipe
-from ..core.recipe import read_keys, read_recipe, refuse_unknown
+from ..core.recipe import make_recipe, read_keys, read_recipe, refuse_unknown
+from ..core.targets import TARGETS
 from ..job import Job
-from .folder import finish_move, refuse_foreign
-from .kernel import close_open_step, follow_cells, injected_parameters
-from .legacy import Run
-from .report import Report
-from .run import FROM_THE_TOP, ONE_JOB
-from .stored import StoredRecipe
+from . import stored
+from .folder import CACHE, RECIPE, SAVED_RECIPE, read_record, refuse_foreign, stored_report
+from .page import write_report
+from .parameters import undeclared_parameters
+from .report import OPENING_STEP, STEPS, Report
+from .run import ONE_JOB, Run, outdated_steps, refuse_failed_switch
 
 STAGING = "PORTBOOK_STAGING"  # Where the notebooks write until the whole run is done.
 shared_jobs: list[Job] = []
@@ -39,77 +40,100 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
         keys: Recipe keys. Those that are not None change the recipe from here on.
 
     Returns:
-        The run, which holds the job and records what it finds.
+        The run, which holds the job and writes the report.
     """
-    close_open_step()
     folder = run_folder(out)
-    refuse_foreign(folder, but_recipe=True)
-    if (folder / ".next").exists():
-        with locked(folder):
-            finish_move(folder)
-    parameters = {"out": out, "recipe_file": recipe, **keys}
-    stored = StoredRecipe(folder / "recipe.yaml")
-    is_first = not stored.path.exists()
-    earlier = stored.recipe()
-    chosen = recipe_for(stored, parameters)
-    run = Run(folder, chosen, step, job_for(chosen), stored, str(out))
-    run.own_job.source = stored.file
-    if is_first and not stored.source and "model" not in stored.changes:
-        run.whereabouts = (
-            f"The run folder {out} had no recipe, so this is the demo, not your model."
-        )
-    if not stored.holds(earlier) and (folder / "report.json").exists():
-        run.withdraw_outdated()
-    follow_cells(run, parameters, partial(reopen, run))
-    return run
-
-
-def recipe_for(stored: StoredRecipe, parameters: dict[str, Any]) -> Recipe:
-    """The recipe that a notebook's parameters ask for. The run folder keeps it."""
     if os.environ.get(ONE_JOB):  # The user's file may have been edited since the run began.
-        return read_recipe(stored.path)
-    # papermill passes on a parameter that the notebook lacks. Any recipe key is honoured.
-    given = injected_parameters() | parameters
-    file = given.pop("recipe_file") or injected_parameters().get("recipe_file")
-    del given["out"]
+        if not shared_jobs:
+            shared_jobs.append(job_in(folder, read_recipe(folder / RECIPE)))
+        return Run(folder, step, shared_jobs[0], str(out))
+    finish_replacing(folder)
+    refuse_foreign(folder, but_recipe=True)
+    injected, _ = undeclared_parameters()
+    recipe = recipe or injected.pop("recipe_file", None)
+    file = Path(recipe).expanduser().absolute() if recipe else None
+    given = {key: value for key, value in (injected | keys).items() if value is not None}
+    may_switch = step == 1 or bool(file) or bool(given.keys() - FIRST_USED_IN.keys())
+    if not may_switch:
+        refuse_failed_switch(folder)
+    is_demo = not (folder / RECIPE).exists() and not file and "model" not in given
+    earlier = stored.recipe_in(folder)
+    try:
+        chosen = choose_recipe(folder, None if file == folder / RECIPE else file, given)
+    except InputError as error:
+        if may_switch:
+            mark_report(folder, earlier, earlier, Findings([error.finding]))
+        raise
+    mark_report(folder, earlier, chosen, Findings())
+    return Run(folder, step, job_in(folder, chosen), str(out), is_demo)
+
+
+def job_in(folder: Path, recipe: Recipe) -> Job:
+    return Job(recipe, source=stored.origin_of(folder).file, cache=folder / CACHE)
+
+
+def choose_recipe(folder: Path, file: Path | None, given: dict[str, Any]) -> Recipe:
+    """The recipe that a notebook's parameters ask for. The run folder keeps it."""
     refuse_unknown(given)
-    stored.source = Path(file).expanduser().absolute() if file else None
-    stored.changes = {key: value for key, value in given.items() if value is not None}
-    earlier = stored.recipe()
-    recipe = stored.asked_for()
-    stored.write(recipe)
-    stored.earlier = None
-    if earlier and not stored.holds(earlier) and earlier.model == recipe.model:
-        name_dropped_keys(earlier, recipe)
-        # Never go back to another checkpoint or other samples: later notebooks would judge those.
-        stored.earlier = earlier if earlier.digest(1) == recipe.digest(1) else None
+    keys = stored.starting_keys(folder, file, given)
+    try:
+        recipe = make_recipe(keys | given)
+    except InputError as error:
+        if not (folder / RECIPE).exists():
+            raise
+        fix = f"Keys from earlier runs of any notebook stay in {folder / RECIPE}; edit them there."
+        raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
+    if not file and "model" not in given:
+        file = stored.origin_of(folder).file
+    in_file = read_keys(file) if file and file.is_file() else {}
+    in_folder = keys if (folder / RECIPE).exists() else {}
+    sources = dict.fromkeys(stored.overridden(in_folder, given, recipe), "the run folder's recipe")
+    sources |= dict.fromkeys(stored.overridden(in_file, given, recipe), file.name if file else "")
+    if sources:
+        names = ", ".join(f"{key} in {source}" for key, source in sources.items())
+        print(f"This notebook's parameters override {names}.")
+    stored.store(folder, recipe, file)
     return recipe
 
 
-def name_dropped_keys(earlier: Recipe, recipe: Recipe) -> None:
-    """Those that later notebooks had set, such as the widths that notebook 3 has kept."""
-    later_keys = set(FIRST_USED_IN) - recipe.model_fields_set
-    if dropped := earlier.model_dump(include=later_keys, exclude_defaults=True):
-        keys = ", ".join(f"{key} = {value!r}" for key, value in dropped.items())
-        print(f"The recipe starts anew, without {keys}. To keep them, add them to your recipe.")
+def mark_report(
+    folder: Path, earlier: Recipe | None, recipe: Recipe | None, errors: Findings
+) -> None:
+    """Say in the stored report which steps are out of date, and whether a recipe was refused.
+
+    Its results stay, so nothing is lost if the user undoes the change.
+    """
+    report = stored_report(folder)
+    before = report.out_of_date, report.findings.pop(OPENING_STEP, Findings())
+    # An earlier release has recorded no files, so only a change of keys shows.
+    if recipe and ("loaded" in read_record(folder) or recipe != earlier):
+        report.out_of_date = [step for step in outdated_steps(folder, recipe) if step in STEPS]
+    if errors:
+        report.findings[OPENING_STEP] = errors
+    if before != (report.out_of_date, errors):
+        write_report(folder, recipe.chip if recipe else TARGETS["mlu220"], report)
 
 
-def reopen(run: Run, parameters: dict[str, Any]) -> None:
-    """Take up the parameters as they are now."""
-    if str(parameters["out"]) != run.out:
-        raise InputError("The parameter out has changed since this step was opened.", FROM_THE_TOP)
-    recipe = recipe_for(run.stored, parameters)
-    run.own_job.source = run.stored.file
-    run.whereabouts = f"The run folder is {run.out}."
-    run.take_up(recipe, reload=True)
+def open_saved(out: Path) -> Run:
+    """Open a run folder to measure the bundle in it. This changes no file.
 
+    If the latest run has failed, its recipe may not be the bundle's. The saved one is then taken.
+    """
+    folder = out.absolute()
+    finish_replacing(folder)
+    if not (folder / RECIPE).is_file():
+        raise InputError(f"{out} is not a run folder.", "Use one that `portbook run` wrote.")
 
-def job_for(recipe: Recipe) -> Job:
-    if not os.environ.get(ONE_JOB):
-        return Job(recipe)
-    if not shared_jobs or shared_jobs[0].recipe != recipe:
-        shared_jobs[:] = [Job(recipe)]
-    return shared_jobs[0]
+    def opened(name: str) -> Run:
+        return Run(folder, 5, Job(make_recipe(stored.keys_in(folder, name))), str(out))
+
+    if (folder / SAVED_RECIPE).is_file():
+        with suppress(InputError, ModelFault):
+            run = opened(RECIPE)
+            with run.job.board_trip(run.offline):
+                return run
+        return opened(SAVED_RECIPE)
+    return opened(RECIPE)
 
 
 def stored_keys(out: str | Path, recipe: str | Path | None = None) -> dict[str, Any]:
@@ -125,7 +149,7 @@ def stored_keys(out: str | Path, recipe: str | Path | None = None) -> dict[str, 
     try:
         if recipe:
             return read_keys(Path(recipe).expanduser())
-        return StoredRecipe(run_folder(out) / "recipe.yaml").keys()
+        return stored.keys_in(run_folder(out))
     except InputError:
         return {}
 

@@ -1,24 +1,26 @@
-"""Write a report into its folder: report.json, report.html, and the verdict in the manifest."""
+"""Write a report into its run folder: report.json, report.html and the figures."""
 
 import base64
+import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 
-from ..core.files import write_json, write_text
 from ..core.findings import where
-from ..core.keys import Recipe
+from ..core.targets import Target
 from ..core.verdict import Verdict
 from ..graph.torch13.bill import bill_tables
 from ..save.advice import figure_lines, what_next
-from ..save.folder import holds_files, read_manifest
-from ..save.manifest import withdraw_verdict, write_verdict
+from ..save.folder import MANIFEST, read_manifest
 from ..tasks.score import tables_of
-from .report import BASELINE_STEP, STEPS, Entry, Report
+from .folder import figures_in, update_folder
+from .report import BASELINE_STEP, OPENING_STEP, STEPS, Entry, Report
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 QUESTIONS = {
+    OPENING_STEP: "Can the recipe be opened?",
     1: "Load: is this the model that you trained?",
     2: "Check: what breaks when it leaves the CPU?",
     3: "Quantize: what does it lose, and in which layer?",
@@ -29,32 +31,54 @@ QUESTIONS = {
 
 
 def steps_left(report: Report) -> list[str]:
-    return [name for step, name in STEPS.items() if not report.is_finished(step)]
+    return [
+        name
+        for step, name in STEPS.items()
+        if not report.is_finished(step) or step in report.out_of_date
+    ]
 
 
-def next_command(recipe: Recipe, report: Report, folder: str = "offline") -> str:
+def next_command(target: Target, report: Report, folder: str = "offline") -> str:
     command = ""
     if left := steps_left(report):
         them = "them" if left[1:] else "it"
         command = f"Run {', '.join(left)}: the verdict does not cover {them} yet."
-    return what_next(recipe, report.all, folder, command)
+    return what_next(target, report.all, folder, command)
 
 
-def figures_of(report: Report, recipe: Recipe) -> list[str]:
-    return figure_lines(report.metrics, report.cost, len(report.levels), recipe)
+def figures_of(report: Report, target: Target) -> list[str]:
+    return figure_lines(report.metrics, report.cost, len(report.levels), target)
 
 
-def write_report(folder: Path, recipe: Recipe, report: Report) -> None:
-    offline = folder / "offline"
-    is_saved = 5 in report.entries and holds_files(offline, report.entries[5].stamp)
-    if is_saved:
-        steps = [step for step in STEPS if report.is_finished(step)]
-        write_verdict(offline, report.all, report.metrics, steps, report.entries[5].stamp)
-    else:
-        withdraw_verdict(offline)
-    files = sorted(["manifest.json", *read_manifest(offline)["checksums"]]) if is_saved else []
-    write_text(folder / "report.html", render(folder, recipe, report, files))
-    write_json(folder / "report.json", report.as_json())
+def write_report(
+    folder: Path,
+    target: Target,
+    report: Report,
+    drawn: Mapping[str, bytes] | None = None,
+    offline: Path | None = None,
+    **facts: Any,
+) -> None:
+    """Replace the folder's report.
+
+    Args:
+        folder: The run folder.
+        target: The recipe's.
+        report: What to write.
+        drawn: New figures, by file name. The report's other figures are in the folder already.
+        offline: The files that will lie beside the report; by default, those that do now.
+        **facts: For the folder's record.
+    """
+    offline = offline or folder / "offline"
+    manifest = read_manifest(offline)
+    report.earlier_offline = bool(manifest) and not report.describes(manifest)
+    saved = [MANIFEST, *manifest["checksums"]] if manifest and not report.earlier_offline else []
+    sizes = {name: (offline / name).stat().st_size for name in saved if (offline / name).exists()}
+    figures = {f"figures/{name}": png for name, png in (drawn or {}).items()}
+    page = render(target, report, sizes, folder, figures)
+    data = json.dumps(report.as_json(), indent=2, allow_nan=False) + "\n"
+    shown = {f"figures/{name}" for entry in report.entries.values() for name in entry.figures}
+    files: dict[str, str | bytes] = {**figures, "report.html": page, "report.json": data}
+    update_folder(folder, files, obsolete=set(figures_in(folder)) - shown, **facts)
 
 
 class ShownFigure(NamedTuple):
@@ -63,37 +87,43 @@ class ShownFigure(NamedTuple):
     png: str  # In base 64. Empty if the reading says it all.
 
 
-def shown_figures(folder: Path, entry: Entry) -> list[ShownFigure]:
+def shown_figures(entry: Entry, folder: Path, new: Mapping[str, bytes]) -> list[ShownFigure]:
     found = []
-    for name, reading in entry.all_readings.items():
-        file = folder / "figures" / Path(name).name
-        png = base64.b64encode(file.read_bytes()).decode() if file.exists() else ""
-        if png or reading:
-            found.append(ShownFigure(file.stem[2:].replace("_", " "), reading, png))
+    for name in dict.fromkeys([*entry.readings, *entry.figures]):
+        path = Path("figures", Path(name).name)
+        png = new.get(path.as_posix(), b"")
+        if not png and name in entry.figures and (folder / path).exists():
+            png = (folder / path).read_bytes()
+        if png or entry.readings.get(name):
+            title, reading = path.stem[2:].replace("_", " "), entry.readings.get(name, "")
+            found.append(ShownFigure(title, reading, base64.b64encode(png).decode()))
     return found
 
 
-def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> str:
+def render(
+    target: Target, report: Report, sizes: dict[str, int], folder: Path, new: Mapping[str, bytes]
+) -> str:
     findings = report.all
     steps = [
         {
             "number": step,
             "question": QUESTIONS[step],
-            "findings": step_findings,
-            "evidence": shown_figures(folder, report.entries.get(step, Entry())),
+            "findings": report.counted(step),
+            "is_out_of_date": step in report.out_of_date,
+            "evidence": shown_figures(report.entries.get(step, Entry()), folder, new),
         }
-        for step, step_findings in sorted(report.findings.items())
+        for step in sorted(report.findings)
     ]
     return jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True).render(
         title=report.title,
-        heading=f"{report.title.partition(' (')[0] or 'A model'} for {recipe.chip.title}",
+        heading=f"{report.title.partition(' (')[0] or 'A model'} for {target.title}",
         verdict=findings.verdict,
         out_of_date=bool(report.out_of_date) and not findings.errors,
         unfinished=not findings.errors and bool(steps_left(report)),
         problems=[finding for finding in findings if finding.severity != "note"],
         where=where,
-        next=next_command(recipe, report),
-        figures=figures_of(report, recipe),
+        next=next_command(target, report),
+        figures=figures_of(report, target),
         tables=tables_of(report.metrics or {}),
         comparisons=[
             finding for finding in Verdict("", findings, []).reasons if finding.severity == "note"
@@ -101,5 +131,5 @@ def render(folder: Path, recipe: Recipe, report: Report, files: list[str]) -> st
         bill=bill_tables(report.cost) if report.cost else [],
         steps=steps,
         layers=sorted(report.layers, key=lambda layer: layer["rank"])[:10],
-        files=[(f"offline/{name}", (folder / "offline" / name).stat().st_size) for name in files],
+        files=[(f"offline/{name}", size) for name, size in sorted(sizes.items())],
     )

@@ -1,4 +1,4 @@
-"""report.json: each step's findings, with a stamp of what they were made from."""
+"""report.json: each step's findings and figures, as data."""
 
 import json
 from dataclasses import asdict, dataclass, field, fields
@@ -17,27 +17,27 @@ STEPS = {
     4: "04_trace",
     5: "05_save_offline",
 }
+OPENING_STEP = 0  # It holds an error, from when a recipe could not be opened until one can.
 BASELINE_STEP = 6
 Json = dict[str, Any]  # An object in report.json; docs/files.md has the keys.
+NOT_SAVED = Finding(
+    "not-saved",
+    "warning",
+    "offline/ is from an earlier run. It does not hold the port that this report describes.",
+    "Its own README has its verdict. To replace it, save a port that passes.",
+)
 
 
 @dataclass
 class Entry:
-    """How a step's findings were made. Reports from before stamps have only `recipe`."""
+    """How a step's findings were made."""
 
     recipe: str = ""  # A digest of the keys that the step used.
-    stamp: str = ""
+    stamp: str = ""  # In step 5, that of the saved model. In the others, of what the step found.
     finished: bool = True
     figures: list[str] = field(default_factory=list)  # File names in figures/.
     readings: dict[str, str] = field(default_factory=dict)  # By file name, also if it is left out.
     metrics: Json | None = None  # Simulated in step 3; of the saved files in step 5.
-    # Step 3's findings on its score, for as long as a measured score takes its place.
-    set_aside: list[Json] = field(default_factory=list)
-
-    @property
-    def all_readings(self) -> dict[str, str]:
-        """The figures of older reports have none."""
-        return self.readings | {name: self.readings.get(name, "") for name in self.figures}
 
 
 @dataclass
@@ -51,23 +51,30 @@ class Report:
     levels: list[Json] = field(default_factory=list)  # Of cost: those that were tried.
     seconds: dict[str, float] = field(default_factory=dict)
     title: str = ""  # The model, its checkpoint, the target and the folder.
-    out_of_date: list[int] = field(default_factory=list)  # Steps that were withdrawn.
+    out_of_date: list[int] = field(default_factory=list)  # Steps whose inputs have changed since.
+    earlier_offline: bool = False  # Whether offline/ holds another port.
     answers: dict[str, str] = field(default_factory=dict)  # By sample, for a later run's baseline.
+
+    def counted(self, step: int) -> Findings:
+        """A step's findings. A score of the saved files takes the place of step 3's."""
+        if step == 3 and self.entries.get(5, Entry()).metrics:
+            return without_forecast(self.findings[3])
+        return self.findings[step]
 
     @property
     def all(self) -> Findings:
         """Every step's findings, in order."""
-        found: list[Finding] = []
-        for step in sorted(self.findings):
-            found += self.findings[step]
+        found = [finding for step in sorted(self.findings) for finding in self.counted(step)]
         if self.out_of_date:
             names = ", ".join(STEPS[step] for step in self.out_of_date)
             message = (
-                f"The results of {names} are out of date: the model, its samples, the recipe or "
-                "the saved files have changed since."
+                f"The results of {names} are out of date: the model, its samples or the recipe"
+                " have changed since."
             )
-            fix = "Run those notebooks again, or only the last, which runs whatever is missing."
+            fix = "Run those notebooks again, or only the last, which runs every step."
             found.append(Finding("out-of-date", "warning", message, fix))
+        if self.earlier_offline:
+            found.append(NOT_SAVED)
         return Findings(found)
 
     @property
@@ -77,69 +84,30 @@ class Report:
     def is_finished(self, step: int) -> bool:
         return step in self.findings and self.entries.get(step, Entry()).finished
 
-    def put(self, step: int, findings: Findings, entry: Entry) -> None:
-        self.findings[step] = findings
-        self.entries[step] = entry
-        self.out_of_date = [other for other in self.out_of_date if other != step]
-        self.choose_metrics()
-
-    def withdraw(self, step: int) -> None:
-        del self.findings[step]
-        self.entries.pop(step, None)
-        if step in STEPS:
-            self.seconds.pop(STEPS[step], None)
-            self.out_of_date = sorted({*self.out_of_date, step})
-        self.choose_metrics()
-
-    def choose_metrics(self) -> None:
-        """Those of the saved files replace the simulated ones."""
-        simulated = self.entries.get(3, Entry()).metrics
-        final = self.entries.get(5, Entry()).metrics
-        self.metrics = final or simulated
-        if simulated and final:
-            self.metrics = final | {"simulated": simulated["quantized"]}
-        if simulated:
-            entry = self.entries[3]
-            found = Findings(
-                [*self.findings[3], *(Finding(**stored) for stored in entry.set_aside)]
-            )
-            self.findings[3] = without_forecast(found) if final else found
-            entry.set_aside = [
-                asdict(finding) for finding in found if finding not in self.findings[3]
-            ]
-        else:  # All that step 3 recorded goes with its metrics.
-            self.layers = []
-            self.ladder = []
-            self.levels = []
-            self.answers = {}
-            self.cost = None
-            # Only the notebooks' own times stay. Their names start with a number.
-            self.seconds = {
-                name: seconds for name, seconds in self.seconds.items() if name[:1].isdigit()
-            }
+    def describes(self, manifest: Json) -> bool:
+        """Whether its step 5 saved the files that have this manifest."""
+        return self.is_finished(5) and self.entries[5].stamp == manifest.get("stamp", "")
 
     def as_json(self) -> Json:
         findings = self.all
         steps = {}
-        for step, step_findings in sorted(self.findings.items()):
-            positions = [findings.index(finding) for finding in step_findings]
-            steps[step] = asdict(self.entries.get(step, Entry())) | {"findings": positions}
+        for step in sorted(self.findings):
+            counted = self.counted(step)
+            steps[step] = asdict(self.entries.get(step, Entry())) | {
+                "findings": [findings.index(finding) for finding in counted],
+                "set_aside": [asdict(own) for own in self.findings[step] if own not in counted],
+            }
         data = {
             "format": FORMAT,
             "verdict": findings.verdict,
             "findings": [asdict(finding) for finding in findings],
-            "metrics": self.metrics,
-            "layers": self.layers,
-            "ladder": self.ladder,
-            "seconds": self.seconds,
             "steps": steps,
         }
-        if self.cost:
-            data["cost"] = self.cost
-        if self.levels:
-            data["levels"] = self.levels
+        data |= {key: getattr(self, key) for key in ("metrics", "layers", "ladder", "seconds")}
+        data |= {key: getattr(self, key) for key in ("cost", "levels") if getattr(self, key)}
         if self.title:
-            data |= {"title": self.title, "out_of_date": self.out_of_date, "answers": self.answers}
+            keys = "title", "out_of_date", "earlier_offline", "answers"
+            data |= {key: getattr(self, key) for key in keys}
         return data
 
 
@@ -156,11 +124,12 @@ def read_report(path: Path) -> Report:
 
 
 def report_from(data: Json) -> Report:
-    keys = "metrics layers ladder levels cost seconds title out_of_date answers".split()
+    keys = [key.name for key in fields(Report) if key.name not in ("findings", "entries")]
     report = Report(**{key: data[key] for key in keys if data.get(key)})
     findings = [Finding(**finding) for finding in data["findings"]]
     for step, stored in (data.get("steps") or {}).items():
-        step_findings = (findings[index] for index in stored["findings"] if index < len(findings))
+        step_findings = [findings[index] for index in stored["findings"] if index < len(findings)]
+        step_findings += [Finding(**finding) for finding in stored.get("set_aside", [])]
         known = {key.name: stored[key.name] for key in fields(Entry) if key.name in stored}
         report.findings[int(step)] = Findings(step_findings)
         report.entries[int(step)] = Entry(**known)

@@ -1,116 +1,152 @@
 """The recipe that a run folder keeps for its notebooks, and where its keys come from."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..core.files import write_text
 from ..core.findings import InputError
-from ..core.keys import Recipe
-from ..core.recipe import DEMO, make_recipe, read_keys, read_recipe, recipe_text
+from ..core.keys import FIRST_USED_IN, Recipe
+from ..core.recipe import DEMO, absolute_paths, make_recipe, read_keys, recipe_text
 from ..core.stamps import Stamp
 from ..core.text import read_text
-from .folder import HEADER, refuse_foreign
+from ..core.typed_yaml import map_strings
+from .folder import MARK, RECIPE, read_record, refuse_foreign, update_folder
 
+Keys = dict[str, Any]
+HEADER = f"{MARK} To repeat the run: portbook run recipe.yaml\n"
 # Folders from release c04e1df have only the first line.
 ORIGIN = re.compile(
     r"(?m)^# From (.+), when its keys had the digest (\w+)\.\n(?:# They were (.+)\n)?"
 )
 
 
-def digest_of(keys: dict[str, Any]) -> str:
-    return str(Stamp(sorted(keys.items())))
+class Origin(NamedTuple):
+    """The user's recipe file that a stored recipe comes from, as it was then."""
+
+    file: Path | None = None
+    digest: str = ""
+    texts: Mapping[str, str] = {}  # The repr of each key's value.
 
 
-def as_texts(keys: dict[str, Any]) -> dict[str, str]:
-    return {key: repr(value) for key, value in keys.items()}
-
-
-def origin_lines(file: Path) -> str:
+def origin_now(file: Path | None) -> Origin:
+    if not file or not file.is_file():
+        return Origin()
     keys = read_keys(file)
-    first = f"# From {file}, when its keys had the digest {digest_of(keys)}.\n"
-    return f"{first}# They were {json.dumps(as_texts(keys))}\n"
+    texts = {key: repr(value) for key, value in keys.items()}
+    return Origin(file, str(Stamp(sorted(keys.items()))), texts)
 
 
-@dataclass
-class StoredRecipe:
-    """`source` and `changes` are what the notebook's parameters ask for."""
-
-    path: Path
-    source: Path | None = None
-    changes: Mapping[str, object] = field(default_factory=dict)
-    origin: str = ""  # The comment on the user's recipe file, for the next `write`.
-    earlier: Recipe | None = None  # To go back to, if a changed key is rejected.
-
-    def keys(self) -> dict[str, Any]:
-        return read_keys(self.path)
-
-    def recipe(self) -> Recipe | None:
-        """None if there is none, or it no longer works."""
-        with suppress(InputError):
-            return make_recipe(self.keys())
-        return None
-
-    def holds(self, recipe: Recipe | None) -> bool:
-        stored = self.recipe()
-        return bool(stored and recipe and stored.digest(5) == recipe.digest(5))
-
-    def text(self) -> str:
-        return read_text(self.path, limit_mb=1) if self.path.is_file() else ""
-
-    @property
-    def file(self) -> Path | None:
-        """The user's recipe file that the stored one comes from."""
-        found = ORIGIN.search(self.text())
-        return Path(found[1]) if found else None
-
-    def asked_for(self) -> Recipe:
-        """The recipe of a notebook that opens its step. A file or a model starts it anew."""
-        if self.source and self.source != self.path:
-            recipe = read_recipe(self.source, **self.changes)
-            self.origin = origin_lines(self.source)
-            return recipe
-        if "model" in self.changes:
-            self.origin = ""
-            return make_recipe(self.changes)
-        if not self.path.exists():
-            return make_recipe({**DEMO, **self.changes})
-        return self.current(self.changes)
-
-    def current(self, changes: Mapping[str, object] | None = None) -> Recipe:
-        """The stored recipe, with whatever has been edited in the user's file since."""
-        keys = self.keys()
-        found = ORIGIN.search(self.text())
-        self.origin = found[0] if found else ""
-        if found and (file := Path(found[1])).is_file() and digest_of(read_keys(file)) != found[2]:
-            keys = with_edits(keys, json.loads(found[3] or "{}"), read_keys(file))
-            changes = {**self.changes, **(changes or {})}  # A parameter overrides the file.
-            self.origin = origin_lines(file)
-        try:
-            return make_recipe({**keys, **(changes or {})})
-        except InputError as error:
-            fix = f"Keys from earlier runs of any notebook stay in {self.path}; edit them there."
-            raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
-
-    def write(self, recipe: Recipe) -> None:
-        """Only if that changes something, so that a user's own file stays as it is."""
-        has_origin = self.origin in self.text() if self.origin else not self.file
-        if not self.holds(recipe) or not has_origin:
-            refuse_foreign(self.path.parent)
-            write_text(self.path, HEADER + self.origin + recipe_text(recipe))
+def origin_of(folder: Path) -> Origin:
+    path = folder / RECIPE
+    if not path.is_file() or not (found := ORIGIN.search(read_text(path, limit_mb=1))):
+        return Origin()
+    move = partial(moved_path, read_record(folder).get("folder"), folder)
+    return Origin(Path(move(found[1])), found[2], json.loads(found[3] or "{}"))
 
 
-def with_edits(
-    stored: dict[str, Any], before: dict[str, str], now: dict[str, Any]
-) -> dict[str, Any]:
-    """Keys that notebooks have set stay, unless the file has changed them, or names a new model."""
-    after = as_texts(now)
-    edited = {key for key in before | after if before.get(key) != after.get(key)}
-    if "model" in edited:
-        return now
-    kept = {key: value for key, value in stored.items() if key not in edited}
-    return kept | {key: value for key, value in now.items() if key in edited}
+def moved_path(old: str | None, folder: Path, text: str) -> str:
+    """If a path is gone, and the run folder was `old` before: the path that has moved with it."""
+    path = re.sub(r"(?i)(?<=\.py):[\w.]+$", "", text)
+    if not old or not os.path.isabs(path) or os.path.exists(path):
+        return text
+    with suppress(ValueError):  # On Windows, for another drive.
+        moved = os.path.normpath(folder / os.path.relpath(path, old))
+        if os.path.exists(moved):
+            return moved + text.removeprefix(path)
+    return text
+
+
+def keys_in(folder: Path, name: str = RECIPE) -> Keys:
+    move = partial(moved_path, read_record(folder).get("folder"), folder)
+    return map_strings(move, read_keys(folder / name))
+
+
+def recipe_in(folder: Path) -> Recipe | None:
+    """None if there is none, or it no longer works."""
+    with suppress(InputError):
+        return make_recipe(keys_in(folder))
+    return None
+
+
+def current_keys(folder: Path) -> Keys:
+    """The stored keys, with whatever has been edited in the user's file since."""
+    keys, then = keys_in(folder), origin_of(folder)
+    now = origin_now(then.file)
+    if not now.file or now.digest == then.digest:
+        return keys
+    edited = {key for key, _ in then.texts.items() ^ now.texts.items()}
+    in_file = read_keys(now.file)
+    if in_file.get("model") != keys.get("model") and "model" in edited:
+        return in_file
+    unedited = {key: value for key, value in keys.items() if key not in edited}
+    return unedited | {key: value for key, value in in_file.items() if key in edited}
+
+
+def starting_keys(folder: Path, file: Path | None, given: Keys) -> Keys:
+    """The keys that a notebook's parameters, `given`, apply to.
+
+    A recipe file or a model starts them anew. But for the same model and target as before, the
+    keys of the later steps stay.
+    """
+    if not file and "model" not in given:
+        return current_keys(folder) if (folder / RECIPE).exists() else dict(DEMO)
+    keys = read_keys(file) if file else {}
+    with suppress(InputError):
+        stored = current_keys(folder)
+        model = absolute_paths(keys | given, Path.cwd()).get("model")
+        target = stored.get("target", Recipe.model_fields["target"].default)
+        is_same = model == stored.get("model") and given.get("target", target) == target
+        if is_same and origin_of(folder).file == file:
+            return keys | {key: stored[key] for key in FIRST_USED_IN if key in stored}
+    return keys
+
+
+def overridden(keys: Keys, given: Keys, recipe: Recipe) -> list[str]:
+    """Those of `keys` to which the parameters, `given`, give another value."""
+    found = []
+    for key in sorted(keys.keys() & given.keys()):
+        with suppress(InputError):  # A value that no longer works is another one.
+            own = make_recipe(recipe.model_dump(exclude_unset=True) | {key: keys[key]})
+            if getattr(own, key) == getattr(recipe, key):
+                continue
+        found.append(key)
+    return found
+
+
+def text_for(recipe: Recipe, file: Path | None) -> str:
+    origin, lines = origin_now(file), HEADER
+    if origin.file:
+        lines += f"# From {origin.file}, when its keys had the digest {origin.digest}.\n"
+        lines += f"# They were {json.dumps(origin.texts)}\n"
+    return lines + recipe_text(recipe)
+
+
+def holds(folder: Path, recipe: Recipe, file: Path | None) -> bool:
+    """Whether the folder's recipe is this one, and from this file as it is now."""
+    stored = recipe_in(folder)
+    has_keys = bool(stored and stored.digest(5) == recipe.digest(5))
+    then, now = origin_of(folder), origin_now(file)
+    return has_keys and then.file == file and (not now.file or then.digest == now.digest)
+
+
+def with_lost_widths(folder: Path, recipe: Recipe) -> list[str]:
+    """The folder's recipe, if a notebook has kept widths there that this recipe lacks."""
+    with suppress(InputError):
+        widths = keys_in(folder).get("layer_bits")
+        is_kept = widths is not None and repr(widths) != origin_of(folder).texts.get("layer_bits")
+        if is_kept and widths != recipe.model_dump(exclude_unset=True).get("layer_bits"):
+            return [RECIPE]
+    return []
+
+
+def store(folder: Path, recipe: Recipe, file: Path | None) -> None:
+    """Only if that changes something, so that a user's own file stays as it is."""
+    if not holds(folder, recipe, file):
+        refuse_foreign(folder)
+        files = {RECIPE: text_for(recipe, file)}
+        update_folder(folder, files, users=with_lost_widths(folder, recipe))

@@ -41,13 +41,13 @@ def screen() -> Any:
 
 @contextmanager
 def showing(title: str) -> Iterator[None]:
-    """Inside another such block, it lends that one's bar."""
-    if (bar := BAR.get()) is not None:
+    """Inside another such block, it lends that one's bar. With no title, it shows nothing."""
+    if title and (bar := BAR.get()) is not None:
         outer = bar.desc
         bar.set_description_str(title)
         yield
         bar.set_description_str(outer)
-    elif file := screen():
+    elif title and (file := screen()):
         with tqdm(
             desc=title, total=1, file=file, leave=False, bar_format=FORMAT, miniters=0
         ) as bar:

@@ -10,33 +10,15 @@ from ...core.keys import Recipe
 from ...core.samples import Samples
 from ...core.stamps import Stamp
 from ...core.tensors import run_copy
-from ...preprocessing.evidence import ask_model
-from ...tasks import Task, task_of
+from ...tasks import Task
 
 FEWEST = 8
 
 
-def check_samples(
-    model: nn.Module,
-    calibration: Samples,
-    evaluation: Samples,
-    recipe: Recipe,
-    task: Task | None = None,
-) -> Findings:
-    """Whether the samples are like training's, are enough to calibrate with, and suit the task."""
-    finding = ask_model(model, calibration, recipe).finding
-    unlike = [finding] if finding and finding.severity != "note" else []
-    return Findings(unlike + check_calibration(model, calibration, evaluation, recipe, task))
-
-
 def check_calibration(
-    model: nn.Module,
-    calibration: Samples,
-    evaluation: Samples,
-    recipe: Recipe,
-    task: Task | None = None,
+    model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe, task: Task
 ) -> Findings:
-    """`check_samples`, without the preprocessing, which a job checks in step 2."""
+    """Whether the samples are enough to calibrate with, are alike, and suit the task."""
     findings, some_samples = Findings(), list(calibration.spread(16))
     both = spans(some_samples), spans(list(evaluation.spread(16)))
     for name, ours, theirs in zip(calibration.input_names, *both, strict=True):
@@ -55,9 +37,6 @@ def check_calibration(
             findings.append(
                 Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
             )
-    task = (task or task_of(recipe)).fitted(
-        run_copy(model, sample) for sample in evaluation.spread(64)
-    )
     findings += task.check(run_copy(model, evaluation[0]), evaluation)
     if not recipe.chip.integer:  # Nothing is calibrated.
         return findings

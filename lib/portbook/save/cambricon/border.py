@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from ...core.tensors import Tensors, dtype_text
 from ...graph import Graph
 from ...graph.graph import operator_name
-from ...graph.plan import Port
+from ...graph.plan import Pixels, Port
 from ...graph.recorder import free_name
 from ...graph.torch13.bill import FIRSTCONV_CHANNELS
 from ...graph.torch13.cut import crossing
@@ -42,10 +42,10 @@ def as_bytes(x: Tensor) -> bytes:
     return x.contiguous().numpy().tobytes()
 
 
-def input_bytes(port: Port, inputs: Tensors, half: bool) -> list[bytes]:
-    if not port.plan.pixels:
+def input_bytes(inputs: Tensors, half: bool, firstconv: Pixels | None) -> list[bytes]:
+    if not firstconv:
         return [as_bytes(channels_last(x).to(board_type(x, half))) for x in inputs]
-    pixels = channels_last(port.plan.pixels.of(inputs[0])).to(torch.uint8)
+    pixels = channels_last(firstconv.of(inputs[0])).to(torch.uint8)
     return [as_bytes(torch.nn.functional.pad(pixels, (0, FIRSTCONV_CHANNELS - pixels.shape[-1])))]
 
 

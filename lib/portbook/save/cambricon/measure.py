@@ -2,64 +2,63 @@
 
 import re
 import statistics
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...core.files import SCRATCH, files_in, locked, move_files, read_bytes, remove_files
-from ...core.findings import Finding, Findings, InputError, some
+from ...core.files import read_bytes
+from ...core.findings import InputError, some
+from ...core.folders import checksums, files_in, replacing_folder, write_plan
 from ...core.keys import Recipe
 from ...core.running.progress import counted
-from ...core.samples import Samples, rows_of, stack
+from ...core.samples import Samples, Shapes, rows_of, stack
 from ...core.stamps import Stamp
-from ...core.tensors import Tensors
-from ...graph import Graph
-from ...graph.plan import Port, hooks_for
-from ...graph.torch13.cut import crossing
+from ...core.tensors import SAME, Tensors, fresh_copy, relative_error, run_copy, run_model
+from ...graph.capture import separate_rows
 from ...tasks import Task
 from ...tasks.compare import compare, part_of
 from ...tasks.outputs import distance
 from ...tasks.score import Score
-from .batch import copies_for
+from ..manifest import preprocessing
 from .border import board_type, from_bytes, input_bytes
-from .bundle import bundle_stamp
+from .saved import SAVE_AGAIN, SavedBundle
 
 TIMINGS = "timings.txt"  # From run_model: each batch's milliseconds, one to a line.
 INPUT_FILE = re.compile(r"\d+\.\d+\.bin|stamp")
 AGAIN = "On the board, run `run_model run board-inputs OUT` again, and copy all of OUT here."
-# Two roundings of one model have about the same error. Twice that is more than rounding.
-TWICE_DB = 6
-ONE_OPERATOR_DB = 34  # 2%, the error that the vendor accepts for one operator.
-FIND_THE_LAYER = (
-    "Check that model.cambricon is from this bundle. Then `python compile.py --mode layerwise` on a"
-    " card names the first layer that differs. The SDK's sigmoid, tanh, softmax and small average"
-    " pools are approximate, and a cut before them avoids that"
-)
+Chip = Callable[[int, Tensors], Tensors]  # From a batch's number and inputs to the chip's outputs.
 
 
-@dataclass
 class BoardTrip:
-    """The samples of one port, in the batches that its offline model takes."""
+    """The evaluation samples, in the batches that a saved bundle's offline model takes."""
 
-    recipe: Recipe
-    graph: Graph  # The float model.
-    port: Port
-    samples: Samples
+    def __init__(self, bundle: SavedBundle, recipe: Recipe, model: nn.Module, samples: Samples):
+        refuse_other_model(bundle, recipe, model)
+        self.bundle = bundle
+        self.model = model
+        self.copies = bundle.chip["copies"]
+        self.half = bundle.chip["half_input"]
+        self.shapes = tuple(tuple(spec["shape"]) for spec in bundle.manifest["chip_inputs"])
+        self.by_row = bool(separate_rows(model, [inputs for inputs, _ in bundle.float_samples[:2]]))
+        self.samples = samples.only(
+            name for name in samples.names if self.fits(samples.shapes[name])
+        )
+        rows = self.samples.items if self.by_row else len(self.samples)
+        self.count = -(-rows // self.copies)  # Of batches.
+        of_samples = Stamp([str(Stamp(sample)) for sample in self.samples])
+        self.stamp = [bundle.chip["stamp"], str(self.count), str(of_samples)]
 
-    def __post_init__(self) -> None:
-        self.copies = copies_for(self.recipe, self.port.graph)
-        self.rows = self.samples.items if self.graph.separable else len(self.samples)
-        self.count = -(-self.rows // self.copies)  # Of batches.
-        self.stamp = [bundle_stamp(self.recipe, self.port), str(self.count)]
-        self.stamp.append(str(Stamp([str(Stamp(sample)) for sample in self.samples])))
+    def fits(self, shapes: Shapes) -> bool:
+        if self.by_row:
+            return tuple((1, *shape[1:]) for shape in shapes) == self.shapes
+        return shapes == self.shapes
 
     def rows_in(self, sample: Tensors) -> list[Tensors]:
-        return list(rows_of(sample)) if self.graph.separable else [sample]
+        return list(rows_of(sample)) if self.by_row else [sample]
 
     def batches(self) -> Iterator[Tensors]:
         """The last one is filled up with copies of its last row."""
@@ -67,19 +66,20 @@ class BoardTrip:
         while batch := list(islice(rows, self.copies)):
             yield stack(batch + batch[-1:] * (self.copies - len(batch)))
 
+    def as_bytes(self, batch: Tensors) -> list[bytes]:
+        return input_bytes(batch, self.half, self.bundle.firstconv)
+
     def write_inputs(self, folder: Path) -> None:
-        with locked(folder), tempfile.TemporaryDirectory(prefix=SCRATCH, dir=folder) as scratch:
+        with replacing_folder(folder) as new:
             old = files_in(folder)
             if others := [name for name in old if not INPUT_FILE.fullmatch(name)]:
                 message = f"{folder} holds other files than board inputs: {some(others)}."
                 raise InputError(message, "Move them, or name a new or empty folder.")
             for number, batch in zip(counted(range(self.count)), self.batches(), strict=True):
-                for index, data in enumerate(input_bytes(self.port, batch, self.recipe.is_half)):
-                    Path(scratch, f"{number}.{index}.bin").write_bytes(data)
-            Path(scratch, "stamp").write_text(" ".join(self.stamp) + "\n", encoding="utf-8")
-            # The stamp leaves first and arrives last, so that it never lies beside other files.
-            remove_files(folder, reversed(old))
-            move_files(Path(scratch), folder, files_in(Path(scratch)))
+                for index, data in enumerate(self.as_bytes(batch)):
+                    (new / f"{number}.{index}.bin").write_bytes(data)
+            (new / "stamp").write_text(" ".join(self.stamp) + "\n", encoding="utf-8")
+            write_plan(new, checksums(folder, old), last=["stamp"])
 
     def check_stamp(self, folder: Path) -> None:
         if not (folder / "stamp").is_file():
@@ -92,10 +92,10 @@ class BoardTrip:
             raise InputError(message, f"{fix} {AGAIN}")
         if found != self.stamp:
             message = f"The outputs in {folder} are for other evaluation samples."
-            raise InputError(message, (f"Run `portbook measure RUN` again. {AGAIN}"))
+            raise InputError(message, f"Run `portbook measure RUN` again. {AGAIN}")
 
     def read_output(self, path: Path, like: Tensor, inputs: list[bytes]) -> Tensor:
-        size = like.numel() * board_type(like, self.recipe.is_half).itemsize
+        size = like.numel() * board_type(like, self.half).itemsize
         if not path.is_file():
             raise InputError(f"{path} is missing.", AGAIN)
         data = read_bytes(path, limit_mb=2 * size // 2**20 + 64)
@@ -104,51 +104,88 @@ class BoardTrip:
         if len(data) != size:
             message = f"{path} has {len(data):,} bytes, and this output takes {size:,}."
             raise InputError(message, AGAIN)
-        return from_bytes(data, like, self.recipe.is_half)
+        return from_bytes(data, like, self.half)
 
-    def outputs(self, folder: Path) -> Iterator[tuple[Tensors, float]]:
-        """For each row: the model's outputs, and how far the chip's are from the simulated ones."""
-        graph, plan, border = self.port.graph, self.port.plan, crossing(self.port.graph)
-        for number, batch in enumerate(self.batches()):
-            simulated = graph.values(plan.as_fed(batch), border, *hooks_for(graph, plan))
-            inputs = input_bytes(self.port, batch, self.recipe.is_half)
-            measured = [
-                self.read_output(folder / f"{number}.{index}.bin", like, inputs)
-                for index, like in enumerate(simulated)
-            ]
-            finished = finish_on_host(graph, batch, measured)
-            for row in range(self.copies):
-                expected = part_of(tuple(simulated), row, self.copies)
-                actual = part_of(tuple(measured), row, self.copies)
-                yield part_of(finished, row, self.copies), max(map(distance, expected, actual))
+    def score_of(self, chip: Chip, task: Task) -> Score:
+        """The score of this chip's outputs, once the host has finished them."""
+
+        def finished_rows() -> Iterator[Tensors]:
+            for number, batch in enumerate(self.batches()):
+                finished = self.bundle.finish(chip(number, batch), batch)
+                yield from (part_of(finished, row, self.copies) for row in range(self.copies))
+
+        def ported(sample: Tensors) -> Tensors:
+            return stack(list(islice(rows, len(self.rows_in(sample)))))
+
+        rows = finished_rows()
+        return compare(partial(run_model, fresh_copy(self.model)), ported, self.samples, task)
 
     def score(self, folder: Path, task: Task) -> Score:
+        """The score of the board's outputs in `folder`, with the simulation's in its details."""
         self.check_stamp(folder)
-        outputs = self.outputs(folder)
-        distances = []  # By sample.
+        milliseconds = frame_time(folder / TIMINGS, self.copies)
+        distances: list[float] = []  # From the simulation, by row.
 
-        def on_board(sample: Tensors) -> Tensors:
-            rows = list(islice(outputs, len(self.rows_in(sample))))
-            distances.append(max(far for _, far in rows))
-            return stack([finished for finished, _ in rows])
+        def on_board(number: int, batch: Tensors) -> Tensors:
+            simulated, inputs = self.bundle.simulate(batch), self.as_bytes(batch)
+            measured = tuple(
+                self.read_output(folder / f"{number}.{index}.bin", like, inputs)
+                for index, like in enumerate(simulated)
+            )
+            for row in range(self.copies):
+                expected = part_of(simulated, row, self.copies)
+                actual = part_of(measured, row, self.copies)
+                distances.append(max(map(distance, expected, actual)))
+            return measured
 
-        with torch.no_grad():
-            score = compare(self.graph, on_board, self.samples, task)
-        furthest = sorted(zip(distances, self.samples.names, strict=True), reverse=True)[:5]
+        score = self.score_of(on_board, task)
+        simulated = self.score_of(lambda _, batch: self.bundle.simulate(batch), task)
         score.basis = "measured"
-        score.details["half"] = self.recipe.is_half
+        score.details |= {"half": self.half, "simulated": simulated.ported}
         score.details["board"] = {
-            "milliseconds": frame_time(folder / TIMINGS, self.copies),
-            "furthest": [{"sample": name, "distance": min(far, 1e9)} for far, name in furthest],
+            "milliseconds": milliseconds,
+            "furthest": self.furthest(iter(distances)),
+            "median_distance": min(statistics.median(distances), 1e9),
+            "simulated_db": [output.plain_db for output in simulated.outputs],
+            "saved_db": saved_db(self.bundle.manifest.get("metrics") or {}),
         }
         return score
 
+    def furthest(self, distances: Iterator[float]) -> list[dict[str, object]]:
+        """The five samples with the largest of these distances, of which each row has one."""
+        by_sample = {}
+        for name in self.samples.names:
+            rows = self.samples.shapes[name][0][0] if self.by_row else 1
+            by_sample[name] = min(max(islice(distances, rows)), 1e9)
+        names = sorted(by_sample, key=by_sample.__getitem__, reverse=True)[:5]
+        return [{"sample": name, "distance": by_sample[name]} for name in names]
 
-def finish_on_host(graph: Graph, inputs: Tensors, from_chip: list[Tensor]) -> Tensors:
-    if not any(node.meta["host"] for node in graph.nodes.nodes):
-        return tuple(from_chip)
-    given = dict(zip(crossing(graph), from_chip, strict=True))
-    return graph.run(inputs, at_node=given.get)
+
+def saved_db(metrics: dict[str, Any]) -> list[float]:
+    """Each output's SQNR in step 3, which also simulates half precision between the layers."""
+    if "board" in metrics:
+        return metrics["board"].get("saved_db", [])
+    return [output["plain_db"] for output in metrics.get("outputs", [])]
+
+
+def refuse_other_model(bundle: SavedBundle, recipe: Recipe, model: nn.Module) -> None:
+    """The float model is the truth for the board's outputs, so it must be the bundle's own."""
+    manifest = bundle.manifest
+    if (manifest["task"], manifest["preprocessing"]) != (recipe.task, preprocessing(recipe)):
+        what = "another task or other preprocessing"
+    elif not all(gives(model, inputs, outputs) for inputs, outputs in bundle.float_samples):
+        what = "another model or other weights"
+    else:
+        return
+    message = f"The bundle in {bundle.folder} was made with {what} than the recipe has now."
+    raise InputError(message, f"Undo that change. Or: {SAVE_AGAIN}")
+
+
+def gives(model: nn.Module, inputs: Tensors, outputs: Tensors) -> bool:
+    try:
+        return relative_error(outputs, run_copy(model, inputs)) <= SAME
+    except Exception:  # Another model may refuse these inputs in any way.
+        return False
 
 
 def frame_time(path: Path, frames: int) -> float | None:
@@ -159,16 +196,3 @@ def frame_time(path: Path, frames: int) -> float | None:
     if not times or not all(re.fullmatch(rb"\d{1,9}\.?\d*", time) for time in times):
         raise InputError(f"{path} is not a list of milliseconds.", AGAIN)
     return statistics.median(map(float, times)) / frames
-
-
-def against_simulation(measured: Score, simulated: Score) -> Findings:
-    """The metric can pass while the board is wrong on samples that these do not cover."""
-    findings = Findings([Finding("measured", "note", f"On the board: {measured}")])
-    for ours, theirs in zip(simulated.outputs, measured.outputs, strict=False):
-        if theirs.plain_db < min(ours.plain_db - TWICE_DB, ONE_OPERATOR_DB):
-            message = (
-                f"On the board, {ours.name} has an SQNR of {theirs.plain_db:.1f} dB, where the"
-                f" simulation has {ours.plain_db:.1f} dB. Rounding does not explain that."
-            )
-            findings.append(Finding("board-differs", "warning", message, f"{FIND_THE_LAYER}."))
-    return findings

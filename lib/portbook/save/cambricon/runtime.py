@@ -10,7 +10,7 @@ from ...core.keys import Recipe
 from ...core.samples import Samples
 from ...graph import Graph
 from ...tasks.score import Score
-from ..runtime import Outcome, Parts, Runtime, Written
+from ..runtime import Outcome, Parts, Runtime, Written, command_in
 from .batch import check_batch
 from .board import write_board
 from .bundle import too_large_for_half, write_bundle
@@ -44,4 +44,4 @@ class Cambricon(Runtime):
             return f"Call the model from your own program, as {folder}/board/README.md shows."
         if "compiled" in codes:
             return f"Build the program as {folder}/README.md says. On the board: run_model check"
-        return f"In {folder}/, with the SDK's Python: python compile.py --mode offline"
+        return f"With the SDK's Python: {command_in(folder, 'python compile.py --mode offline')}"

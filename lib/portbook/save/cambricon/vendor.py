@@ -3,21 +3,17 @@
 import json
 from pathlib import Path
 
-from ...core.findings import Finding, Findings, InputError
+from ...core.findings import Finding, Findings
+from ...core.folders import checksums
 from ...core.running.programs import run_vendor_python
 from ...core.text import read_text
-from ..folder import FAILING_MODEL, MANIFEST, list_compiled, read_manifest
+from ..folder import FAILING_MODEL, MANIFEST, OFFLINE_MODEL, read_manifest, update_manifest
 from .shipped import twins
 
 NO_SDK = "needs the SDK's own Python"
 NARROWING = "Looking for the first operator"
-
-
-def read_twins(path: str | Path) -> twins.Twins:
-    if not (listed := twins.parse(read_text(Path(path)))):
-        fix = "Pass the .cambricon_twins file that the SDK wrote."
-        raise InputError(f"{path} is not a twins file.", fix)
-    return listed
+# A port that fails saves nothing, so these files must be made again.
+BY_HAND = "save into a new folder without vendor_python, and run compile.py there"
 
 
 def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Findings, str]:
@@ -41,13 +37,12 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
         message = "compile.py --mode cpu passes. vendor_python lacks the SDK, and compiled nothing."
         return Findings([Finding("reloaded", "note", message), ready]), ""
     findings = check_twins(folder) if mode == "offline" else Findings()
-    if done.returncode:
-        (folder / "compile.log").write_text(done.stdout, encoding="utf-8")
     if done.returncode and not findings.errors:
         findings = Findings([failure(mode, done.stdout, done.returncode)])
     if done.returncode and mode == "offline":
         findings = Findings(failing_operator(folder) + findings)
-    list_compiled(folder)
+    checked = read_manifest(folder)["checksums"] | checksums(folder, OFFLINE_MODEL)
+    update_manifest(folder, checksums=checked)
     return findings, done.stdout if done.returncode else ""
 
 
@@ -56,7 +51,8 @@ def failure(mode: str, log: str, status: int) -> Finding:
     lines = [line for line in log.strip().splitlines() if not line.startswith("failure.txt")]
     last = lines[-1] if lines else f"exit status {status}"
     message = f"compile.py --mode {mode} failed in vendor_python: {last[:300]}"
-    return Finding("compile-failed", "error", message, "Read offline/compile.log.")
+    fix = f"For the whole log in failure.txt, {BY_HAND}."
+    return Finding("compile-failed", "error", message, fix)
 
 
 def failing_operator(folder: Path) -> list[Finding]:
@@ -66,7 +62,7 @@ def failing_operator(folder: Path) -> list[Finding]:
         return []
     operator = json.loads(path.read_bytes())["last_operator"]
     message = f"{operator['title']} is the first operator that the SDK fails on."
-    fix = f"{operator['fix']} offline/{FAILING_MODEL} is a small model to send to the vendor."
+    fix = f"{operator['fix']} For a small model to send to the vendor, {BY_HAND}."
     return [Finding("failing-operator", "error", message, fix, *operator["place"])]
 
 
@@ -80,7 +76,7 @@ def check_twins(folder: Path) -> Findings:
         fix = "Rewrite the unproven operators, or set cut to a module before them."
         return Findings([Finding("split-model", "error", message, fix)])
     if message := twins.difference(listed, manifest):
-        fix = "Do not deploy it. offline/failure.txt has the whole twins file."
+        fix = f"Do not deploy it. For the whole twins file in failure.txt, {BY_HAND}."
         return Findings([Finding("twins-differ", "error", message, fix)])
     message = "The SDK wrote model.cambricon: one function, with the manifest's shapes."
     fix = (

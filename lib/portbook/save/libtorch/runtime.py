@@ -12,7 +12,7 @@ from ...graph.eager import EagerGraph
 from ...graph.traced import PROGRAM_FILE
 from ...tasks.score import Score
 from ..onnx.export import OPSET, try_float, write_float
-from ..runtime import Outcome, Parts, Runtime, Written
+from ..runtime import Outcome, Parts, Runtime, Written, command_in
 from .cpp import build_and_run, write_cpp
 
 
@@ -36,7 +36,7 @@ class Libtorch(Runtime):
         command = "cmake -S cpp -B build && cmake --build build && build/run_model"
         if not any(found.message.startswith(f"{PROGRAM_FILE} is left out") for found in findings):
             command = f"python cpp/compile_pt2.py && {command}"
-        return f"In {folder}/: {command}"
+        return command_in(folder, command)
 
 
 def as_findings(opset: int | None, export: Callable[[int], None]) -> Findings:

@@ -101,7 +101,7 @@ def measure_onnx(
     """Run `folder/model.onnx` on ONNX Runtime, beside the float model.
 
     Args:
-        folder: What `save_offline` wrote for the cpu target.
+        folder: An offline folder for the cpu target.
         model: The float model, to compare with.
         trace: Its trace, from which a float ONNX file is written for timing.
         samples: To score on. The first is timed.
@@ -126,6 +126,8 @@ def measure_onnx(
     milliseconds = Pair(times.get("float", math.nan), times["int8"])
     megabytes = Pair(sizes.get("float", math.nan), sizes["int8"])
     findings = Findings([speed(milliseconds)] if "float" in times else [])
+    if simulated:
+        score.details["simulated"] = simulated.ported
     if simulated and differ(score, simulated):
         message = (
             f"The saved file scores {score.ported:.3f}, where the simulation gave"

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ....core.files import replacing
 from ....core.findings import Finding, Findings, InputError
+from ....core.folders import replacing_folder, write_plan
 from ....core.running.programs import run_program
 from ...folder import read_manifest
 
@@ -42,8 +42,10 @@ def build_board(folder: str | Path) -> Build:
             done = run_program(["cmake", *arguments], cwd=build)
             if done.returncode:
                 return failed(home, done.stdout)
-        with replacing(board / "build/run_model") as new:
-            shutil.copy(Path(build, "run_model"), new)
+        with replacing_folder(board.parent) as new:  # The user may have built another there.
+            (new / "board/build").mkdir(parents=True)
+            shutil.copy(Path(build, "run_model"), new / "board/build")
+            write_plan(new, {})
     message = f"board/build/run_model is built against {home}. It has not been run."
     built = Finding("board-built", "note", message, "On a card: board/build/run_model check")
     return Build(Findings([built]), board / "build/run_model")

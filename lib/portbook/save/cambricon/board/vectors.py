@@ -30,7 +30,7 @@ def write_vectors(folder: Path, saved: Path, parts: Parts) -> Vectors:
     folder.mkdir()
     checksums = []
     for number, sample in enumerate(samples):
-        inputs = input_bytes(parts.port, sample["inputs"], parts.recipe.is_half)
+        inputs = input_bytes(sample["inputs"], parts.recipe.is_half, parts.port.plan.pixels)
         outputs = [as_bytes(channels_last(x).float()) for x in sample["simulated"]]
         files = numbered("input", inputs) | numbered("output", outputs)
         checksums.append(write_all(folder / f"sample{number}", files))

@@ -1,5 +1,0 @@
-"""Users' copies of the OCR case import `preprocess` from here."""
-
-from ..preprocessing.images import preprocess
-
-__all__ = ["preprocess"]
