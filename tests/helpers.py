@@ -22,6 +22,7 @@ from portbook.load.model import Loaded
 from portbook.load.samples import SampleSets
 from portbook.quantize.evaluation import Evaluator
 from portbook.save.offline import plan_offline, write_files
+from portbook.targets import compiled_files
 
 # TorchScript, wherever this torch keeps it.
 jit = SimpleNamespace(
@@ -109,8 +110,8 @@ def with_samples(job, calibration, evaluation):
 def write_offline(job, folder):
     """The job's files, whatever its verdict, and not tried. Returns what writing found."""
     with replacing_folder(folder) as new:
-        findings = write_files(new, job.parts)
-        plan_offline(new, folder)
+        findings = write_files(new, job.parts, job.target.write)
+        plan_offline(new, folder, compiled_files())
     return findings
 
 
@@ -125,7 +126,7 @@ def ported(model, samples, folder=None, recipe=None, **keys):
     done = SimpleNamespace(recipe=job.recipe, graph=job.graph, findings=findings, folder=folder)
     done.result, done.port = job.quantization, job.port
     if folder:
-        done.trace = job.trace
+        done.examples = job.parts.examples
         findings += write_offline(job, folder)
     return done
 

@@ -13,7 +13,7 @@ import portbook
 from portbook import Job
 from portbook.core.findings import InputError
 from portbook.core.tensors import sqnr
-from tests.helpers import Net, codes
+from tests.helpers import Net, codes, jit
 from tests.projects import Project
 
 pytestmark = pytest.mark.usefixtures("no_reload")
@@ -141,3 +141,36 @@ def test_calling_the_model_is_no_edit():
 def test_nothing_can_be_assigned(name):
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(portbook.port(nn.Linear(8, 2), np.ones((4, 8))), name, None)
+
+
+def test_a_folder_with_packages_in_its_name_is_the_users(tmp_path, monkeypatch):
+    (folder := tmp_path / "my-packages").mkdir()
+    project = Project(folder)
+    monkeypatch.syspath_prepend(project.library)
+    (job := Job.from_recipe(project.recipe)).findings(1)
+    project.edit("helper", 1)
+    with pytest.raises(InputError, match=r"helper\.py"):
+        job.findings(1)
+
+
+def test_a_new_job_has_the_config_that_a_library_reads_on_import(project):
+    config = project.library / "shift.txt"
+    (project.library / "elsewhere.py").write_text(f"SHIFT = float(open({str(config)!r}).read())")
+    for shift in (1, 2):
+        config.write_text(str(shift))
+        assert Job.from_recipe(project.recipe).model.shift == shift
+
+
+def test_a_file_that_the_model_itself_writes_is_no_change(project):
+    (count := project.folder / "calls.txt").write_text("")
+    project.write_line(
+        f"n = open({str(count)!r}).read(); print(len(n), file=open({str(count)!r}, 'a'))"
+    )
+    assert Job.from_recipe(project.recipe).findings(2).verdict == "pass"
+
+
+def test_scripting_the_model_and_a_removed_hook_are_no_edit():
+    job = portbook.port(nn.Sequential(nn.Linear(8, 2)), ROWS)
+    jit.script(job.model)
+    job.model[0].register_full_backward_hook(print).remove()
+    assert job.findings(1).verdict == "pass"

@@ -63,7 +63,20 @@ def test_every_recipe_key_and_public_name_is_documented():
     page = (ROOT / "docs/recipe.md").read_text()
     assert [key for key in Recipe.model_fields if f"`{key}`" not in page] == []
     page = (ROOT / "docs/api.md").read_text()
-    for package in ("load", "check", "graph", "quantize", "trace", "save", "views", "workbook"):
+    for package in (
+        "load",
+        "check",
+        "graph",
+        "quantize",
+        "trace",
+        "save",
+        "views",
+        "workbook",
+        "targets",
+        "targets.cambricon",
+        "targets.libtorch",
+        "targets.onnxruntime",
+    ):
         assert [
             name
             for name in importlib.import_module(f"portbook.{package}").__all__

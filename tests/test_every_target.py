@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from portbook.core.targets import TARGETS
+from portbook.targets import TARGETS
 from tests.helpers import compile_py, portbook
 
 pytestmark = [pytest.mark.full, pytest.mark.newest]

@@ -19,7 +19,6 @@ import typer
 from .core.findings import Findings, InputError, describe
 from .core.keys import Recipe
 from .core.recipe import DEMO, make_recipe, read_recipe, recipe_notes, refuse_unknown
-from .core.targets import Target
 from .core.text import decode, noting_code_pages, read_text
 from .core.typed_yaml import key_name
 from .core.verdict import SHOWN_NOTES
@@ -125,17 +124,20 @@ def run(
     except KeyboardInterrupt:
         print(f"Interrupted. Whatever {out} held is still there.", file=sys.stderr)
         raise
-    finish_run(report, keys.chip, out)
+    finish_run(report, keys, out)
 
 
-def finish_run(report: "Report", target: Target, out: Path) -> None:
+def finish_run(report: "Report", recipe: Recipe, out: Path) -> None:
+    from .save.folder import read_manifest
+    from .targets import target_for
     from .workbook.page import figures_of, next_command
 
+    target, offline = target_for(recipe), out / "offline"
     lines = [
         report.title,
         *figures_of(report, target),
         f"Report: {out / 'report.html'}",
-        f"Next: {next_command(target, report, str(out / 'offline'))}",
+        f"Next: {next_command(target, report, read_manifest(offline), str(offline))}",
     ]
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 

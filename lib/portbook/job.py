@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -34,8 +33,7 @@ from .graph import Graph, capture
 from .graph.capture import FrontGraph
 from .graph.front import Split
 from .graph.plan import Port
-from .graph.torch13.limits import past_limits
-from .graph.traced import Trace
+from .graph.traced import Trace, examples_of
 from .load import changes
 from .load.arguments import pass_by_name
 from .load.model import Loaded, copy_of
@@ -48,19 +46,15 @@ from .quantize.advice import Advisor
 from .quantize.checks.classes import unseen_classes
 from .quantize.checks.overflow import check_half
 from .quantize.checks.sanity import check_calibration
-from .quantize.checks.verdict import Fix, misses, needs_fix
+from .quantize.checks.verdict import Fix
 from .quantize.evaluation import Evaluator
-from .quantize.vendor.firstconv import pixels_for
-from .quantize.vendor.imported import beside_vendor
-from .save.advice import figure_lines, what_next
-from .save.cambricon import measured
-from .save.cambricon.measure import BoardTrip
-from .save.cambricon.saved import SavedBundle, refuse_other_target
-from .save.folder import refuse_other_files
+from .save.folder import read_manifest, refuse_other_files
 from .save.manifest import write_verdict
-from .save.offline import RUNTIMES, plan_offline, run_files, write_files
-from .save.onnx.measure import score_as_file
-from .save.runtime import Outcome, Parts
+from .save.offline import causes_in_log, plan_offline, write_files
+from .save.parts import Outcome, Parts
+from .targets import Target, compiled_files, target_for
+from .targets.advice import figure_lines, what_next
+from .targets.cambricon.board.jobs import board_trip, measure_job
 from .tasks import Task
 from .tasks.score import Score
 
@@ -102,6 +96,13 @@ class Job:
     cache: Path | None = None  # A folder for step 3's results.
     files: changes.Files = field(default_factory=dict)  # Those that step 1 has read.
     outcomes: list[Outcome] = field(default_factory=list)  # Of each save and measurement.
+
+    def __post_init__(self) -> None:
+        target_for(self.recipe)  # It refuses keys that do not suit the target.
+
+    @property
+    def target(self) -> Target:
+        return target_for(self.recipe)
 
     @classmethod
     def from_recipe(cls, recipe: Recipe | Mapping[str, Any] | str | Path, **keys: Any) -> "Job":
@@ -180,6 +181,10 @@ class Job:
         with changes.noting_files(self.files):
             return load.try_model(model, *groups, task=self.load_task())
 
+    def run_on_samples(self) -> dict[str, Tensor]:
+        """Raise ModelFault if the model fails on a sample."""
+        return self.outputs
+
     @result(1)
     def spare_outputs(self) -> Findings:
         return spare_outputs(self.recipe, self.loaded.model, self.calibration, self.load_task())
@@ -196,12 +201,12 @@ class Job:
 
     @result(5)  # It reads vendor_python.
     def host(self) -> Host:
-        return check.probe_host(self.recipe)
+        return self.target.host(self.recipe)
 
     @result(2, "Step 2 of 5: rehearsing another device")
     def rehearsal(self) -> Findings:
         """What breaks on another device, and what makes two calls differ."""
-        moved = check.rehearse(self.loaded.model, self.calibration, self.recipe.chip)
+        moved = check.rehearse(self.loaded.model, self.calibration, self.target)
         return Findings(moved + check.check_state(self.loaded.model, *self.groups))
 
     @result(3, "Step 2 of 5: checking the preprocessing")  # The task reads `threshold`.
@@ -211,8 +216,8 @@ class Job:
 
     @result(2, "Step 2 of 5: capturing the graph")
     def graph(self) -> Graph:
-        target, cut, task = self.recipe.chip, self.recipe.cut, self.recipe.task
-        return capture(self.loaded.model, *self.groups, target=target, cut=cut, task=task)
+        cut, task = self.recipe.cut, self.recipe.task
+        return capture(self.loaded.model, *self.groups, target=self.target, cut=cut, task=task)
 
     @property
     def split(self) -> Split | None:
@@ -227,26 +232,22 @@ class Job:
     @result(2, "Step 2 of 5: checking the operators")
     def operators(self) -> Operators:
         """The graph's operators against the target, with all that the capture found."""
-        target = self.recipe.chip
-        idle = check.unreached_layers(self.loaded.model, self.calibration, target)
-        table, doubtful = check.check_operators(self.graph, target)
-        unwritable = RUNTIMES[target.runtime].check(self.graph, self.recipe)
-        return Operators(table, Findings(idle + self.graph.findings + doubtful + unwritable))
+        table, doubtful = check.check_operators(self.graph, self.target)
+        own = self.target.check(self, 2)
+        return Operators(table, Findings(self.graph.findings + doubtful + own))
 
     # Step 3: quantize.
 
     @result(3)
     def limits(self) -> Findings:
-        """The vendor's limits that depend on half_input or firstconv. `operators` has the rest."""
-        if not self.recipe.chip.is_mlu:
-            return Findings()
-        pixels = pixels_for(self.graph, self.graph.fitting(self.calibration), self.recipe)
-        found = past_limits(self.graph, self.recipe.half_input, firstconv=bool(pixels))
-        return Findings(finding for finding in found if finding not in past_limits(self.graph))
+        """The target's limits that depend on keys of step 3. `operators` has the rest."""
+        return self.target.check(self, 3)
 
     @result(3, "Step 3 of 5: checking the samples")
     def sample_check(self) -> Findings:
-        found = check_calibration(self.front, *self.groups, self.recipe, self.task)
+        found = check_calibration(
+            self.front, *self.groups, self.task, self.target.arithmetic.integer
+        )
         return Findings(self.preprocessing.errors + found)  # Then calibration is useless.
 
     @result(1)
@@ -260,7 +261,7 @@ class Job:
         stamp = Stamp(library_stamp(), keys_stamp(self.recipe), graph_stamp(self.graph))
         stamp.add(list(map(samples_stamp, self.groups)), self.vendor_scales, self.task.class_names)
         # The user's code that runs in step 3 is in no graph. It counts by the files that it reads.
-        if self.runs_users_code or not self.recipe.chip.captured:
+        if self.runs_users_code or not self.target.rules:
             stamp.add(list(self.outputs), sorted(self.files.values()))
             stamp.add(sorted(model_stamps(self.loaded.model).items()))
             named = self.recipe.model, self.recipe.decode, self.recipe.metric
@@ -318,7 +319,7 @@ class Job:
     @result(3)
     def final_operators(self) -> Operators:
         """The operators of the port, with what quantization has added."""
-        return check.check_operators(self.port.graph, self.recipe.chip)
+        return check.check_operators(self.port.graph, self.target)
 
     @result(3)
     def simulated(self) -> Evaluator:
@@ -335,70 +336,42 @@ class Job:
     def judgement(self) -> Findings:
         """The score against the recipe's limits. These errors fail a port, and let step 4 run."""
         causes = self.overflows(self.port)
-        if self.recipe.chip.integer:
+        if self.target.arithmetic.integer:
             causes += unseen_classes(self.graph, self.calibration, self.score, self.task)
-        if self.vendor_scales:
-            causes.append(beside_vendor(self.score, self.cached("own_score", self.own_score)))
-        return Findings(causes + self.judged(self.score))
+        return Findings(causes + self.target.judge(self, self.score))
 
     def overflows(self, port: Port) -> Findings:
         worst = self.evaluation.only(self.score.worst_first[:8])
         return check_half(port, chain(worst, self.graph.fitting(self.calibration).spread(8)))
 
-    def own_score(self) -> Score:
-        """What portbook's own quantization makes of a vendor_checkpoint's weights."""
-        own = self.quantized_by(self.recipe.model_copy(update={"vendor_checkpoint": None}))
-        return own.score or self.simulated(quantize.make_port(self.graph, own))
-
-    def judged(self, score: Score) -> Findings:
-        """With a fix that has been tried, if this score decides the verdict and misses."""
-        if "board" in score.details:  # Nothing can be tried on a board from here.
-            found = measured.against_simulation(score)
-            fix = Fix(measured.FIND_THE_LAYER) if found.errors else None
-            return Findings(found + quantize.judge(score, None, self.recipe, fix))
-        decides = self.recipe.chip.is_mlu or score.basis == "measured"
-        fix = self.fix if decides and needs_fix(score, self.recipe) else None
-        return quantize.judge(score, self.quantization, self.recipe, fix)
-
-    @result(3, "Searching for a port that passes")
-    def fix(self) -> Fix:
-        def as_file(port: Port) -> Score:
-            samples = self.graph.fitting(self.evaluation)
-            return score_as_file(port, self.front, self.trace, samples, self.task)
-
-        score_of = self.simulated if self.recipe.chip.is_mlu else as_file
+    def fix(self, score_of: Callable[[Port], Score]) -> Fix:
+        """A change with which the port passes. `score_of` gives the score that decides that."""
         parts = self.graph, self.calibration, self.recipe, self.task, self.quantization
-        return self.cached("fix", Advisor(*parts, score_of, self.quantized_by).fix)
+        with showing("Searching for a port that passes"):
+            return self.cached("fix", Advisor(*parts, score_of, self.quantized_by).fix)
 
     # Step 4: trace.
 
     @result(2, "Step 4 of 5: tracing")
     def trace(self) -> Trace:
-        for_libtorch = not self.recipe.chip.is_mlu
-        return trace.trace_model(self.front, *self.groups, for_libtorch=for_libtorch)
+        """The float model's recordings.
+
+        It is part of the verdict only for a target that saves it.
+        """
+        try:
+            return trace.trace_model(self.front, *self.groups)
+        except (ModelFault, InputError) as fault:
+            if not self.target.rules:
+                raise
+            found = fault.findings if isinstance(fault, ModelFault) else Findings([fault.finding])
+            examples = examples_of(self.front, *self.groups)
+            return Trace(**vars(examples), module=None, errors=[], findings=found)
 
     # Step 5: save.
 
     @result(5)
     def batch_check(self) -> Findings:
-        runtime = RUNTIMES[self.recipe.chip.runtime]
-        return runtime.check_batch(self.recipe, self.front, self.graph, self.calibration)
-
-    @result(5, "Step 5 of 5: trying half precision")
-    def in_half(self) -> Findings:
-        """A note if an MLU's port passes in half precision too."""
-        recipe = self.recipe
-        is_open = recipe.chip.is_mlu and "half_input" not in recipe.model_fields_set
-        if not is_open or misses(self.score, recipe):
-            return Findings()
-        port = quantize.make_port(self.graph, replace(self.quantization, half=True))
-        score = self.cached("half_score", lambda: self.simulated(port))
-        too_large = any(finding.code == "half-overflow" for finding in self.quantization.findings)
-        if misses(score, recipe) or too_large or self.overflows(port):
-            return Findings()
-        message = f"The port passes in half precision too. {score}"
-        advice = "Set half_input: true. It is probably faster on the chip (inferred)."
-        return Findings([Finding("half-passes", "note", message, advice)])
+        return self.target.check(self, 5)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -407,9 +380,11 @@ class Job:
 
     @property
     def parts(self) -> Parts:
-        port = self.port if self.recipe.chip.captured else None
         samples = self.graph.fitting(self.evaluation)
-        return Parts(self.recipe, self.front, self.trace, port, self.task, samples)
+        if not self.target.rules:
+            return Parts(self.recipe, self.front, self.trace, None, self.trace, self.task, samples)
+        examples = examples_of(self.front, *self.groups)
+        return Parts(self.recipe, self.front, examples, self.port, None, self.task, samples)
 
     def save(self, folder: str | Path) -> "Job":
         """Write the offline files with their verdict, and try them. Returns this job.
@@ -417,7 +392,7 @@ class Job:
         `folder` must be new, empty, or from an earlier save. A port that fails raises ModelFault,
         and leaves the folder as it was.
         """
-        self.write(Path(folder).expanduser())
+        self.write(Path(folder).expanduser()).findings.or_stop()  # A board may have failed it.
         if sys.stderr.isatty():  # A notebook displays the job, and a log needs no advice.
             print(*self.verdict.lines[-2:], sep="\n", file=sys.stderr)
         return self
@@ -430,26 +405,29 @@ class Job:
         self.outcomes.clear()
         self.findings().or_stop()
         with showing("Step 5 of 5: saving and trying"), replacing_folder(folder) as new:
-            self.outcomes.append(outcome := self.tried(new))
+            outcome = self.tried(new, replace(self.parts, earlier=earlier or folder))
+            self.outcomes.append(outcome)
             self.findings().or_stop()
-            if kept := measured.earlier_measurement(earlier or folder, new, self.score):
-                outcome.findings = measured.with_measurement(outcome.findings, self.judged(kept))
-                outcome.score = kept
-            write_verdict(new, new, self.findings(), outcome.score or self.score)
-            plan_offline(new, folder)
+            if outcome.kept:
+                outcome.score = outcome.kept
+                outcome.findings += self.target.judge(self, outcome.kept)
+            write_verdict(new, new, self.findings(), outcome.score or self.score, outcome.readme)
+            plan_offline(new, folder, compiled_files())
         outcome.folder, outcome.path = str(folder), folder.absolute()
-        self.findings().or_stop()  # A board may have failed this very bundle.
         return outcome
 
-    def tried(self, folder: Path) -> Outcome:
+    def tried(self, folder: Path, parts: Parts) -> Outcome:
         """Write the files into an empty folder, and run them as far as this machine can."""
         try:
-            found = Findings(write_files(folder, self.parts) + save.verify_offline(folder))
+            found = write_files(folder, parts, self.target.write)
         except ModelFault as fault:
-            found = fault.findings
-        outcome = Outcome() if found.errors else run_files(folder, self.parts, self.score)
-        judged = self.judged(outcome.score) if outcome.score else []
-        outcome.findings = Findings(found + outcome.findings + judged)
+            return Outcome(fault.findings)
+        found += save.verify_offline(folder)
+        if found.errors:
+            return Outcome(found)
+        outcome = self.target.run(folder, parts, self.score)
+        judged = self.target.judge(self, outcome.score) if outcome.score else []
+        outcome.findings = Findings(found + causes_in_log(outcome) + outcome.findings + judged)
         return outcome
 
     # Measuring on a board.
@@ -459,7 +437,7 @@ class Job:
 
         `offline` is the saved bundle. By default it is the one that this job has saved.
         """
-        with self.board_trip(offline) as trip, showing("Writing the board's inputs"):
+        with board_trip(self, offline) as trip, showing("Writing the board's inputs"):
             trip.write_inputs(Path(folder).expanduser())
         return Path(folder).expanduser()
 
@@ -471,32 +449,8 @@ class Job:
         The measured verdict becomes this job's, and that of the manifest and README in `offline`.
         `before` are the findings that the bundle was saved with, if its manifest lists none.
         """
-        with self.board_trip(offline) as trip, showing("Scoring the board's outputs"):
-            score = trip.score(Path(folder).expanduser(), self.task)
-        found, outcome = self.judged(score), self.outcome or Outcome()
-        if path := self.bundle_path(offline):
-            saved = measured.with_measurement(measured.saved_findings(path, before), found)
-            measured.record_measurement(path, saved, score)
-            if path != outcome.path:
-                outcome = Outcome(saved, folder=str(offline), path=path, is_whole=True)
-        findings = measured.with_measurement(outcome.findings, found)
-        self.outcomes.append(replace(outcome, findings=findings, score=score))
+        self.outcomes.append(measure_job(self, Path(folder).expanduser(), offline, before))
         return self
-
-    def bundle_path(self, offline: str | Path | None) -> Path | None:
-        if offline:
-            return Path(offline).expanduser().absolute()
-        return self.outcome.path if self.outcome else None
-
-    @contextmanager
-    def board_trip(self, offline: str | Path | None) -> Iterator[BoardTrip]:
-        """A job that has saved no bundle writes one for this purpose alone."""
-        refuse_other_target(self.recipe.target)
-        self.refuse_changes()
-        with plain_torch(), tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
-            if not (path := self.bundle_path(offline)):
-                write_files(path := Path(scratch), self.parts)
-            yield BoardTrip(SavedBundle(path), self.recipe, self.front, self.evaluation)
 
     # The verdict.
 
@@ -506,7 +460,7 @@ class Job:
             yield recipe_notes(self.source)
             yield self.loaded.findings
             yield self.samples.findings
-            self.outputs  # noqa: B018  It raises what it finds.
+            self.run_on_samples()
             yield self.spare_outputs
         elif step == 2:
             yield self.host.findings
@@ -520,14 +474,13 @@ class Job:
             yield self.quantization.findings
             yield self.judgement
         elif step == 4:
-            yield self.trace.findings
+            yield [] if self.target.rules else self.trace.findings
         elif step == 5:
             yield self.batch_check
-            yield self.in_half
             yield self.outcome.findings if self.outcome else []
         else:
             raise InputError(f"There is no step {step}.", "The steps are 1 to 5.")
-        yield unused_keys(self.recipe, step)
+        yield unused_keys(self.recipe, step, self.target.keys)
 
     def by_step(self, steps: Iterable[int], go_on: bool = False) -> dict[int, Findings]:
         """Up to the first fault. With `go_on`, past it where later steps still mean something."""
@@ -554,6 +507,7 @@ class Job:
     def findings(self, step: int | None = None) -> Findings:
         """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
         if step is None and self.outcome and self.outcome.is_whole:
+            self.refuse_changes()
             return self.outcome.findings
         found = self.by_step(STEPS if step is None else [step])
         if 3 in found and self.outcome and self.outcome.score:  # It takes the simulation's place.
@@ -577,7 +531,7 @@ class Job:
         except Exception as error:  # Whatever it is, it is raised again.
             changes.refuse_changed_files(self.files)
             if KEYS_OF[name] > 1 and not isinstance(error, InputError):
-                self.outputs  # noqa: B018  This raises if the model fails on a sample.
+                self.run_on_samples()
                 if name != "rehearsal":
                     self.raise_if_fatal()
             raise
@@ -590,7 +544,7 @@ class Job:
     def title(self) -> str:
         """Names the model's class and its weights."""
         kind = type(self.loaded.model).__name__ if self.has("loaded") else "The model"
-        return f"{kind} ({self.recipe.origin}) for {self.recipe.chip.title}"
+        return f"{kind} ({self.recipe.origin}) for {self.target.title}"
 
     @property
     def verdict(self) -> Verdict:
@@ -601,18 +555,16 @@ class Job:
         elif self.has("score"):
             bill, levels = self.quantization.bill, len(self.quantization.levels)
             metrics = (outcome.score or self.score).as_json()
-            lines += figure_lines(
-                metrics, bill.as_json() if bill else None, levels, self.recipe.chip
-            )
-        if outcome.folder:
-            command = what_next(self.recipe.chip, findings, outcome.folder)
-            lines += [f"Saved in {outcome.folder}.", f"Next: {command}"]
+            lines += figure_lines(metrics, bill.as_json() if bill else None, levels, self.target)
+        if outcome.path:
+            command = self.target.next_command(outcome.folder, read_manifest(outcome.path))
+            lines += [f"Saved in {outcome.folder}.", f"Next: {what_next(findings, command)}"]
         else:
             lines.append("Nothing is saved yet.")
         return Verdict("Verdict", findings, lines)
 
     def __repr__(self) -> str:
-        """It computes nothing, since a debugger or a log may ask at any time."""
+        """The title alone. It computes nothing, since a debugger or a log may ask at any time."""
         return f"<Job: {self.title}>"
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from portbook import save
+from portbook.targets.cambricon import build_board
 from tests.board.rig import bundled_detect, neuware_double, saved, yolov5n_job
 
 
@@ -39,7 +39,7 @@ def python_milliseconds(detect, photo, maps, timed):
 def test_yolov5n_at_640(data, tmp_path, monkeypatch, timed, one_thread, half):
     monkeypatch.setenv("NEUWARE_HOME", str(neuware_double(tmp_path / "neuware")))
     board = saved(yolov5n_job(data, half_input=half), tmp_path / "offline")
-    assert save.build_board(board.folder).program
+    assert build_board(board.folder).program
     paths = sorted((data / "coco/evaluation").iterdir())[:16]
     photos = [Image.open(path).convert("RGB") for path in paths]
     groups = {

@@ -12,6 +12,8 @@ from portbook.core.recipe import make_recipe
 from portbook.core.tensors import run_model
 from portbook.graph import capture
 from portbook.graph.plan import Plan, apply_layer
+from portbook.targets import TARGETS
+from portbook.targets.cambricon.target import in_half
 from tests.helpers import ROOT, hub_keys, job_with, zoo_job
 
 VENDORS = {"resnet18": 0.852, "resnet50": 0.878, "vit": 0.90}  # Agreement under plain min-max.
@@ -46,7 +48,7 @@ def test_the_default_recipe(subject, data, timed, name):
     print(f"  step 3: {passes:.1f} float passes (goal: 15), and {len(result.levels)} evaluations")
     for level in result.levels:
         print(f"  {level}")
-    print(f"  {job.in_half}")
+    print(f"  {in_half(job)}")
 
     plain = job.replace(optimize=False).score
     pairs = zip(plain.outputs, job.score.outputs, strict=True)
@@ -73,7 +75,10 @@ def test_the_default_recipe(subject, data, timed, name):
 def test_ranking_against_a_sweep(subject, timed):
     case = subject("resnet50")
     recipe, photos = make_recipe(case.keys | {"optimize": False}), case.calibration.spread(8)
-    graph, batches = capture(case.model, photos, target=recipe.chip), list(photos.batches())
+    graph, batches = (
+        capture(case.model, photos, target=TARGETS[recipe.target]),
+        list(photos.batches()),
+    )
     result = quantize.quantize(graph, photos, recipe)
 
     def sweep():
@@ -109,9 +114,10 @@ def test_ranking_against_a_sweep(subject, timed):
 # Not ru_maxrss: a child starts with its parent's, which here is larger than its own.
 PEAK = """
 from portbook import graph, quantize
+from portbook.targets import TARGETS
 from tests.helpers import job_with, opened
 recipe, model, samples, _ = opened(**{keys!r})
-quantize.quantize(graph.capture(model, samples, target=recipe.chip), samples, recipe)
+quantize.quantize(graph.capture(model, samples, target=TARGETS[recipe.target]), samples, recipe)
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from portbook import Job, port
-from portbook.save.cambricon.board.write import PROJECT
+from portbook.targets.cambricon.board.write import PROJECT
 from tests.doubles.cnrt.chip import Chip
 from tests.helpers import ROOT, with_samples, write_offline, yolov5n_keys
 

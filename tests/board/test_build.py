@@ -9,10 +9,10 @@ import pytest
 import torch
 from PIL import Image
 
-from portbook import save
 from portbook.core.findings import InputError
 from portbook.explain.answer import explain
 from portbook.save.folder import changed_files
+from portbook.targets.cambricon import build_board
 from tests.board.rig import Board, boxes_in, neuware_double, saved, write_photos
 from tests.helpers import codes
 
@@ -30,10 +30,10 @@ def test_the_manifest_lists_the_project(board):
 
 def test_without_the_sdk_nothing_is_built(board, tmp_path, monkeypatch):
     monkeypatch.setenv("NEUWARE_HOME", str(tmp_path))
-    build = save.build_board(board.folder)
+    build = build_board(board.folder)
     assert (codes(build.findings, "note"), build.program) == (["board-not-built"], None)
     with pytest.raises(InputError, match="no board/ project"):
-        save.build_board(tmp_path)
+        build_board(tmp_path)
 
 
 @pytest.mark.full
@@ -41,7 +41,7 @@ def test_cmake_names_a_missing_library(board, tmp_path, monkeypatch):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/cnrt.h").touch()
     monkeypatch.setenv("NEUWARE_HOME", str(tmp_path))
-    build = save.build_board(board.folder)
+    build = build_board(board.folder)
     assert codes(build.findings) == ["board-build-failed"]
     assert "[board-no-sdk]" in explain(build.log).errors[0].message
 
@@ -50,7 +50,7 @@ def test_cmake_names_a_missing_library(board, tmp_path, monkeypatch):
 def test_the_same_boxes_here_and_on_aarch64(board, arm, tmp_path, monkeypatch):
     monkeypatch.setenv("NEUWARE_HOME", str(neuware_double(tmp_path / "new ware")))
     monkeypatch.setenv("CMAKE_BUILD_TYPE", "Debug")  # Quicker, and aarch64's is a release.
-    build = save.build_board(board.folder)
+    build = build_board(board.folder)
     assert codes(build.findings, "note") == ["board-built"], build.log
     assert [build.program] == board.command and not (board.folder / "replaced").exists()
     assert "PASS" in board.run("check")

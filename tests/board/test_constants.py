@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from portbook.save.cambricon.board.vectors import limit_for
+from portbook.targets.cambricon.board.vectors import limit_for
 from tests.board.rig import photo_job, saved
 from tests.helpers import Net
 

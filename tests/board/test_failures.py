@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from portbook.explain.answer import explain
-from portbook.save.cambricon.board.write import PROJECT
+from portbook.targets.cambricon.board.write import PROJECT
 from tests.board.rig import photo_job, write_photos
 
 pytestmark = pytest.mark.full

@@ -18,7 +18,7 @@ from portbook.save.folder import read_manifest
 from portbook.workbook import open_run
 from portbook.workbook.opening import open_saved
 from tests.board.rig import by_the_double, on_double, photo_job, saved
-from tests.helpers import Net, codes, contents, portbook, with_samples
+from tests.helpers import ROOT, Net, codes, contents, portbook, with_samples
 
 MODEL = """
 import torch
@@ -255,7 +255,7 @@ def test_the_notebooks_keep_a_measurement_while_nothing_changes(run, tmp_path):
 def test_the_last_good_bundle_is_measured_after_a_run_that_failed(run, tmp_path):
     torch.save(nn.Linear(3, 3).state_dict(), tmp_path / "other.pth")
     assert open_run(run, 5, checkpoint=tmp_path / "other.pth").finish().findings.errors
-    assert "The earlier port in " in open_saved(run).measure(tmp_path / "out").lines[0]
+    assert "The port in " in open_saved(run).measure(tmp_path / "out").lines[0]
     assert stored(run) == [("fail", None), ("pass", "measured")]
 
 
@@ -339,3 +339,53 @@ def test_run_model_refuses_wrong_inputs(on_board, tmp_path):
     assert "21.0.bin is missing" in board.run("run", inputs, outputs, status=1)
     job.replace(layer_bits={"a": 16}).board_inputs(inputs)
     assert "for another bundle" in board.run("run", inputs, outputs, status=1)
+
+
+def test_a_failed_measurement_lets_notebook_5_run_on_to_its_measuring_cell(run, tmp_path):
+    zeros = shutil.copytree(tmp_path / "out", tmp_path / "zeros")
+    for file in zeros.glob("*.bin"):
+        file.write_bytes(bytes(file.stat().st_size))
+    assert open_run(run, 5).measure(zeros).findings.errors
+    opened = open_run(run, 5)
+    assert "portbook measure RUN OUT" in opened.save().findings.errors[0].fix
+    assert stored(run) == [("fail", "measured")] * 2
+    opened.measure(tmp_path / "out")
+    assert stored(run) == [("pass", "measured")] * 2
+
+
+def test_a_measurement_is_not_kept_for_other_samples(tmp_path, no_reload):
+    job, outputs_of = linear_trip(tmp_path)
+    job.measure(outputs_of(job.quantized))
+    others = Samples.of((x[None],) for x in torch.randn(64, 16))
+    with_samples(job, job.calibration, others).save(tmp_path / "offline")
+    assert read_manifest(tmp_path / "offline")["metrics"]["basis"] == "simulated"
+
+
+def test_a_later_runs_keys_do_not_judge_the_saved_bundle(run, tmp_path):
+    assert open_run(run, 5, min_sqnr_db=80).finish().findings.errors
+    open_saved(run).measure(tmp_path / "out")
+    assert stored(run)[1] == ("pass", "measured")
+
+
+def test_a_moved_project_is_not_out_of_date(run, tmp_path):
+    open_run(run, 5).measure(tmp_path / "out")
+    run = run.parent.rename(tmp_path / "moved") / run.name
+    for step in (1, 2):
+        open_run(run, step).finish()
+        assert stored(run) == [("pass", "measured")] * 2
+
+
+def test_inputs_do_not_replace_a_boards_outputs(trip, outputs):
+    (outputs / "timings.txt").unlink(missing_ok=True)
+    before = (outputs / "0.0.bin").read_bytes()
+    trip[0].board_inputs(outputs)
+    assert (outputs / "replaced/1/0.0.bin").read_bytes() == before
+
+
+def test_a_bundle_of_88e3ddc_has_the_head_of_a_new_one(trip):
+    """The stamp covers model.py's text. With another head, a compiled model would be moved."""
+    old = ROOT / "tests/released/88e3ddc/run/offline/model.py"
+    heads = [
+        file.read_text().partition("class ")[0] for file in (old, trip[1] / "offline/model.py")
+    ]
+    assert heads[0] == heads[1]

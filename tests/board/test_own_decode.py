@@ -9,8 +9,9 @@ from torch import nn
 
 from portbook import port
 from portbook.preprocessing.images import preprocess
-from portbook.save.cambricon.border import output_names
-from portbook.save.folder import OWN_DECODE, changed_files
+from portbook.save.folder import changed_files
+from portbook.targets.cambricon.board.write import OWN_DECODE
+from portbook.targets.cambricon.bundle.border import output_names
 from tests.board.rig import boxes_in, on_double, photo_job, saved, write_photos
 from tests.helpers import ROOT, with_samples, zoo_job
 

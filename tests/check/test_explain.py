@@ -12,6 +12,7 @@ from portbook.core.text import decode
 from portbook.explain.answer import answer
 from portbook.explain.entries import Rank, entries, topics
 from portbook.explain.log import REACH, compiled, needed_words
+from portbook.targets.cambricon.bundle.write import SHIPPED
 from tests.helpers import ROOT
 
 NOISE = (
@@ -125,7 +126,7 @@ def test_a_weight_with_a_short_name_is_no_sign_of_nesting():
 
 
 def test_every_tag_of_the_boards_program_has_a_cause_of_its_own():
-    board = ROOT / "lib/portbook/save/cambricon/board"
+    board = ROOT / "lib/portbook/targets/cambricon/board"
     files = [file for file in board.rglob("*") if file.suffix not in ("", ".py", ".pyc")]
     tags = {tag for file in files for tag in re.findall(r"board-[a-z-]+", file.read_text())}
     tags.remove("board-inputs")  # That is a folder.
@@ -137,10 +138,10 @@ def test_every_way_in_which_compile_py_stops_is_explained():
     """Its failures are the texts that it raises, or names `message` first."""
     texts = set()
     for name in ("compile.py", "checks.py", "twins.py"):
-        script = ast.parse((ROOT / "lib/portbook/save/cambricon/shipped" / name).read_text())
+        script = ast.parse((SHIPPED / name).read_text())
         for node in ast.walk(script):
             is_statement = isinstance(node, ast.stmt)
-            if is_statement and re.match(r"raise Failure|message \+?= ", ast.unparse(node)):
+            if is_statement and re.match(r"raise (Failure|Split)|message \+?= ", ast.unparse(node)):
                 constants = (part for part in ast.walk(node) if isinstance(part, ast.Constant))
                 texts.update(
                     constant.value for constant in constants if isinstance(constant.value, str)
@@ -148,6 +149,7 @@ def test_every_way_in_which_compile_py_stops_is_explained():
     failures = [text for text in texts if re.search("[a-z] [a-z]", text) and "Measured" not in text]
     assert len(failures) > 10
     filled = [text.replace("{} are off", "The host's outputs are off") for text in failures]
+    filled = [text.replace("that {} the", "that departs from the") for text in filled]
     assert [text for text in filled if not explain(re.sub("{.*?}", "x", text)).errors] == []
 
 

@@ -537,7 +537,7 @@ NOTHING_TO_APPLY = {
     " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed"
     " installation",
     "It is to run a step again, or to accept a change": "stopped out-of-date not-saved"
-    " not-measured"
+    " not-measured changed-since-loading"
     " reload-failed metric-dropped answers-changed new-finding",
     "Its fix is that of tolerance-missed": "lost-detections float-layer-on-mlu",
     "Its fix is that of data-attribute": "computed-constant",

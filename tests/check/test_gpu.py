@@ -11,8 +11,8 @@ import portbook
 from portbook import check, trace
 from portbook.core.running import gpu
 from portbook.core.running.standin import Redirect
-from portbook.core.targets import TARGETS
-from portbook.save.libtorch import cpp
+from portbook.targets import TARGETS
+from portbook.targets.libtorch import cpp
 from tests.helpers import Net, codes, smooth_samples
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the doubles replace no real GPU")
@@ -59,19 +59,20 @@ def test_a_gpu_that_is_too_old_is_not_used(monkeypatch):
     job.graph  # noqa: B018  torch.export would ask the double for its random state.
     with listed_gpu(monkeypatch, failing_with(TOO_OLD, passes_the_probe=False)):
         assert not gpu.has_gpu() and job.score.ported > 30
-        assert "too old or too full" in repr(job.host.table(job.recipe))
+        assert "too old or too full" in repr(job.host.table())
 
 
 @pytest.mark.parametrize("error", [*FULL, TOO_OLD])
 def test_a_failing_gpu_is_an_error_only_for_cuda_and_only_if_it_is_not_full(monkeypatch, error):
     with listed_gpu(monkeypatch, failing_with(error, passes_the_probe=True)):
-        for target in TARGETS.values():
+        for name, target in TARGETS.items():
             found = codes(check.rehearse(nn.Linear(4, 2), SAMPLES, target))
-            assert found == ["gpu-failed"] * (target.name == "cuda" and error is TOO_OLD)
+            assert found == ["gpu-failed"] * (name == "cuda" and error is TOO_OLD)
 
 
 @pytest.mark.parametrize("error", FULL)
 def test_quantizing_goes_on_with_the_cpu_if_the_gpu_fills_up(monkeypatch, error):
+    torch.manual_seed(0)
     job = portbook.port(nn.Linear(4, 2), SAMPLES, optimize=False)
     job.graph  # noqa: B018
     with listed_gpu(monkeypatch, failing_with(error, passes_the_probe=True)):
@@ -126,10 +127,19 @@ def run_with_double(monkeypatch, failing, log):
     return cpp.build_and_run("offline")[0][0]
 
 
+INDUCTOR = "CppCompileError: C++ compile error\nCommand:\ng++ a.cpp -Werror -std=c++20\nOutput:\n"
+
+
 @pytest.mark.parametrize(
     ("failing", "log", "words"),
     [
-        ("-S", "No CMAKE_CXX_COMPILER could be found.", "Install a C++20 compiler"),
+        ("-S", "No CMAKE_CXX_COMPILER could be found.", "No C++ compiler"),
+        ("cuda", "InvalidCxxCompiler: No working C++ compiler found", "No C++ compiler"),
+        ("cuda", f"{INDUCTOR}fatal error: cuda.h: No such file or directory", "set CUDA_HOME"),
+        ("cuda", "OSError: CUDA_HOME environment variable is not set.", "set CUDA_HOME"),
+        ("cuda", "TritonMissing: Cannot find a working triton installation.", "needs Triton"),
+        ("cuda", f"{INDUCTOR}a.cpp:9: error: 'x' was not declared", "first error"),
+        ("cuda", f"{INDUCTOR}g++: error: unrecognized option '-std=c++20'", "needs a C++20"),
         ("-S", "No libtorch found.", "TORCH_ROOT"),
         ("--build", "#error C++20 or later compatible compiler is required", "needs a C++20"),
         ("--build", "c++: fatal error: Killed signal terminated program cc1plus", "memory"),

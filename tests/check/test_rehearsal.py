@@ -6,7 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 from portbook import check
-from portbook.core.targets import TARGETS
+from portbook.targets import TARGETS
+from portbook.targets.cambricon.torch13.unreached import unreached_layers
 from tests.helpers import Net, codes, smooth_samples
 
 SAMPLES = smooth_samples(2, 4)
@@ -123,7 +124,7 @@ def test_unreached_layers():
     model = Net(
         lambda m, x: functional.linear(x, m.used.weight), used=nn.Linear(4, 2), aux=nn.Linear(4, 2)
     )
-    assert [f.module for f in check.unreached_layers(model, SAMPLES, TARGETS["mlu220"])] == ["aux"]
+    assert [f.module for f in unreached_layers(model, SAMPLES)] == ["aux"]
 
 
 @pytest.mark.cuda

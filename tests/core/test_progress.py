@@ -16,7 +16,7 @@ def test_each_step_is_named_only_in_a_terminal(tmp_path, monkeypatch, no_reload,
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    portbook.port(nn.Linear(6, 3), smooth_samples(1, 6, count=16)).save(tmp_path)
+    portbook.port(nn.Linear(6, 3), smooth_samples(1, 6, count=16), target="cuda").save(tmp_path)
     steps = set(re.findall(r"Step (\d) of 5: [\w ]+ \|", screen.getvalue()))
     if is_terminal:
         assert steps == set("12345") and f"Saved in {tmp_path}.\nNext: " in screen.getvalue()

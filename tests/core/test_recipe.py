@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from portbook import Job
 from portbook.core.findings import InputError
 from portbook.core.recipe import Recipe, keys_in, make_recipe, read_recipe, recipe_text
 from tests.helpers import ROOT
@@ -56,7 +57,7 @@ def test_paths_count_from_the_file_and_a_written_recipe_reads_back(read, tmp_pat
 )
 def test_bad_keys_get_their_cause(keys, words):
     with pytest.raises(InputError, match=words):
-        make_recipe({"model": "demo:shapes"} | keys)
+        Job.from_recipe({"model": "demo:shapes"} | keys)
 
 
 @pytest.mark.parametrize(

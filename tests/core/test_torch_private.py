@@ -104,7 +104,14 @@ def exporters_have_their_frames():
     return all(f"def {name}(" in source for name in private.ONNX_FRAMES)
 
 
+def left_by_a_hook():
+    module = Net(lambda m, x: x)
+    module.register_full_backward_hook(print).remove()
+    return any(vars(module).get(name) for name in private.LEFT_OVERS)
+
+
 TRIALS = {
+    "LEFT_OVERS": left_by_a_hook,
     "HOLDERS": lambda: all(isinstance(vars(norm())[name], dict) for name in private.HOLDERS),
     "OpOverload": lambda: isinstance(aten.add.Tensor, private.OpOverload),
     "OpOverloadPacket": lambda: isinstance(aten.add, private.OpOverloadPacket),

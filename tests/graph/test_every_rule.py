@@ -4,11 +4,10 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from portbook.core.targets import TARGETS
 from portbook.graph.recorder import Recorder, aten
-from portbook.graph.rewrite import rules_for
+from portbook.targets import TARGETS
 
-RULES = rules_for(TARGETS["mlu220"])
+RULES = TARGETS["mlu220"].rules.rewrites
 # Stand-ins for values that depend on the input.
 X, LINE, ROWS, SQUARE, MASK, IDS, BATCH = "x line rows square mask ids batch".split()
 SHAPES = {X: (4, 6, 6), LINE: (4, 6), ROWS: (4,), SQUARE: (4, 4)}

@@ -8,11 +8,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from portbook import check
-from portbook.core.targets import TARGETS
 from portbook.core.tensors import relative_error, run_model
 from portbook.graph import capture
-from portbook.graph.torch13.cost import costs_by_layer, sizes_of, total
-from portbook.graph.torch13.stored import stored_operands
+from portbook.graph.cost import costs_by_layer, sizes_of, total
+from portbook.targets import TARGETS
+from portbook.targets.cambricon.torch13.stored import stored_operands
 from tests.helpers import Net, ported, smooth_samples
 
 MLU = TARGETS["mlu220"]

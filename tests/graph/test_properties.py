@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from portbook.core.targets import TARGETS
 from portbook.core.tensors import relative_error
 from portbook.graph.plan import centred_grid, shifted_grid, symmetric_grid
 from portbook.graph.recorder import Recorder, aten, example
-from portbook.graph.rewrite import rules_for
+from portbook.targets import TARGETS
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 SHAPES = st.lists(st.integers(2, 6), min_size=3, max_size=3)
@@ -24,7 +23,7 @@ def random(*shape, seed=0):
 
 def assert_rewritten(operator, shape, *arguments):
     """The rule fires, leaves no stored operand, and gives the operator's result."""
-    g = Recorder(rules_for(TARGETS["mlu220"]))
+    g = Recorder(TARGETS["mlu220"].rules.rewrites)
     x = g.input("x", [random(1, *shape), random(2, *shape, seed=1)])
     g.batch = g.record(aten.sym_size.int, x, 0)
     result = g.by_rule(operator, (x, *arguments), {})

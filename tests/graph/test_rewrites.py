@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from portbook import check
 from portbook.core.findings import InputError, ModelFault
 from portbook.core.samples import Samples
-from portbook.core.targets import TARGETS
 from portbook.core.tensors import relative_error, run_model
 from portbook.graph import capture
 from portbook.save.onnx.export import Session
+from portbook.targets import TARGETS
 from tests.helpers import Net, bundled_model, codes, compile_py, ported, smooth_samples
 
 MLU = TARGETS["mlu220"]

@@ -1,6 +1,7 @@
 """What accuracy adds to an MLU's model stays within its budget, and the bill says what it is."""
 
 import json
+from functools import partial
 from itertools import cycle
 
 import pytest
@@ -10,11 +11,9 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from portbook.core.samples import Samples
-from portbook.core.targets import TARGETS
 from portbook.core.tensors import flatten, relative_error, run_model, sqnr
 from portbook.graph import capture
 from portbook.graph.plan import simulate
-from portbook.quantize.improve.budget import Offer, best_offers
 from portbook.quantize.improve.climb import climb, finished
 from portbook.quantize.improve.headroom import (
     Headroom,
@@ -26,6 +25,9 @@ from portbook.quantize.improve.streams import carry, streams
 from portbook.quantize.improve.validation import Validation
 from portbook.quantize.observe import ranges_of
 from portbook.quantize.work import Work
+from portbook.targets import TARGETS
+from portbook.targets.cambricon.quantizing.budget import Offer, best_offers
+from portbook.targets.cambricon.quantizing.ladder import MluLadder
 from tests.helpers import (
     Net,
     bundled_model,
@@ -38,6 +40,12 @@ from tests.helpers import (
 
 SAMPLES = smooth_samples(1, 3, 16, 16, count=16)
 FLATTEN = 2 * 128  # In `lopsided`. It is a view in PyTorch, and reorders the values in NHWC.
+MLU_LADDER = partial(MluLadder, has_firstconv=False)
+
+
+def work_for(job):
+    graph, samples = job.graph, job.calibration
+    return Work(graph, graph, samples, samples, job.recipe, job.task, "cpu", {}, None)
 
 
 def spending_all(model, samples, folder=None, **keys):
@@ -217,8 +225,8 @@ def test_free_rungs_that_were_dropped_come_back_with_the_adapters(monkeypatch):
 def test_a_model_that_ends_in_an_argmax_gets_adapters_too():
     model = Net(lambda m, x: m.body(x).argmax(1), body=lopsided())
     job = job_for(model, smooth_samples(1, 3, 16, 16, count=8))
-    work = Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None)
-    ladder, _ = climb(work)
+    work = work_for(job)
+    ladder, _ = climb(work, MLU_LADDER)
     ladder.adapt(1)
     assert any("adapter" in rung.name for rung in ladder.rungs)
 
@@ -232,9 +240,7 @@ def test_a_held_out_outlier_does_not_coarsen_a_grid_with_gains():
         layer = nn.Linear(8, 8)
         layer.weight.data[:, 0] /= 30
         job = job_for(layer, Samples.of(zip(inputs)))
-        ladder, seen = climb(
-            Work(job.graph, job.calibration, job.recipe, job.task, "cpu", {}, None)
-        )
+        ladder, seen = climb(work_for(job), MLU_LADDER)
         ladder.adapt(9)
         (grid,) = finished(ladder, seen).grids.values()
         return grid.steps_per_unit

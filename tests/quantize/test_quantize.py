@@ -15,11 +15,13 @@ from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.core.verdict import Verdict
 from portbook.graph import capture
 from portbook.graph.plan import Plan, simulate
-from portbook.quantize.improve.adapters import inlets
 from portbook.quantize.improve.choices import Adapter, Choices, make_grids, make_weights
+from portbook.quantize.improve.inlets import inlets
 from portbook.quantize.improve.sensitivity import study
 from portbook.quantize.improve.streams import streams
 from portbook.quantize.observe import observe
+from portbook.targets import TARGETS
+from portbook.targets.cambricon.target import own_score
 from portbook.tasks import as_task
 from tests.helpers import (
     Net,
@@ -65,7 +67,13 @@ def tangle(seed):
 @pytest.fixture(scope="module")
 def demo():
     recipe, model, calibration, evaluation = opened(model="demo:shapes")
-    return recipe, model, capture(model, calibration, target=recipe.chip), calibration, evaluation
+    return (
+        recipe,
+        model,
+        capture(model, calibration, target=TARGETS[recipe.target]),
+        calibration,
+        evaluation,
+    )
 
 
 def test_plain_min_max_is_the_vendors_integer_arithmetic():
@@ -82,7 +90,7 @@ def test_plain_min_max_is_the_vendors_integer_arithmetic():
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_saved_form_computes_what_was_planned_with_every_rung_on(seed, target):
     done = ported(tangle(seed), SAMPLES, target=target, int16_share=0)
-    graph, chip = done.graph, done.recipe.chip
+    graph, chip = done.graph, done.graph.target.arithmetic
     ranges, gains, rows, adapters = observe(graph, SAMPLES.batches()).points, {}, {}, {}
     inputs = study(graph, ranges, SAMPLES.batches, 16, as_task("tensor")).correlations
     for stream in streams(graph):
@@ -249,7 +257,7 @@ def test_portbooks_own_result_is_shown_beside_the_vendors(demo, tmp_path):
     folder = ported(model, samples, tmp_path / "offline", optimize=False).folder
     job = job_for(model, samples, vendor_checkpoint=folder / "weights.pth")
     note, missed = job.judgement
-    assert repr(own := job.own_score()) in note.message and own.ported > job.score.ported + 15
+    assert repr(own := own_score(job)) in note.message and own.ported > job.score.ported + 15
     assert all(
         "as checkpoint" in finding.fix and "int16_share" not in finding.fix
         for finding in (note, missed)

@@ -47,10 +47,10 @@ def fails(*args, **kwargs):
 @pytest.mark.parametrize("target", ["mlu220", "cpu", "cuda"])
 def test_every_target_passes_without_torchscript(tmp_path, no_torchscript, target):
     job = portbook.port(small(), SAMPLES, target=target).save(tmp_path / "o")
-    assert codes(job.findings()) == [] and notes(job, "reloaded")
-    (note,) = notes(job, "file-left-out")
+    assert codes(job.findings()) == [] and bool(notes(job, "reloaded")) == (target != "cpu")
+    (note,) = [found.message for found in job.trace.findings if found.code == "file-left-out"]
     assert "model.torchscript.pt" in note and note.count("whatever the model") == 1
-    assert float_files(tmp_path / "o") == (set() if target == "mlu220" else {"model.pt2"})
+    assert float_files(tmp_path / "o") == ({"model.pt2"} if target == "cuda" else set())
     assert (tmp_path / "o/model.onnx").exists() == (target != "mlu220")
 
 

@@ -10,12 +10,13 @@ import pytest
 import torch
 from torch import nn
 
-from portbook import check, load, quantize, save
+from portbook import Job, check, load, quantize, save
 from portbook.core.files import checksum
 from portbook.core.findings import InputError
 from portbook.core.folders import files_in
 from portbook.core.samples import Samples
-from portbook.save.cambricon.shipped.twins import parse as parse_twins
+from portbook.targets.cambricon import board_shape, compile_offline
+from portbook.targets.cambricon.bundle.shipped.twins import parse as parse_twins
 from tests.helpers import ROOT, Net, codes, compile_py, ported, recipe_with, smooth_samples
 
 SAMPLES = smooth_samples(1, 3, 6, 8)
@@ -74,9 +75,11 @@ def test_the_manifest(saved):
 
 
 def test_offline_mode_follows_the_vendors_steps(folder, double, python):
-    findings, _ = save.compile_offline(folder, str(python))
+    findings, _ = compile_offline(folder, str(python))
     assert codes(findings, "note") == ["compiled"], findings
-    assert (folder.parent / "calls").read_text().splitlines() == [
+    assert (
+        folder.parent / "calls"
+    ).read_text().splitlines() == 2 * [  # The second time, between ReLUs.
         "set_core_version MLU270",
         "set_core_number 16",
         "quantize_dynamic_mlu 0",
@@ -141,7 +144,7 @@ def test_half_precision_with_a_table_and_a_mask(tmp_path, double, legacy_python)
     model = Net(forward, table=nn.Parameter(torch.randn(4, 6, 8)), **parts)
     folder = ported(model, SAMPLES, tmp_path / "offline", half_input=True, optimize=False).folder
     assert torch.load(folder / "weights.pth", weights_only=False)["table"].dtype == torch.half
-    (found,), _ = save.compile_offline(folder, str(legacy_python))
+    (found,), _ = compile_offline(folder, str(legacy_python))
     assert found.code == "twins-differ" and "have become inputs: table" in found.message
     source = (folder / "model.py").read_text()
     (folder / "model.py").write_text(source.replace(", dtype=torch.float16", ""))
@@ -156,7 +159,7 @@ def test_firstconv_on_the_sdk(tmp_path, double, legacy_python):
     samples = Samples.of((x.clamp(-2, 2),) for (x,) in SAMPLES)
     keys = {"firstconv": True, "mean": 0.5, "std": 0.25}
     folder = ported(model, samples, tmp_path / "offline", **keys).folder
-    assert repr(save.compile_offline(folder, str(legacy_python))[0]).startswith("note [compiled]")
+    assert repr(compile_offline(folder, str(legacy_python))[0]).startswith("note [compiled]")
     double("card")
     assert "PASS" in compile_py(legacy_python, folder, "fused", os.environ).stdout
     assert "set_input_format 0" in (tmp_path / "calls").read_text()
@@ -165,18 +168,18 @@ def test_firstconv_on_the_sdk(tmp_path, double, legacy_python):
 @pytest.mark.full
 def test_the_compilers_failures_are_explained(folder, double, legacy_python):
     double("crash")
-    findings, log = save.compile_offline(folder, str(legacy_python))
+    findings, log = compile_offline(folder, str(legacy_python))
     assert codes(check.explain(log) + findings) == ["cnml-parameter", "compile-failed"]
     double("split")
-    assert codes(save.compile_offline(folder, str(legacy_python))[0]) == ["split-model"]
+    assert codes(compile_offline(folder, str(legacy_python))[0]) == ["split-model"]
 
 
 def test_the_sdk_is_probed_through_its_own_interpreter(double, monkeypatch, python):
     recipe = recipe_with(vendor_python=str(python))
-    host = check.probe_host(recipe)
-    assert host.can_compile and codes(host.findings, "note") == ["no-card"]
+    host = Job(recipe).host
+    assert "torch_mlu: legacy" in repr(host.table()) and codes(host.findings, "note") == ["no-card"]
     monkeypatch.delenv("PYTHONPATH")
-    assert codes(check.probe_host(recipe).findings) == ["no-sdk"]
+    assert codes(Job(recipe).host.findings) == ["no-sdk"]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +206,7 @@ def test_a_model_with_a_fixed_batch_refuses_another(tmp_path):
 def test_real_twins_files(data):
     twins = parse_twins((data / "cambricon/retinaface.cambricon_twins").read_text())
     assert (twins.functions, twins.inputs) == (1, [[1, 640, 640, 3]])
-    assert twins.outputs == [save.board_shape([1, 16800, n], 1) for n in (4, 2, 10)]
+    assert twins.outputs == [board_shape([1, 16800, n], 1) for n in (4, 2, 10)]
     assert parse_twins((data / "cambricon/headpose.cambricon_twins").read_text()).outputs == [
         [1, 1, 1, 10],
         [1, 1, 1, 3],

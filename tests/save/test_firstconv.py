@@ -16,8 +16,8 @@ from portbook.core.findings import InputError
 from portbook.core.samples import Samples
 from portbook.preprocessing import bilinear
 from portbook.preprocessing.images import open_image, preprocess
-from portbook.save.cambricon.bundle import SHIPPED
 from portbook.save.manifest import preprocessing
+from portbook.targets.cambricon.bundle.write import SHIPPED
 from tests.helpers import Net, ported, recipe_with
 
 KEYS = {"firstconv": True, "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.25, 0.3]}

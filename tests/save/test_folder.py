@@ -11,9 +11,10 @@ import portbook
 from portbook import save
 from portbook.core.findings import Finding, Findings, InputError, ModelFault
 from portbook.core.folders import files_in
-from portbook.core.targets import TARGETS
-from portbook.save.advice import what_next
-from portbook.save.folder import OWN_DECODE, changed_files, read_manifest
+from portbook.save.folder import changed_files, read_manifest
+from portbook.targets import TARGETS
+from portbook.targets.advice import what_next
+from portbook.targets.cambricon.board.write import OWN_DECODE
 from tests.helpers import Net, codes, contents, smooth_samples
 
 SAMPLES = smooth_samples(1, 6, count=16)
@@ -87,10 +88,10 @@ def test_an_edited_manifest_is_the_users_too(job, tmp_path):
     assert (tmp_path / "replaced/1/manifest.json").read_text() == edited
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
-def test_other_targets_keep_their_edits_too(no_reload, tmp_path, target):
+@pytest.mark.parametrize(("target", "edited"), [("cpu", []), ("cuda", ["cpp/main.cpp"])])
+def test_other_targets_keep_their_edits_too(no_reload, tmp_path, target, edited):
     job_of(target=target).save(tmp_path)
-    work = work_on(tmp_path, ["cpp/main.cpp", "model.cpu.pt2", "build/run_model"])
+    work = work_on(tmp_path, ["model.cpu.pt2", "build/run_model", *edited])
     job_of(target=target).save(tmp_path)
     assert as_they_are(tmp_path, work) == work
     job_of(seed=1, target=target).save(tmp_path)
@@ -175,5 +176,5 @@ def test_what_to_do_next_starts_with_the_first_thing_to_correct(found, start, co
     findings = Findings(
         Finding(code, "error" if "missed" in code else "warning", "", "Its fix.") for code in found
     )
-    text = what_next(TARGETS["mlu220"], findings, "o")
+    text = what_next(findings, TARGETS["mlu220"].next_command("o", {}))
     assert text.startswith(start) and ("compile.py" in text) == compiles

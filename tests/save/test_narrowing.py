@@ -11,9 +11,9 @@ import pytest
 import torch
 from torch import nn
 
-from portbook import save
 from portbook.core.samples import Samples
-from portbook.save.cambricon.bundle import SHIPPED
+from portbook.targets.cambricon import compile_offline
+from portbook.targets.cambricon.bundle.write import SHIPPED
 from tests.helpers import (
     ROOT,
     Net,
@@ -53,7 +53,7 @@ def test_the_users_line_and_a_cut_that_works(tmp_path, double, legacy_python, mo
     double(f"{mood}=tanh")
     keys = {"optimize": False, "batch_size": 2, "half_input": mood == "refuse"}
     folder = ported(model(), SAMPLES, tmp_path / "offline", **keys).folder
-    found = save.compile_offline(folder, str(legacy_python))[0][0]
+    found = compile_offline(folder, str(legacy_python))[0][0]
     assert found.message.startswith("tanh (from your own model) is the first")
     assert (found.file, found.line) == (__file__, inspect.getsourcelines(forward)[1] + 2)
     assert "y = left.tanh() + right" in (folder / "failure.txt").read_text()
@@ -65,11 +65,25 @@ def test_the_users_line_and_a_cut_that_works(tmp_path, double, legacy_python, mo
     assert found.fix.startswith('Set cut: ["b"]')
     ported(model(), SAMPLES, folder, cut=["b"], **keys)
     assert not (folder / "failing_model").exists()
-    assert codes(save.compile_offline(folder, str(legacy_python))[0], "note") == ["compiled"]
+    assert codes(compile_offline(folder, str(legacy_python))[0], "note") == ["compiled"]
     assert (
         compile_py(legacy_python, smallest, "offline", os.environ | {"DOUBLE_MOOD": ""}).returncode
         == 0
     )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("position", [0, 2, 3])
+def test_an_operator_on_the_cpu_fails_wherever_it_stands(tmp_path, double, legacy_python, position):
+    """At either end it leaves one function, and so it does at the end of a front."""
+    double("split_at=tanh")
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1)]
+    layers.insert(position, nn.Tanh())
+    folder = ported(nn.Sequential(*layers).eval(), SAMPLES, tmp_path, optimize=False).folder
+    done = compile_py(legacy_python, folder, "offline", os.environ)
+    assert done.returncode and not (folder / "model.cambricon").exists()
+    assert f"Operator {position + 1} of 4 is the first that fails: tanh" in done.stdout
 
 
 @pytest.mark.full
@@ -89,17 +103,17 @@ def test_an_adapter_and_the_key_that_removes_it(tmp_path, double, legacy_python)
     net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
     net[0].weight.data /= spread
     folder = ported(net, samples, tmp_path / "offline").folder
-    found = save.compile_offline(folder, str(legacy_python))[0][0]
+    found = compile_offline(folder, str(legacy_python))[0][0]
     assert "added by portbook" in found.message and found.fix.startswith("Set extra_traffic: 0.")
     ported(net, samples, folder, extra_traffic=0)
-    assert codes(save.compile_offline(folder, str(legacy_python))[0], "note") == ["compiled"]
+    assert codes(compile_offline(folder, str(legacy_python))[0], "note") == ["compiled"]
 
 
 @pytest.mark.full
 def test_a_broken_sdk_is_not_the_models_fault(tmp_path, double, legacy_python):
     double("abort")
     folder = ported(model(), SAMPLES, tmp_path / "offline", optimize=False).folder
-    findings, log = save.compile_offline(folder, str(legacy_python))
+    findings, log = compile_offline(folder, str(legacy_python))
     assert codes(findings) == ["compile-failed"] and "the cause is the SDK" in log
     assert not (folder / "failing_model").exists()
 
@@ -116,7 +130,7 @@ def test_at_most_12_compiles_for_1000_operators(failing, monkeypatch):
     monkeypatch.setattr(narrow, "write_bundle", lambda _, some, *rest: written.append(some))
     listed = json.dumps({"operators": operators, "tensors": {}})
     monkeypatch.setattr(narrow, "read_text", lambda _: listed)
-    compiles = mock.Mock(side_effect=lambda _: operators[failing] not in written[-1])
+    compiles = mock.Mock(side_effect=lambda _: int(operators[failing] in written[-1]))
     assert narrow.narrow({}, compiles)[1].endswith(f": op{failing}")
     assert 1 + compiles.call_count <= 12 and written[-1] == [operators[failing]]
 

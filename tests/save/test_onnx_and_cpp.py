@@ -13,6 +13,7 @@ from portbook.core.findings import ModelFault
 from portbook.core.samples import Samples
 from portbook.core.tensors import relative_error, run_model, sqnr
 from portbook.save.onnx.export import Session
+from portbook.targets.onnxruntime import check_onnx, measure_onnx
 from portbook.workbook import NOTEBOOKS, check_recipe
 from tests.helpers import Net, codes, evaluate, job_for, opened, ported, recipe_with, write_offline
 from tests.quantize.test_quantize import SAMPLES, tangle
@@ -41,7 +42,7 @@ def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_pa
 
     evaluation = evaluation.spread(100)
     simulated = evaluate(done.graph, done.port, evaluation, recipe.task)
-    measured = save.measure_onnx(done.folder, model, done.trace, evaluation, recipe.task, simulated)
+    measured = measure_onnx(done.folder, model, done.examples, evaluation, recipe.task, simulated)
     assert (
         measured.score.basis == "measured"
         and measured.score.agreement > 0.97
@@ -115,7 +116,7 @@ def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
     model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
     done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
     simulated = evaluate(done.graph, done.port, SAMPLES, "tensor")
-    measured = save.measure_onnx(done.folder, model, done.trace, SAMPLES, "tensor", simulated)
+    measured = measure_onnx(done.folder, model, done.examples, SAMPLES, "tensor", simulated)
     assert (
         measured.score.ported == pytest.approx(simulated.ported, abs=3)
         and measured.table().rows[-1][0] == "int8"
@@ -168,7 +169,7 @@ def test_adaptive_pooling_of_any_size_reaches_a_cpu(tmp_path, pool, lengths):
     model = nn.Sequential(nn.Conv2d(3, 4, 1), flat, pool, nn.Linear(3, 2))
     samples = Samples.of((torch.rand(1, 3, length, length + 3),) for length in lengths)
     done = ported(model, samples, tmp_path / "o", target="cpu", optimize=False)
-    assert not save.check_onnx(done.graph, done.recipe.chip)
+    assert not check_onnx(done.graph)
     for sample in samples:
         assert (
             relative_error(run_model(model, sample), Session(done.folder / "model.onnx")(sample))

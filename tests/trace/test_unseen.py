@@ -10,6 +10,7 @@ from torch import nn
 
 from portbook import save, trace
 from portbook.core.samples import Samples
+from portbook.targets.libtorch import build_and_run
 from tests.helpers import ROOT, Net, codes, jit, job_for, smooth_samples, write_offline
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
@@ -172,7 +173,7 @@ def test_the_reload_has_no_torchvision_and_the_cpp_project_links_it(tmp_path):
     folder = tmp_path / "o"
     write_offline(job_for(model, samples, target="cuda"), folder)
     assert [finding.code for finding in save.verify_offline(folder)] == ["library-operator"]
-    assert [finding.code for finding in save.build_and_run(folder)[0]] == ["cpp-ran"]
+    assert [finding.code for finding in build_and_run(folder)[0]] == ["cpp-ran"]
 
 
 def unpacks(m, x):

@@ -5,7 +5,7 @@ from unittest.mock import ANY
 import pytest
 
 from portbook.core.findings import Finding, Findings, InputError
-from portbook.core.targets import TARGETS
+from portbook.targets import TARGETS
 from portbook.workbook import open_run
 from portbook.workbook.baseline import against_baseline
 from portbook.workbook.page import write_report

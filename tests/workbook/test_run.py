@@ -190,3 +190,11 @@ def test_comments_in_the_folders_recipe_stay_or_move_aside(project):
     assert stored.read_text() == text
     open_run(project.out, 2, target="cpu")
     assert (project.out / "replaced/1/recipe.yaml").read_text() == text
+
+
+def test_a_failed_switch_in_the_recipe_file_shows_in_the_report(project):
+    notebook(project, 1), notebook(project, 5)
+    project.recipe.write_text("model: other.py:build\ncalibration: x.npz\n")
+    with pytest.raises(InputError, match=rf"(?s)other\.py.*come from {project.recipe}"):
+        open_run(project.out, 5)
+    assert project.report()["verdict"] == "fail"

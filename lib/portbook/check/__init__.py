@@ -2,7 +2,7 @@
 
 from ..explain.answer import explain
 from .host import probe_host
-from .operators import check_operators, unreached_layers
+from .operators import check_operators
 from .rehearsal import rehearse
 from .state import check_state
 
@@ -12,5 +12,4 @@ __all__ = [
     "explain",
     "probe_host",
     "rehearse",
-    "unreached_layers",
 ]

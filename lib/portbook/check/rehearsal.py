@@ -18,7 +18,6 @@ from ..core.running.seeds import seeded
 from ..core.running.source import Place, assignment_line, calling_frame, failing_line, running_line
 from ..core.running.standin import DEVICE, OnDevice, Redirect, stand_in, to_cpu
 from ..core.samples import Samples
-from ..core.targets import Target
 from ..core.tensors import (
     SAME,
     Tensors,
@@ -30,6 +29,7 @@ from ..core.tensors import (
     run_model,
 )
 from ..core.torch_private import HOLDERS, OpOverload, TorchDispatchMode, tree_leaves
+from ..graph.capture import ForTarget
 
 # The methods that can take a tensor's values off the device.
 READS = "cpu to numpy __array__ tolist item __int__ __float__ __index__".split()
@@ -179,7 +179,7 @@ class Moves(TorchFunctionMode):
             self.findings.append(Finding("host-read", "warning", message, fix, *place))
 
 
-def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
+def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
     """Find what would go wrong after `model.to(device)`, on a stand-in device.
 
     Args:
@@ -221,7 +221,7 @@ def rehearse(model: nn.Module, samples: Samples, target: Target) -> Findings:
     if outputs and findings.verdict == "pass":
         with seeded(), Redirect():
             expected = run_copy(model, inputs)
-        if not target.captured and has_gpu():
+        if not target.rules and has_gpu():
             findings += on_real_gpu(model, inputs, expected)
         findings.append(compared(model, inputs, relative_error(expected, outputs)))
     return findings
@@ -236,9 +236,9 @@ def hard_coded_device(place: Place) -> Finding:
     return Finding("hard-coded-device", "error", message, fix, *place)
 
 
-def on_target(finding: Finding, target: Target) -> Finding:
+def on_target(finding: Finding, target: ForTarget) -> Finding:
     """Capture turns stray tensors into buffers, and the model itself then never moves."""
-    if target.captured and finding.severity == "error":
+    if target.rules and finding.severity == "error":
         return replace(finding, severity="warning")
     return finding
 

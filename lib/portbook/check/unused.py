@@ -3,30 +3,23 @@
 One recipe may serve several targets, so it is no error.
 """
 
+from collections.abc import Collection
+
 from ..core.findings import Finding, Findings
-from ..core.keys import FIRST_USED_IN, Recipe
+from ..core.keys import FIRST_USED_IN, TARGET_KEYS, Recipe
 
 
-def unused_keys(recipe: Recipe, step: int) -> Findings:
+def unused_keys(recipe: Recipe, step: int, target_keys: Collection[str]) -> Findings:
     """A note for each key that this step would read first, and has no use for."""
-    target = recipe.chip
     reasons: dict[str, str] = {}
 
     def idle(keys: str, reason: str) -> None:
         reasons.update(dict.fromkeys(keys.split(), reason))
 
-    if target.is_mlu:
-        idle("build_cpp", f"on {target.name}")
-    else:
-        idle("cut vendor_python core_number batch_size half_input", f"on {target.name}")
-        idle("int16_share int16_work extra_traffic firstconv", f"on {target.name}")
-    if target.captured:
-        idle("onnx_opset", f"on {target.name}")
-    if not target.integer:
-        idle("optimize", f"on {target.name}")
-    if target.is_mlu and (recipe.vendor_checkpoint or not recipe.optimize):
+    if recipe.vendor_checkpoint or not recipe.optimize:
         reason = "with a vendor_checkpoint" if recipe.vendor_checkpoint else "with optimize: false"
         idle("int16_share int16_work extra_traffic", reason)
+    idle(" ".join(sorted(TARGET_KEYS.difference(target_keys))), f"on {recipe.target}")
     if not recipe.reads_images:
         scaling = "" if recipe.firstconv else "mean std pixel_max"  # The chip applies these.
         resizing = "resize antialias pad_value"

@@ -105,7 +105,10 @@ def where(finding: Finding, full_path: bool = False) -> str:
 
 
 def describe(finding: Finding, full_path: bool = False) -> str:
-    """Notebooks show only the file's name, so that their outputs are the same on every machine."""
+    """A finding as text.
+
+    Notebooks show only the file's name, so that their outputs are the same on every machine.
+    """
     heading = f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip()
     lines = [heading, finding.message]
     if finding.fix:

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .targets import TARGETS, Target
 from .typed_yaml import parse_yaml
 
 MOST_INPUT_VALUES = 4 * 8192 * 8192
@@ -34,6 +33,14 @@ FIRST_USED_IN = {
     "core_number": 5,
     "batch_size": 5,
     "build_cpp": 5,
+}
+# Those that only some targets read.
+TARGET_KEYS = FIRST_USED_IN.keys() - {
+    "target",
+    "layer_bits",
+    "tolerance",
+    "min_sqnr_db",
+    "threshold",
 }
 
 
@@ -136,21 +143,12 @@ class Recipe(BaseModel):
     pad_value: Annotated[int, BeforeValidator(number), Field(ge=0, le=255)] = 114
 
     @property
-    def chip(self) -> Target:
-        return TARGETS[self.target]
-
-    @property
     def board_batch(self) -> int:
-        """An MLU's offline batch: batch_size, or else the first number of input_shape."""
+        """The batch of a target that takes only one: batch_size, or the first of input_shape."""
         shape = self.input_shape or []
         if "batch_size" not in self.model_fields_set and len(shape) == 4:
             return shape[0]
         return self.batch_size
-
-    @property
-    def is_half(self) -> bool:
-        """Whether step 3 simulates half precision between the layers."""
-        return not self.chip.integer or (self.half_input and self.chip.is_mlu)
 
     @property
     def reads_images(self) -> bool:
@@ -174,27 +172,17 @@ class Recipe(BaseModel):
         keys = self.model_dump(exclude=later, exclude_defaults=True)
         if "batch_size" not in later and self.board_batch != self.batch_size:
             keys["batch_size"] = self.board_batch
-        if "int16_share" in self.model_fields_set - later:  # Even its default lifts int16_work.
-            keys["int16_share"] = self.int16_share
+        for key in ("int16_share", "half_input"):  # Setting these to their default has an effect.
+            if key in self.model_fields_set - later:
+                keys[key] = getattr(self, key)
         return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()[:16]
 
     @model_validator(mode="after")
     def keys_agree(self) -> Self:
-        if self.target not in TARGETS:
-            raise ValueError(f"target should be one of {', '.join(TARGETS)}, not {self.target!r}")
-        cores, widths = self.chip.core_counts, self.chip.widths
-        if cores and self.core_number not in cores:
-            raise ValueError(
-                f"core_number on {self.target} should be one of {cores}, not {self.core_number}"
-            )
-        if set(self.layer_bits.values()) - set(widths):
-            raise ValueError(f"layer_bits on {self.target} should be {widths[0]} or {widths[1]}")
         if (self.tolerance or 0) > 1 and not self.metric:
             raise ValueError("tolerance should be at most 1; write one point as 0.01")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.vendor_checkpoint and not self.chip.is_mlu:
-            raise ValueError("vendor_checkpoint needs an MLU target")
         if self.labels and self.task == "tensor":
             raise ValueError("labels need a task: classification, detection, segmentation or text")
         if math.prod(self.input_shape or []) > MOST_INPUT_VALUES:

@@ -11,7 +11,16 @@ import torch
 from torch import nn
 
 from .running.progress import counted
-from .tensors import SAME, Tensors, relative_error, run_copy, shape_text, shapes_of, thinned, vary
+from .tensors import (
+    SAME,
+    Tensors,
+    relative_error,
+    run_copy,
+    shape_text,
+    shapes_of,
+    subsampled,
+    vary,
+)
 
 Shapes = tuple[tuple[int, ...], ...]
 BATCH_VALUES = 650_000  # About four 224x224 photos: larger batches only leave the CPU's cache.
@@ -135,8 +144,8 @@ def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
 def treats_rows_alone(model: nn.Module, rows: Sequence[Tensors]) -> bool:
     """Whether these batches of one give the same outputs alone as in one batch."""
     try:
-        alone = thinned(stack([run_copy(model, row) for row in rows]))
-        return relative_error(alone, thinned(run_copy(model, stack(rows)))) < SAME
+        alone = subsampled(stack([run_copy(model, row) for row in rows]))
+        return relative_error(alone, subsampled(run_copy(model, stack(rows)))) < SAME
     except Exception:  # The model may refuse another batch size in any way.
         return False
 

@@ -15,7 +15,7 @@ from .files import checksum
 from .running.progress import counted
 from .running.source import PACKAGE
 from .samples import Samples
-from .torch_private import HOLDERS, own_buffers, own_modules, own_parameters
+from .torch_private import HOLDERS, LEFT_OVERS, own_buffers, own_modules, own_parameters
 
 ADDRESS = re.compile(r"0x[0-9a-fA-F]+")  # In an object's repr, and another in every process.
 
@@ -74,7 +74,7 @@ def model_stamps(model: nn.Module) -> dict[str, str]:
     for path, module in model.named_modules(remove_duplicate=False):
         stamps[path or "its layers"] = str(Stamp(type(module).__name__, list(own_modules(module))))
         attributes = vars(module) | own_parameters(module) | own_buffers(module)
-        for name in attributes.keys() - HOLDERS:
+        for name in attributes.keys() - HOLDERS - set(LEFT_OVERS):
             value = attributes[name]
             stamps[f"{path}.{name}".lstrip(".")] = str(Stamp(value, settings_of(value)))
     return stamps

@@ -173,7 +173,7 @@ def alone(tensor: Tensor) -> Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
-def hollow(returned: object) -> Any:
+def shapes_only(returned: object) -> Any:
     """What a model returned, with its tensors' shapes and types and none of their values."""
     return nested_like(returned, [x.to("meta") for x in flatten(returned)])
 
@@ -203,7 +203,7 @@ def dtype_text(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def thinned(tensors: Sequence[Tensor]) -> Tensors:
+def subsampled(tensors: Sequence[Tensor]) -> Tensors:
     """For a comparison: of a huge tensor, every few columns, so that the rest can be freed."""
     steps = [(x.numel() // HUGE) | 1 for x in tensors]
     pairs = zip(tensors, steps, strict=True)

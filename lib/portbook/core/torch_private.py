@@ -37,7 +37,10 @@ def broken(tool: str, error: BaseException) -> InputError:
 
 
 def refuse_broken(tool: str, trial: Callable[[nn.Module, tuple[Tensor]], object]) -> None:
-    """For a tool that has failed. If it fails on one layer too, the model is not at fault."""
+    """Raise InputError if the installation is at fault.
+
+    For a tool that has failed. If it fails on one layer too, the model is not at fault.
+    """
     with torch.random.fork_rng(devices=[]):
         layer = nn.Linear(2, 2, dtype=torch.float32).eval()
     try:
@@ -51,6 +54,8 @@ def refuse_broken(tool: str, trial: Callable[[nn.Module, tuple[Tensor]], object]
 # What portbook cannot work without.
 
 HOLDERS = ("_modules", "_parameters", "_buffers")  # The dicts in which a module keeps its parts.
+# What scripting a module, or a hook that was removed again, leaves on it.
+LEFT_OVERS = ("__overloads__", "_is_full_backward_hook")
 try:
     from torch._ops import OpOverload, OpOverloadPacket  # noqa: F401
     from torch.fx.experimental.proxy_tensor import get_proxy_mode

@@ -1,17 +1,17 @@
 """Capture a model as a graph for a target, and verify the graph against the model."""
 
-import contextlib
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
-from torch import nn
+from torch import fx, nn
 
-from ..core.findings import Finding, InputError, ModelFault, first_line, some
+from ..core.arithmetic import Arithmetic
+from ..core.findings import Finding, ModelFault, first_line
 from ..core.running.source import failing_line
 from ..core.samples import (
     Samples,
@@ -23,7 +23,6 @@ from ..core.samples import (
     treats_rows_alone,
     varying_axes,
 )
-from ..core.targets import Target
 from ..core.tensors import (
     SAME,
     Flat,
@@ -35,20 +34,73 @@ from ..core.tensors import (
     run_copy,
     shape_text,
     shapes_of,
-    thinned,
+    subsampled,
 )
 from ..core.torch_private import refuse_broken
 from .dead import fold_dead_channels
 from .eager import eager_graph
 from .exporting import export, quietly
-from .front import Split, split_at
+from .front import Split
 from .graph import Graph
+from .layer_rules import LAYER_RULES
 from .naming import name_modules
 from .points import mark_points
+from .recorder import Rule
 from .rewrite import rewrite
-from .torch13.cut import cut as cut_tail
-from .torch13.cut_advice import with_cut_advice
-from .torch13.spelling import can_spell
+from .support import Support, Uses, is_operator, name_of
+
+
+class Rules:
+    """How a model is written down for a target. These rules keep every operator."""
+
+    rewrites: Mapping[str, Rule] = LAYER_RULES  # By operator.
+    notes_rewrites = False  # Whether the user is told of each.
+    evidence = {"proven": "runs", "unsupported": "cannot run"}  # Each support level, in words.
+
+    def lacks(self, operator: str) -> bool:
+        """Whether PyTorch should write this operator in others, if no rewrite does."""
+        return False
+
+    def can_write(self, node: fx.Node) -> bool:
+        """Whether the target's files can hold this call."""
+        return True
+
+    def support(self, graph: Graph, node: fx.Node) -> Support:
+        return Support(name_of(graph, node), "unsupported" if node.meta.get("ragged") else "proven")
+
+    def uses(self, graph: Graph) -> Uses:
+        """Where each form of each operator is used."""
+        uses: Uses = {}
+        for node in filter(is_operator, graph.nodes.nodes):
+            found = self.support(graph, node)
+            if node.meta["host"] and self.can_write(node):
+                found = Support(found.operator, "host")
+            uses.setdefault(found, []).append(node.meta["place"])
+        return uses
+
+    def doubts(self, graph: Graph, uses: Uses) -> list[Finding]:
+        """What the user should know about operators that are not unsupported."""
+        return []
+
+    def capture(
+        self,
+        model: nn.Module,
+        names: list[str],
+        inputs: list[Tensors],
+        cut: Sequence[str],
+        task: str,
+    ) -> Graph:
+        """The graph for these inputs, before its points are marked."""
+        return first_capture(model, self, names, inputs)
+
+
+class ForTarget(Protocol):
+    """What the steps read of a target. targets/interface.py describes each member."""
+
+    title: str
+    arithmetic: Arithmetic
+    rules: Rules | None
+    keys: Mapping[str, Collection[object]]
 
 
 @dataclass(repr=False)
@@ -92,7 +144,7 @@ def attempts_for(inputs: list[Tensors], usual: list[Tensors], rows: list[Tensors
 def capture(
     model: nn.Module,
     *groups: Samples,
-    target: Target,
+    target: ForTarget,
     cut: Sequence[str] = (),
     task: str = "tensor",
 ) -> Graph:
@@ -101,8 +153,8 @@ def capture(
     Args:
         model: It is not changed.
         *groups: The samples, calibration first. A few of them verify the graph.
-        target: An entry of `core.targets.TARGETS`.
-        cut: On an MLU, the modules after which the host takes over.
+        target: An entry of `targets.TARGETS`. The graph remembers it, for step 3.
+        cut: For a chip beside a host, the modules after which the host takes over.
         task: The task's name. A detector's boxes are always decoded on the host.
 
     Returns:
@@ -111,16 +163,15 @@ def capture(
     Raises:
         ModelFault: If the model cannot be captured, or the graph gives other outputs.
     """
-    if not target.captured:
-        return eager_graph(model, groups[0])
+    if not target.rules:
+        graph = eager_graph(model, groups[0])
+        graph.target = target
+        return graph
     inputs = probes(*groups, count=3)
-    usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
-    if target.is_mlu:  # An MLU takes one shape.
-        graph = capture_for_chip(model, target, groups[0].input_names, usual, cut, task)
-    else:
-        graph = first_capture(model, target, groups[0].input_names, inputs)
-    mark_points(graph, target)
-    if target.integer_between_layers:
+    graph = target.rules.capture(model, groups[0].input_names, inputs, cut, task)
+    graph.target = target
+    mark_points(graph, target.arithmetic)
+    if target.arithmetic.integer_between_layers:
         fold_dead_channels(graph)
     others = []
     for group in groups:
@@ -137,19 +188,17 @@ def capture(
     return graph
 
 
-def first_capture(
-    model: nn.Module, target: Target, names: list[str], inputs: list[Tensors]
-) -> Graph:
+def first_capture(model: nn.Module, rules: Rules, names: list[str], inputs: list[Tensors]) -> Graph:
     """The most general of the attempts that works."""
     usual = [sample for sample in inputs if shapes_of(sample) == shapes_of(inputs[0])]
     rows = separate_rows(model, usual)
     attempts = attempts_for(inputs, usual, rows)
     for attempt in attempts:
         try:
-            graph = capture_once(model, target, names, attempt)
+            graph = capture_once(model, rules, names, attempt)
             # With a fixed batch, more of a model folds into constants, such as an arange over the
             # batch.
-            if not target.is_mlu or is_writable(graph):
+            if all(map(rules.can_write, graph.nodes.nodes)):
                 break
         except ModelFault:
             if attempt is attempts[-1]:
@@ -157,61 +206,6 @@ def first_capture(
     graph.separable = bool(rows)
     graph.any_batch = bool(rows) and attempt is not attempts[-1]
     return graph
-
-
-def is_writable(graph: Graph) -> bool:
-    return all(can_spell(node) for node in graph.nodes.nodes if node.op == "call_function")
-
-
-def capture_for_chip(
-    model: nn.Module,
-    target: Target,
-    names: list[str],
-    samples: list[Tensors],
-    cut: Sequence[str],
-    task: str,
-) -> Graph:
-    """All of the model if that can be written for the chip and the host; else up to the cut."""
-    try:
-        graph = first_capture(model, target, names, samples)
-    except ModelFault as fault:
-        if cut:
-            return capture_front(model, target, names, samples, cut)
-        with quietly():
-            advice = with_cut_advice(fault.findings[0], model, samples)
-        raise ModelFault(advice) from fault
-    graph.findings += cut_tail(graph, target, cut, task)
-    on_host = [node for node in graph.nodes.nodes if node.meta["host"]]
-    if cut and not all(can_spell(node) for node in on_host if node.op == "call_function"):
-        with contextlib.suppress(InputError):  # The operator is then reported as unsupported.
-            return capture_front(model, target, names, samples, cut)
-    return graph
-
-
-def capture_front(
-    model: nn.Module, target: Target, names: list[str], samples: list[Tensors], cut: Sequence[str]
-) -> Graph:
-    graph = first_capture(split_at(model, cut, samples[0]).front, target, names, samples)
-    split = split_at(model, cut, graph.example)
-    if not split.is_complete(samples):
-        message = (
-            f"What follows the cut at {some(cut)} cannot be captured, and it uses tensors that"
-            " those modules do not return."
-        )
-        fix = (
-            "Add to cut every module whose output is used later. Of the input, only the shape is"
-            " allowed."
-        )
-        raise InputError(message, fix)
-    graph.output_names = split.output_names
-    graph.findings += cut_tail(graph, target, [], "tensor")
-    message = (
-        f"What follows {some(cut)} cannot be written out, so the saved files end there. For the"
-        " verdict, your own forward finishes the job in float."
-    )
-    fix = "On the board, that host code is yours to write."
-    graph.findings.append(Finding("own-host-code", "note", message, fix, module=cut[-1]))
-    return FrontGraph(**vars(graph), split=split)
 
 
 def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
@@ -222,12 +216,12 @@ def separate_rows(model: nn.Module, samples: list[Tensors]) -> list[Tensors]:
     return rows if treats_rows_alone(model, rows[:2]) else []
 
 
-def capture_once(model: nn.Module, target: Target, names: list[str], attempt: Attempt) -> Graph:
+def capture_once(model: nn.Module, rules: Rules, names: list[str], attempt: Attempt) -> Graph:
     exported, examples, free_axes, checks = attempt
     try:
         with torch.no_grad(), quietly():
             program = export(Flat(fresh_copy(model)), exported, free_axes)
-            recorder, rewrites = rewrite(program, target, names, examples)
+            recorder, rewrites = rewrite(program, rules.rewrites, rules.lacks, names, examples)
             outputs = output_names(nested_outputs(model, examples[0]))
             modules = name_modules(recorder.graph)
             used = {node.target for node in recorder.graph.find_nodes(op="get_attr")}
@@ -245,21 +239,23 @@ def capture_once(model: nn.Module, target: Target, names: list[str], attempt: At
                 free_axes=free_axes,
             )
             error = max(
-                relative_error(thinned(run_copy(model, inputs)), thinned(graph(inputs)))
+                relative_error(subsampled(run_copy(model, inputs)), subsampled(graph(inputs)))
                 for inputs in checks
             )
     except Exception as failure:  # Export and the model's own code fail with any type.
         with quietly():
             refuse_broken(
                 "torch.export",
-                lambda layer, x: rewrite(export(Flat(layer), x, [[0]]), target, ["x"], [x, x]),
+                lambda layer, x: rewrite(
+                    export(Flat(layer), x, [[0]]), rules.rewrites, rules.lacks, ["x"], [x, x]
+                ),
             )
         raise ModelFault(why_not(failure)) from failure
     if error > SAME:
         message = f"The captured graph differs from the model by {error:.2g} of its largest output."
         fix = "Look for state, randomness or Python values that change between calls of forward."
         raise ModelFault(Finding("capture-failed", "error", message, fix))
-    graph.findings += rewrites
+    graph.findings += rewrites if rules.notes_rewrites else []
     return graph
 
 

@@ -26,7 +26,10 @@ def fold_dead_channels(graph: Graph) -> None:
         return layer(x)
 
     def with_noise(name: str, x: Tensor) -> Tensor:
-        """In every channel that has weights, since one may be silent on all but rare inputs."""
+        """A layer's output with noise added.
+
+        In every channel that has weights, since one may be silent on all but rare inputs.
+        """
         y, layer = note(name, x), graph.modules[name]
         largest = layer.weight.abs().flatten(1).amax(1)
         has_weights = per_channel(layer, largest > 1e-5 * largest.max())

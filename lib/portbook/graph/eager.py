@@ -44,7 +44,7 @@ class EagerGraph(Graph):
         at_layer: Hook | None = None,
         at_node: NodeHook | None = None,
     ) -> Tensors:
-        """It has no nodes, and never calls `at_node`."""
+        """Call the model. It has no nodes, and never calls `at_node`."""
 
         def step(name: str, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             self.places.setdefault(name, Place(*running_line()[:2], name))
@@ -65,7 +65,10 @@ class EagerGraph(Graph):
     def run_in_half(
         self, inputs: Sequence[Tensor], in_float: tuple[str, ...], overflows: Overflows | None
     ) -> Tensors:
-        """As `model.half()` runs on a GPU, with the layers `in_float` kept in float32."""
+        """Call the model in half precision.
+
+        As `model.half()` runs on a GPU, with the layers `in_float` kept in float32.
+        """
         if in_float not in self.in_half:
             self.in_half = {in_float: half_copy(self.original, in_float)}
         inputs = cast([x.clone() for x in inputs], torch.float, torch.half)

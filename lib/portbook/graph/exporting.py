@@ -66,7 +66,10 @@ def unwound() -> Iterator[None]:
 def export(
     flat: Flat, inputs: Tensors, free_axes: Axes, mode: AbstractContextManager | None = None
 ) -> ExportedProgram:
-    """`flat` serves only this call. `mode` is in force while its forward runs."""
+    """Record the model with torch.export.
+
+    `flat` serves only this call. `mode` is in force while its forward runs.
+    """
     plain_forward = flat.forward
 
     def forward(*inputs: Tensor) -> Any:

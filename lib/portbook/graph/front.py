@@ -18,13 +18,13 @@ from ..core.tensors import (
     Tensors,
     flatten,
     fresh_copy,
-    hollow,
     nested_like,
     nested_outputs,
     output_names,
     relative_error,
     run_copy,
     run_model,
+    shapes_only,
 )
 from ..tasks.task import Answers, Task
 
@@ -123,7 +123,7 @@ def split_at(model: nn.Module, names: Sequence[str], example: Tensors) -> Split:
             message = f"cut names {name!r}, which is no module that the model runs."
             raise InputError(message, nearest(name, known.keys() - {name}))
     front = Collector(len(counter.returned)).attached(model, names)
-    return Split(front, model, names, example, hollow(counter.returned))
+    return Split(front, model, names, example, shapes_only(counter.returned))
 
 
 def fewest_names(model: nn.Module, names: Sequence[str], samples: list[Tensors]) -> list[str]:

@@ -55,6 +55,7 @@ class Graph:
     point_of: dict[str, str] = field(default_factory=dict)
     places: dict[str, Any] = field(default_factory=dict)  # Each module's line.
     findings: Findings = field(default_factory=Findings)
+    target: Any = None  # The one that it was captured for. It stands above this step.
 
     def __repr__(self) -> str:
         shapes = shape_text([x.shape for x in self.example])
@@ -75,7 +76,9 @@ class Graph:
         at_layer: Hook | None = None,
         at_node: NodeHook | None = None,
     ) -> Tensors:
-        """`at_point(name, x)` may replace x at a point; `at_layer(name, x)` computes a layer.
+        """Compute the graph's outputs.
+
+        `at_point(name, x)` may replace x at a point; `at_layer(name, x)` computes a layer.
 
         `at_node(node, value)` may replace any node's value.
         """
@@ -122,7 +125,10 @@ class Graph:
         ]
 
     def free_module_name(self, after: str, suffix: str) -> str:
-        """For a module of portbook's own, beside the user's module called `after`."""
+        """A name that no module has.
+
+        For a module of portbook's own, beside the user's module called `after`.
+        """
         taken = {name.rsplit(".", up)[0] for name in self.modules for up in range(len(name))}
         return free_name(f"{after}_{suffix}" if after else suffix, taken)
 

@@ -27,7 +27,10 @@ def note_overflow(overflows: Overflows | None, exact: Tensor, place: Place) -> N
 
 
 def rounded_on_chip(overflows: Overflows | None, node: fx.Node, value: Any) -> Any:
-    """For `Graph.run`. The host computes in float32."""
+    """Round a value to half precision, if the chip computes it.
+
+    For `Graph.run`. The host computes in float32.
+    """
     only_on_host = node.op == "get_attr" and all(user.meta["host"] for user in node.users)
     if node.meta["host"] or only_on_host:
         return value

@@ -1,9 +1,9 @@
 """A plan says how every tensor is rounded. Running a graph under a plan simulates the target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ..core.tensors import Tensors
 from ..core.torch_private import conv2d_with
+from .bill import Bill
 from .eager import EagerGraph
 from .graph import Graph, Hook, NodeHook
 from .half import Overflows, rounded_on_chip
@@ -55,7 +56,7 @@ class Grid:
 
 
 def symmetric_grid(largest: Tensor, bits: int, gain: Tensor | None = None) -> Grid:
-    """The vendor's grid: the largest magnitude lands on the largest integer."""
+    """A grid on which the largest magnitude lands on the largest integer."""
     high = 2 ** (bits - 1) - 1
     return Grid(scale_for(largest, high), -high - 1, high, gain)
 
@@ -69,7 +70,7 @@ def shifted_grid(low: Tensor, high: Tensor, gain: Tensor | None = None) -> Grid:
 
 
 def centred_grid(low: Tensor, high: Tensor, gain: Tensor) -> Grid:
-    """The same for each channel by itself, on the vendor's grid. `low` and `high` hold the gain."""
+    """The same for each channel by itself, on a symmetric grid. `low` and `high` hold the gain."""
     low, high = low.clamp(max=0), high.clamp(min=0)
     below_zero = -low / (high - low).clamp(min=1e-30)
     shift = 128 - (255 * below_zero).round()
@@ -116,7 +117,10 @@ class Plan:
     pixels: Pixels | None = None  # With firstconv.
 
     def as_fed(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """With firstconv, an input can only be what 8-bit pixels make of it."""
+        """The inputs as the chip gets them.
+
+        With firstconv, an input can only be what 8-bit pixels make of it.
+        """
         return [self.pixels.normalised(self.pixels.of(inputs[0]))] if self.pixels else inputs
 
     def round(self, point: str, x: Tensor) -> Tensor:
@@ -204,39 +208,17 @@ def on_device(plan: Plan, device: str) -> Plan:
     return Plan(grids, weights, plan.half, carried, pixels)
 
 
-class Scales(NamedTuple):
-    """All that the vendor's checkpoint says about a layer."""
-
-    bits: int
-    of_input: Tensor
-    of_weight: Tensor
-
-
-def min_max_scales(inputs: Tensor, weight: Tensor) -> Scales:
-    """As the vendor's quantizer would choose them, for int8."""
-    return Scales(8, scale_for(inputs.abs().max(), 127), scale_for(weight.abs().max(), 127))
-
-
-def vendor_plan(graph: Graph, scales: Mapping[str, Scales]) -> Plan:
-    """What the chip does with these scales: it rounds each layer's input and weight to nearest."""
-    plan = Plan()
-    for name in graph.layers:
-        layer, (bits, of_input, of_weight) = graph.modules[name], scales[name]
-        low, high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-        plan.grids[graph.point_of[name]] = Grid(of_input, low, high)
-        values = Grid(per_row(layer.weight, of_weight), low, high)(layer.weight.detach())
-        plan.weights[name] = Weights(bits, values, layer.bias, of_weight)
-    return plan
-
-
 @dataclass(repr=False)
 class Port:
     """The quantized model, exactly as it will be saved. Calling it simulates the target."""
 
     graph: Graph
     plan: Plan
-    scales: dict[str, Scales] = field(default_factory=dict)  # For an MLU only.
     original: Graph | None = None  # What it was made from, with nothing added.
+    bill: Bill | None = None  # If its target counts the work that was added.
+    scales: dict[str, Any] = field(
+        default_factory=dict
+    )  # By layer, if its files hold more than `plan`.
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
         return simulate(self.graph, self.plan, inputs)

@@ -5,11 +5,10 @@ from typing import Any
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ..core.targets import Target
+from ..core.arithmetic import Arithmetic
 from .channels import NORMS, axis_after_reshape, channel_axis, module_of, shape_of, users_of
 from .graph import Graph, is_depthwise, operator_name, point
 from .recorder import free_name
-from .torch13.stored import remove_own_constants
 
 
 def only_user(node: fx.Node) -> fx.Node | None:
@@ -38,17 +37,6 @@ def norm_reading(graph: Graph, call: fx.Node) -> str | None:
     same_axis = node is call and axis == 1
     is_kept = same_axis or axis_after_reshape(shape_of(call), axis, shape_of(node)) == 1
     return str(user.target) if is_kept else None
-
-
-def share_views(graph: Graph) -> None:
-    """Layers that read one tensor, as q, k and v do, then read one node."""
-    known: dict[Any, fx.Node] = {}
-    for node in list(graph.nodes.nodes):
-        if operator_name(node) == "reshape" and not node.meta["host"]:
-            first = known.setdefault((node.args[0], str(node.args[1])), node)
-            if first is not node and all(user.op == "call_module" for user in node.users):
-                node.replace_all_uses_with(first)
-                graph.nodes.erase_node(node)
 
 
 def fold_batchnorms(graph: Graph) -> None:
@@ -81,28 +69,27 @@ def add_point(
     return marker
 
 
-def mark_points(graph: Graph, target: Target) -> None:
-    if target.integer_between_layers:
+def mark_points(graph: Graph, arithmetic: Arithmetic) -> None:
+    if arithmetic.integer_between_layers:
         fold_batchnorms(graph)
-    if target.is_mlu:
-        remove_own_constants(graph)
-        share_views(graph)
     calls: list[Any] = [call for call in graph.layer_calls() if not call.meta["host"]]
     graph.places = {
         call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)
     }
     names = dict.fromkeys(call.target for call in calls)
     graph.layers = [
-        name for name in names if not (target.is_mlu and is_depthwise(graph.modules[name]))
+        name
+        for name in names
+        if not (arithmetic.float_depthwise and is_depthwise(graph.modules[name]))
     ]
-    if target.integer_between_layers:
+    if arithmetic.integer_between_layers:
         mark_outputs(graph, calls)
     for call in calls:
         source = call.args[0]
         if source.target is not point:
             name = (
                 free_name(call.target, graph.points)
-                if target.integer_between_layers
+                if arithmetic.integer_between_layers
                 else call.target
             )
             add_point(graph, source, name, call.target, [call])

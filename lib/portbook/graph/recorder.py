@@ -5,7 +5,7 @@ folding), every shape is known, and each rewrite is compared with what it replac
 """
 
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -89,7 +89,7 @@ def is_same(expected: Any, actual: Any) -> bool:
 class Recorder:
     """`recorder.relu(x)` records aten.relu, or what the rule for relu makes of it."""
 
-    def __init__(self, rules: dict[str, Rule]) -> None:
+    def __init__(self, rules: Mapping[str, Rule]) -> None:
         self.graph, self.rules = fx.Graph(), rules
         self.constants: dict[str, Tensor] = {}
         self.batch: Value | None = None

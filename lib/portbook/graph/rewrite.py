@@ -1,6 +1,6 @@
 """The rewrite stage: from an exported program to a graph in the target's operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,17 +11,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ..core.findings import Finding
 from ..core.running.aliases import restored
 from ..core.running.source import Place, recorded_line
-from ..core.targets import Target
 from ..core.tensors import Tensors
 from ..core.torch_private import OpOverload, tree_leaves, unsafe_view
 from .graph import operator_name
 from .layer_rules import LAYER_RULES
 from .recorder import Recorder, Rule, Value, aten, is_constant
-from .torch13.math_rules import MATH_RULES
-from .torch13.norm_rules import NORM_RULES
-from .torch13.resize_rules import RESIZE_RULES
-from .torch13.shape_rules import SHAPE_RULES
-from .torch13.transposed_rules import TRANSPOSED_RULES
 
 CHECKS = ("_assert", "sym_constrain", "_functional_assert")  # Export's own guards.
 # Copies are dropped, so memory may no longer allow one.
@@ -36,12 +30,6 @@ class Change(NamedTuple):
     place: Place
 
 
-def rules_for(target: Target) -> dict[str, Rule]:
-    if not target.is_mlu:
-        return LAYER_RULES
-    return LAYER_RULES | SHAPE_RULES | MATH_RULES | NORM_RULES | RESIZE_RULES | TRANSPOSED_RULES
-
-
 def origin(node: fx.Node) -> dict[str, Any]:
     """The user's line and module for an exported node, and the modules around that one."""
     stack = list((node.meta.get("nn_module_stack") or {}).values())
@@ -54,24 +42,14 @@ def origin(node: fx.Node) -> dict[str, Any]:
     return {"place": Place(file, line, module or None), "within": tuple(paths), "in_leaf": in_leaf}
 
 
-def is_foreign(node: fx.Node, target: Target) -> bool:
-    """Whether neither the target nor a rule knows this operator."""
-    name = operator_name(node)
-    if not isinstance(node.target, OpOverload) or name.startswith(CHECKS):
-        return False
-    if name in rules_for(target) or name in FOLDED:
-        return False
-    # The chip has recurrent kernels, but nothing says how a checkpoint holds their scales.
-    return target.support(name) not in ("proven", "likely") or name in ("lstm", "gru")
-
-
-def decompose(program: ExportedProgram, target: Target, changes: list[Change]) -> ExportedProgram:
+def decompose(
+    program: ExportedProgram, is_foreign: Callable[[str], bool], changes: list[Change]
+) -> ExportedProgram:
     """Remove in-place operators, and let PyTorch spell out foreign ones where it can."""
     program = program.run_decompositions({})
-    if not target.is_mlu:
-        return program
     for _ in range(MOST_EXPANSIONS):
-        foreign = [node for node in program.graph.nodes if is_foreign(node, target)]
+        operators = [node for node in program.graph.nodes if isinstance(node.target, OpOverload)]
+        foreign = [node for node in operators if is_foreign(operator_name(node))]
         known = torch.export.default_decompositions() if foreign else {}
         expanded = [node for node in foreign if node.target in known]
         if not expanded:
@@ -84,15 +62,25 @@ def decompose(program: ExportedProgram, target: Target, changes: list[Change]) -
 
 
 def rewrite(
-    program: ExportedProgram, target: Target, names: Sequence[str], examples: Sequence[Tensors]
+    program: ExportedProgram,
+    rules: Mapping[str, Rule],
+    lacks: Callable[[str], bool],
+    names: Sequence[str],
+    examples: Sequence[Tensors],
 ) -> tuple[Recorder, list[Finding]]:
     """Replay the program on two examples through the target's rules.
 
     Returns the recorder, which holds the new graph, and a note for each rewrite.
     """
+
+    def is_foreign(name: str) -> bool:
+        return (
+            lacks(name) and name not in rules and name not in FOLDED and not name.startswith(CHECKS)
+        )
+
     changes: list[Change] = []
-    program = decompose(program, target, changes)
-    g = Recorder(rules_for(target))
+    program = decompose(program, is_foreign, changes)
+    g = Recorder(rules)
     values = starting_values(g, program, names, examples)
     parameters = {id(tensor) for tensor in values.values() if isinstance(tensor, nn.Parameter)}
     last_user = {used: node for node in program.graph.nodes for used in node.all_input_nodes}
@@ -113,7 +101,7 @@ def rewrite(
     for node in reversed(g.graph.nodes):
         if not node.users and node.op not in ("output", "placeholder"):
             g.graph.erase_node(node)
-    return g, notes(changes) if target.is_mlu else []
+    return g, notes(changes)
 
 
 def replay(

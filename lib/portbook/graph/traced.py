@@ -3,25 +3,38 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
 from torch.export import ExportedProgram
 
 from ..core.findings import Findings, some
-from ..core.tensors import Tensors
+from ..core.samples import Samples, probes
+from ..core.tensors import Tensors, nested_outputs, output_names
 from ..core.torch_private import is_script
 
 SCRIPT_FILE = "model.torchscript.pt"
 PROGRAM_FILE = "model.pt2"
 
 
-@dataclass(repr=False)
-class Trace:
-    # Returns a tensor or a flat tuple. It is TorchScript that follows its input's device or, where
-    # there is none, the module of `program`.
-    module: Any
+@dataclass
+class Examples:
+    """A few samples of each shape, to verify a saved file on; and the names of its tensors."""
+
+    samples: list[Tensors]  # The first has the usual shape.
     input_names: list[str]
     output_names: list[str]
-    samples: list[Tensors]  # What it was verified on. The first is the one that was traced.
-    # For each, the largest difference from the model, as a share of the largest output.
+
+
+def examples_of(model: nn.Module, *groups: Samples) -> Examples:
+    samples = probes(*groups, shapes=32)
+    return Examples(samples, groups[0].input_names, output_names(nested_outputs(model, samples[0])))
+
+
+@dataclass(repr=False)
+class Trace(Examples):
+    # Returns a tensor or a flat tuple. It is TorchScript that follows its input's device or, where
+    # there is none, the module of `program`. None if nothing can record the model.
+    module: Any
+    # For each sample, the largest difference from the model, as a share of the largest output.
     errors: list[float]
     findings: Findings
     program: ExportedProgram | None = None  # None if only TorchScript can record the model.
@@ -31,6 +44,8 @@ class Trace:
         return is_script(self.module)
 
     def __repr__(self) -> str:
+        if self.module is None:
+            return "The model cannot be traced"
         inputs = ", ".join(self.input_names)
         outputs = some(self.output_names)
         return (

@@ -155,7 +155,10 @@ def forward_args_line(model: nn.Module, values: Mapping[str, object]) -> str:
 
 
 def left_training(model: nn.Module, names: list[str]) -> list[Finding]:
-    """`names` are the samples' inputs."""
+    """Report an argument of forward that is left in its training setting.
+
+    `names` are the samples' inputs.
+    """
     if not (flags := [flag for flag in training_flags(model) if flag not in names]):
         return []
     message = f"forward's argument {flags[0]} is not turned off, so it may compute a loss."

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 from unittest import mock
 
@@ -17,7 +18,7 @@ from ..core.files import checksum
 from ..core.findings import InputError, some
 from ..core.keys import Recipe
 from ..core.recipe import PATH_KEYS, file_of
-from ..core.running.source import PACKAGE, is_model_code
+from ..core.running.source import PACKAGE, is_installed, is_model_code
 from ..core.stamps import Stamp, model_stamps
 from ..core.tensors import Tensors, fresh_copy, run_model
 from ..preprocessing.images import find_files
@@ -41,11 +42,15 @@ def noting_files(files: Files, named: Iterable[str] = ()) -> Iterator[None]:
     """
     before = {path: content_stamp(path) for path in named}  # Training may replace a checkpoint.
     opened: set[str] = set()
+    written: set[str] = set()  # Such as a cache. The model itself changes these.
     real_open = io.open
 
     def noting_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if isinstance(file, str | os.PathLike) and mode in ("r", "rb", "rt"):
-            opened.add(os.path.abspath(file))
+        if isinstance(file, str | os.PathLike):
+            path = os.path.abspath(file)
+            (opened if mode in ("r", "rb", "rt") else written).add(path)
+            if path not in written and is_users_file(path) and is_importing():
+                IMPORTS.configs.add(path)
         return real_open(file, mode, *args, **kwargs)
 
     with (
@@ -54,15 +59,20 @@ def noting_files(files: Files, named: Iterable[str] = ()) -> Iterator[None]:
         IMPORTS.noting(opened),
     ):
         yield
-    read = filter(is_users_file, sorted(opened))
+    read = filter(is_users_file, sorted(opened - written))
     for path, stamp in ({path: content_stamp(path) for path in read} | before).items():
         files.setdefault(path, stamp)
 
 
+def is_importing() -> bool:
+    """Whether a module's own code is running, because something imports it."""
+    return any("importlib._bootstrap" in frame.f_code.co_filename for frame, _ in walk_stack(None))
+
+
 def is_users_file(path: str) -> bool:
-    is_installed = "-packages" in path or Path(path).is_relative_to(PACKAGE)
+    is_library = is_installed(path) or Path(path).is_relative_to(PACKAGE)
     is_passing = path.startswith(SYSTEM_FOLDERS) or UNPACKED in path
-    return not is_installed and not is_passing and os.path.isfile(path) and is_model_code(path)
+    return not is_library and not is_passing and os.path.isfile(path) and is_model_code(path)
 
 
 def recipe_files(recipe: Recipe) -> list[str]:
@@ -94,7 +104,7 @@ def content_stamp(path: str) -> str:
 
 @lru_cache(maxsize=2**18)
 def checksum_at(path: str, *status: int) -> str:
-    """A file is read again only when its size or its times have changed."""
+    """A file's checksum. A file is read again only when its size or its times have changed."""
     return checksum(Path(path))
 
 

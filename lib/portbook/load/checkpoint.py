@@ -63,6 +63,7 @@ def load_weights(
     key: str | None = None,
     vendor: bool = False,
     known: Mapping[str, Tensor] | None = None,
+    class_argument: str | None = None,
 ) -> Findings:
     """Put a checkpoint's weights into a model, without running any code in the file.
 
@@ -72,6 +73,8 @@ def load_weights(
         key: Which set of weights to take, if the file holds several.
         vendor: Whether to accept a file that the vendor's quantizer wrote.
         known: Tensors from elsewhere, which the checkpoint may lack.
+        class_argument: For a fix: the argument that sets the model's number of classes. "" if it
+            has none, and None for the model's own word.
 
     Returns:
         Notes and warnings on what made the weights fit.
@@ -89,6 +92,7 @@ def load_weights(
     saved = without_fake_quantizers(plain_weights(saved, model.state_dict()), model)
     match = match_weights(saved, model.state_dict(), key)
     match.weights = {**(known or {}), **match.weights}
+    match.class_argument = class_argument
     quantized = vendor_layers(match.weights)
     if quantized and not vendor:
         message = (
@@ -193,7 +197,10 @@ def load_what_fits(model: nn.Module, wanted: Mapping[str, Tensor], match: Match)
 
 
 def is_varied(tensor: Tensor) -> bool:
-    """As learned values are, unlike a counter, a mask or a table of indices."""
+    """Whether a tensor's values are irregular.
+
+    As learned values are, unlike a counter, a mask or a table of indices.
+    """
     return tensor.is_floating_point() and len(tensor.unique()) > 3
 
 
@@ -230,7 +237,7 @@ def mismatches(
         return [fused]
     findings = []
     if gaps.misfits:
-        findings.append(other_shapes(model, wanted, match.weights, gaps.misfits))
+        findings.append(other_shapes(model, wanted, match, gaps.misfits))
     if gaps.missing:
         findings.append(missing_weights(model, len(wanted), match, gaps))
     elif gaps.inside:
@@ -293,7 +300,7 @@ def missing_weights(model: nn.Module, total: int, match: Match, gaps: Gaps) -> F
 
 
 def other_shapes(
-    model: nn.Module, ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], misfits: list[str]
+    model: nn.Module, ours: Mapping[str, Tensor], match: Match, misfits: list[str]
 ) -> Finding:
     """Another width changes the last misfit's inputs. Only another class count changes its outputs.
 
@@ -302,7 +309,7 @@ def other_shapes(
     layers = [
         key for key, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)
     ]
-    last = misfits[-1]
+    theirs, last = match.weights, misfits[-1]
     is_layer = (owner(last) or "") in layers and ours[last].dim() and theirs[last].dim()
     only_outputs = all(theirs[name].shape[1:] == ours[name].shape[1:] for name in misfits)
     other_outputs = is_layer and len(ours[last]) != len(theirs[last])
@@ -324,8 +331,9 @@ def other_shapes(
         f"The checkpoint has {trained} classes (outputs) and the model has {counts.in_model}:"
         f" {shapes}."
     )
-    setting = f"{counts.argument}: {trained}"
-    fix = f"Build the model for {trained}, for example with model_args: {{{setting}}}."
+    argument = counts.argument if match.class_argument is None else match.class_argument
+    example = f", for example with model_args: {{{argument}: {trained}}}" if argument else ""
+    fix = f"Build the model for {trained}{example}."
     return Finding("class-count", "error", message, fix, module=owner(name))
 
 
@@ -363,7 +371,7 @@ def read_vendor_scales(model: nn.Module, path: str | Path) -> dict[str, dict[str
     if not (layers := vendor_layers(weights)):
         raise InputError(
             f"{path} has no scales from the vendor's quantizer.",
-            ("Set checkpoint to this file instead."),
+            "Set checkpoint to this file instead.",
         )
     scales = {}
     for layer in layers:

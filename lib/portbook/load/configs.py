@@ -72,7 +72,7 @@ def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> o
         message = (
             f"{name} nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values."
         )
-        raise InputError(message, ("Use a smaller entry, or type the settings."))
+        raise InputError(message, "Use a smaller entry, or type the settings.")
     if isinstance(value, Inert) and is_module(value):
         fix = "Use the entry that holds its settings, as in checkpoint:model.yaml."
         raise InputError(f"{name} is a pickled {type(value).__name__}, not a config.", fix)
@@ -93,7 +93,7 @@ def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> o
         message = f"{name} is a pickled {kind}, which only its own code can rebuild."
         raise InputError(
             message,
-            ("Give each other entry as checkpoint:PATH, and type this entry's value yourself."),
+            "Give each other entry as checkpoint:PATH, and type this entry's value yourself.",
         )
     return list(parts.values()) if value.elements else Entries(parts)
 

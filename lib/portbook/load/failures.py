@@ -33,7 +33,7 @@ def cause_and_line(error: BaseException) -> str:
 
 
 def package_fix(error: BaseException) -> str | None:
-    """For a module that is missing, or lacks what the code asks of it."""
+    """What to install. For a module that is missing, or lacks what the code asks of it."""
     if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
         name = error.obj.__name__
     elif isinstance(error, AttributeError) and (said := re.match(r"module '(\w+)", str(error))):
@@ -90,7 +90,10 @@ class Lookups(TorchFunctionMode):
 def forward_fix(
     model: nn.Module, names: list[str], sample: Tensors, error: Exception
 ) -> str | None:
-    """For a cause that lies neither in the shapes nor in one odd sample. `names` are its inputs."""
+    """What to change so that forward runs.
+
+    For a cause that lies neither in the shapes nor in one odd sample. `names` are its inputs.
+    """
     given = arguments_filled(names)
     taken = arguments_of(model)
     if isinstance(error, TypeError):

@@ -114,7 +114,10 @@ def checked(samples: Samples, name: str) -> Tensors:
 
 
 def run_alone(model: nn.Module, samples: Samples, name: str, role: str, fix: str = "") -> object:
-    """`fix` serves unless the error shows a more exact one."""
+    """Run the model on one sample, and explain a failure.
+
+    `fix` serves unless the error shows a more exact one.
+    """
     sample = checked(samples, name)
     try:
         with Redirect():  # Step 2 reports a hard-coded .cuda().

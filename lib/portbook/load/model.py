@@ -3,13 +3,12 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, InputError, ModelFault, first_line, nearest, some
+from ..core.findings import Finding, Findings, InputError, first_line, nearest, some
 from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.running.copies import deep_copy
@@ -51,6 +50,7 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
     hub, _, name = recipe.model.partition(":")
     findings = Findings()
     known: dict[str, Tensor] = {}
+    class_argument: str | None = ""
     if given is not None:
         model, findings = copy_of(given)
     elif recipe.model == "yolov5":
@@ -60,22 +60,19 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
         known = {key: buffer for key, buffer in model.named_buffers() if key.endswith(".anchors")}
     elif hub in ("timm", "torchvision"):
         model = hub_model(hub, name, model_arguments(recipe), pretrained=not checkpoint)
+        class_argument = None
     elif hub == "demo":
         if name != "shapes":
             raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
         model = demo.shapes()
     else:
-        model, findings = own_model(recipe)
+        model, findings, class_argument = own_model(recipe)
     model.float()
     if checkpoint:
         vendor = bool(recipe.vendor_checkpoint)
         key = None if vendor else recipe.weights_key
-        try:
-            findings += load_weights(model, checkpoint, key, vendor, known) + unmerged(model)
-        except ModelFault as fault:
-            raise ModelFault(
-                *(with_argument(finding, recipe) for finding in fault.findings)
-            ) from None
+        findings += load_weights(model, checkpoint, key, vendor, known, class_argument)
+        findings += unmerged(model)
     model.eval()  # After loading, as PyTorch's users do: it may merge an adapter into its layer.
     return Loaded(as_called(model, recipe), findings)
 
@@ -101,18 +98,6 @@ def unmerged(model: nn.Module) -> list[Finding]:
             )
             return [Finding("unused-weights", "warning", message, fix, module=name or None)]
     return []
-
-
-def with_argument(finding: Finding, recipe: Recipe) -> Finding:
-    """A fix for the class count must use the word that the user's own callable has for it."""
-    if finding.code != "class-count" or recipe.model.startswith(("timm:", "torchvision:")):
-        return finding
-    names: list[str] = []
-    if ":" in recipe.model and not recipe.model.startswith(("demo:", "memory:")):
-        build = find_callable(recipe.model, recipe.import_paths)
-        names = [name for name in inspect.signature(build).parameters if CLASSES.search(name)]
-    example = re.compile(r"(, for example with model_args: \{)\w+(: \d+\})")
-    return replace(finding, fix=example.sub(rf"\g<1>{names[0]}\2" if names else "", finding.fix))
 
 
 def as_called(model: nn.Module, recipe: Recipe) -> nn.Module:
@@ -158,7 +143,11 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return model
 
 
-def own_model(recipe: Recipe) -> Loaded:
+def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, str]:
+    """Build the user's model.
+
+    Also returns the callable's argument for the number of classes, if it has one.
+    """
     with Redirect() as cuda:
         build = find_callable(recipe.model, recipe.import_paths)
         model = deep_copy(build) if isinstance(build, nn.Module) else built(build, recipe)
@@ -179,7 +168,7 @@ def own_model(recipe: Recipe) -> Loaded:
         message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
         fix = "Leave the device out here, and move the finished model with .to(device)."
         findings.append(Finding("hard-coded-device", "warning", message, fix, *cuda.lines[0]))
-    return Loaded(model, findings)
+    return model, findings, next(filter(CLASSES.search, inspect.signature(build).parameters), "")
 
 
 def built(build: Callable[..., object], recipe: Recipe) -> object:
@@ -233,7 +222,10 @@ def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Modul
 
 
 def timm_model(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Module:
-    """With ImageNet's class names, if it has the hub's own weights for those classes."""
+    """Build a model of timm.
+
+    With ImageNet's class names, if it has the hub's own weights for those classes.
+    """
     import timm
 
     arguments = {"pretrained": pretrained} | arguments
@@ -245,7 +237,7 @@ def timm_model(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Mod
 
 
 def torchvision_model(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Module:
-    """With its class names, if it has the default weights."""
+    """Build a model of torchvision. With its class names, if it has the default weights."""
     from torchvision import models
 
     defaults = {"weights": "DEFAULT" if pretrained else None}

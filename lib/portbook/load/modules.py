@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
-from ..core.running.source import is_model_code
+from ..core.running.source import is_installed, is_model_code
 
 PARENT = "portbook_user"  # A package for the user's file to live in.
 CLOCK_STEP = 0.05  # A file's times can lag the clock by this many seconds.
@@ -21,7 +21,7 @@ def source_of(name: str) -> str | None:
     if name.partition(".")[0] in ("portbook", "__main__", "__mp_main__"):
         return None
     file = attributes.get("__file__") or next(iter(attributes.get("__path__", [])), None)
-    if not isinstance(file, str) or "-packages" in file or not os.path.isabs(file):
+    if not isinstance(file, str) or is_installed(file) or not os.path.isabs(file):
         return None
     return file if is_model_code(file) else None
 
@@ -37,8 +37,6 @@ def installed_in(folder: str | Path) -> dict[str, Distribution]:
 
 
 def is_edited(file: str, since: float) -> bool:
-    if not file.endswith(".py"):
-        return False
     if not os.path.exists(file):
         return True
     times = os.stat(file)
@@ -53,6 +51,7 @@ class Imports:
         self.folders: Sequence[str] = ()
         self.checked = time.time()
         self.imported: set[str] = set()  # Inside `noting`, and so not by the caller.
+        self.configs: set[str] = set()  # The user's files that those imports have read.
 
     @contextmanager
     def noting(self, sources: set[str]) -> Iterator[None]:
@@ -72,14 +71,17 @@ class Imports:
         if self.earlier is None:
             self.earlier = set(sys.modules)
         sources = self.user_modules()
-        edited = {name for name, file in sources.items() if is_edited(file, self.checked)}
+        scripts = [name for name, file in sources.items() if file.endswith(".py")]
+        edited = {name for name in scripts if is_edited(sources[name], self.checked)}
+        configs = {file for file in self.configs if is_edited(file, self.checked)}
         for name, file in sources.items():
             is_near = any(Path(file).is_relative_to(folder) for folder in self.folders)
             # A library elsewhere may not bear a second import, so it stays while nothing changes.
-            outdated = is_near or edited or name.startswith(PARENT)
+            outdated = is_near or edited or configs or name.startswith(PARENT)
             if name in edited or (outdated and name not in self.earlier):
                 del sys.modules[name]
         self.earlier -= edited
+        self.configs -= configs
         self.folders = folders
         self.checked = time.time()
         linecache.checkcache()

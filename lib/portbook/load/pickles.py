@@ -127,7 +127,7 @@ def read_checkpoint(path: Path) -> Any:
         return InputError(f"{path} {cause}.", fix, code)
 
     if path.is_dir():
-        raise unusable("bad-checkpoint", "is a folder", ("Give the weights file in it."))
+        raise unusable("bad-checkpoint", "is a folder", "Give the weights file in it.")
     with path.open("rb") as file:
         head = file.read(512)
     if path.suffix.lower() in (".onnx", ".pt2"):

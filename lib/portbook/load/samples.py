@@ -133,7 +133,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
         if not (files := find_files(path)):
             raise InputError(
                 f"{path} holds no images.",
-                ("Put JPEG or PNG files there, or give an .npz or FILE.py:callable."),
+                "Put JPEG or PNG files there, or give an .npz or FILE.py:callable.",
             )
         check_depth(files.values(), recipe)
         return from_images(list(files), lambda name: open_image(files[name]), recipe, model)

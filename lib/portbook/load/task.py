@@ -18,10 +18,10 @@ from ..core.tensors import (
     Tensors,
     call_model,
     flatten,
-    hollow,
     nested_like,
     nested_outputs,
     output_names,
+    shapes_only,
 )
 from ..tasks import Task, task_of
 from ..tasks.boxes import dict_rows, other_columns
@@ -58,7 +58,10 @@ def class_names(recipe: Recipe, model: nn.Module) -> list[str]:
 def load_task(
     recipe: Recipe, model: nn.Module, samples: Samples, given: Mapping[str, Any] | None = None
 ) -> Task:
-    """`given` may hold the functions `decode` and `metric`. `fit_task` fixes the conventions."""
+    """The recipe's task.
+
+    `given` may hold the functions `decode` and `metric`. `fit_task` fixes the conventions.
+    """
 
     def function(key: str) -> Any:
         if given and key in given:
@@ -102,7 +105,7 @@ def taking_flat_outputs(
     @cache
     def template() -> object:
         with Redirect():
-            return hollow(nested_outputs(model, samples[0]))
+            return shapes_only(nested_outputs(model, samples[0]))
 
     def call(outputs: Tensors) -> object:
         copies = [x.detach().clone() for x in outputs]  # decode may write into them.
@@ -145,7 +148,10 @@ def fit_task(task: Task, model: nn.Module, *groups: Samples) -> Task:
 
 
 def class_count(model: nn.Module) -> int | None:
-    """As a detector states it: by a YOLO head's `nc`, which has `no` beside it, or by `names`."""
+    """The number of classes.
+
+    As a detector states it: by a YOLO head's `nc`, which has `no` beside it, or by `names`.
+    """
     stated = [vars(module).get("nc") for module in model.modules() if "no" in vars(module)]
     if counts := [count for count in stated if isinstance(count, int)]:
         return counts[-1]

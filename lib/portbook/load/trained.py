@@ -24,7 +24,10 @@ def normalised(length: Tensor, direction: Tensor) -> Tensor:
 
 
 def plain_weights(saved: dict[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """With the weights that `torch.nn.utils` would compute, unless the model does so itself."""
+    """A state dict without parametrizations.
+
+    With the weights that `torch.nn.utils` would compute, unless the model does so itself.
+    """
     if any(map(WRAPPED.fullmatch, wanted)):
         return saved
     plain = dict(saved)

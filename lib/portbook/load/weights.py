@@ -78,6 +78,7 @@ class Match:
     rivals: list[str]  # Other prefixes that fit as well, and hold other values.
     elsewhere: list[str]  # Entries outside the prefix.
     is_averaged: bool = False
+    class_argument: str | None = None  # As in `load_weights`.
 
 
 class Renaming(NamedTuple):

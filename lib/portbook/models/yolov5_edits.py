@@ -29,7 +29,10 @@ STOCK_SETTINGS = """
 
 
 def check_edits(pickled: Any, key: str) -> Findings:
-    """`key` is the checkpoint's entry that holds this inert copy of a model."""
+    """Report where a checkpoint's model differs from stock YOLOv5.
+
+    `key` is the checkpoint's entry that holds this inert copy of a model.
+    """
     own_code = own_code_fix(pickled, key)
     blocks = vars(pickled)["_modules"]["model"]
     edits = [
@@ -47,7 +50,7 @@ def check_edits(pickled: Any, key: str) -> Findings:
         "stock-forward",
         "note",
         message,
-        (f"If you changed one, do not trust this port. {own_code}"),
+        f"If you changed one, do not trust this port. {own_code}",
     )
     return Findings([*first_of_each(edits), note])
 

@@ -213,7 +213,10 @@ def ask_declaration(
 
 
 def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: float = 1) -> Finding:
-    """`ratio` is the samples' spread over training's. Past 15, it can only be a factor of 255."""
+    """The finding for preprocessing that differs from training's.
+
+    `ratio` is the samples' spread over training's. Past 15, it can only be a factor of 255.
+    """
     fix = PREPROCESSING
     if change:
         fix = change.fix

@@ -11,9 +11,9 @@ from ..core.keys import Recipe
 from ..core.running.source import Place
 from ..core.samples import Samples
 from ..graph import Graph
+from ..graph.bill import cost_words
+from ..graph.cost import costs_by_layer, sizes_of, total
 from ..graph.plan import Port
-from ..graph.torch13.bill import bill_of, cost_words
-from ..graph.torch13.cost import costs_by_layer, sizes_of, total
 from ..tasks import Task
 from ..tasks.score import Score
 from .checks.verdict import Fix, misses
@@ -27,7 +27,10 @@ WIDE_DB = 45  # A wide layer that alone leaves the output less has too large a r
 
 
 def fewest(names: list[str], passes: Callable[[list[str]], bool]) -> list[str]:
-    """`names` are worst first, and pass together. Each bisection finds one that is needed."""
+    """As few of these layers as must be wide.
+
+    `names` are worst first, and pass together. Each bisection finds one that is needed.
+    """
     needed: list[str] = []
     tried: dict[frozenset[str], bool] = {frozenset(): False}
 
@@ -57,10 +60,8 @@ class Advisor:
         return not misses(self.score_of(port), self.recipe)
 
     def fix(self) -> Fix:
-        by_key, by_widths = self.by_key(), self.by_widths()
-        if by_key and by_widths:
-            return Fix(f"{by_key}. Or s{by_widths[1:]}")
-        return Fix(by_key or by_widths) if by_key or by_widths else self.lost_range()
+        fixes = [fix for fix in (self.by_key(), self.by_widths()) if fix]
+        return Fix(". Or: ".join(fixes)) if fixes else self.lost_range()
 
     def by_key(self) -> str:
         """The first of the user's own restrictions without which the port passes."""
@@ -71,9 +72,9 @@ class Advisor:
             changes[words] = {"vendor_checkpoint": None}
         elif not recipe.optimize:
             changes["Set optimize: true"] = {"optimize": True}
-        elif recipe.chip.is_mlu and recipe.extra_traffic is not None:
+        elif recipe.extra_traffic is not None and "extra_traffic" in self.graph.target.keys:
             changes["Leave extra_traffic out"] = {"extra_traffic": None}
-        if recipe.is_half and not recipe.vendor_checkpoint:
+        if self.result.half and not recipe.vendor_checkpoint:
             changes = {"Set half_input: false": {"half_input": False}} | changes
         for words, keys in changes.items():
             result = self.quantized_by(recipe.model_copy(update=keys))
@@ -84,7 +85,7 @@ class Advisor:
 
     def by_widths(self) -> str:
         """The fewest wide layers that pass, beside those that are pinned."""
-        wide = self.recipe.chip.widths[1]
+        wide = self.result.arithmetic.widths[1]
         pins = self.graph.pinned(self.recipe.layer_bits)
         layers = sorted(self.result.layers, key=lambda layer: layer.narrow_rank)
         names = [layer.name for layer in layers if pins.get(layer.name) != wide]
@@ -104,8 +105,8 @@ class Advisor:
         return ""
 
     def cost_of(self, port: Port) -> str:
-        if self.recipe.chip.is_mlu:
-            return f"{cost_words(bill_of(self.graph, port.graph, port.plan).as_json())} (counted)"
+        if port.bill:
+            return f"{cost_words(port.bill.as_json())} (counted)"
         costs = costs_by_layer(self.graph, sizes_of(self.graph))
         wide = [name for name, weights in port.plan.weights.items() if weights.bits > 8]
         share = sum(costs[name].multiply_adds for name in wide) / total(costs).multiply_adds
@@ -113,7 +114,7 @@ class Advisor:
 
     def lost_range(self) -> Fix:
         """No widths pass, so name the layer that is worst even when all are wide."""
-        graph, result, wide = self.graph, self.result, self.recipe.chip.widths[1]
+        graph, result, wide = self.graph, self.result, self.result.arithmetic.widths[1]
         bits = dict.fromkeys(graph.layers, wide)
         plan = widen(graph, result.ranges, result.narrow, bits, result.optimized)
         few = list(graph.fitting(self.calibration).spread(16).batches(graph.separable))
@@ -123,7 +124,7 @@ class Advisor:
             return Fix(text)
         place: Place = graph.places[worst.name]
         line = f" ({line_text(place.file, place.line, full_path=False)})" if place.file else ""
-        part = ("weights") if worst.weights_db < worst.inputs_db else ("input")
+        part = "weights" if worst.weights_db < worst.inputs_db else "input"
         text += (
             f". The range of the {part} of {worst.name}{line} is too wide for {wide} bits. Run this"
             " layer in float. Near the model's start: compute up to this line outside the model,"

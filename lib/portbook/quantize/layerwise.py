@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ..core.arithmetic import Arithmetic
 from ..core.samples import Samples
-from ..core.targets import TARGETS
 from ..core.tensors import Tensors, decibels
 from ..graph import Graph
 from ..graph.eager import eager_graph
 from ..graph.plan import Plan
 from ..tasks import Task, as_task
-from .choices import min_max_plan
+from .choices import plain_plan
 from .observe import observe
 from .rank import Harm, harm_by_layer
 from .result import Layer
@@ -95,7 +95,7 @@ def rank_layers(model: nn.Module, samples: Samples) -> dict[str, float]:
         By layer, worst first: the output's SQNR in dB, if that layer alone is quantized.
     """
     graph = eager_graph(model, samples)
-    plan = min_max_plan(graph, TARGETS["mlu220"], observe(graph, samples).points)
+    plan = plain_plan(graph, Arithmetic(), observe(graph, samples).points)
     harm = harm_by_layer(graph, plan, samples, as_task("tensor"), probes=4)
     worst_first = sorted(harm, key=lambda name: -harm[name].total)
     return {name: decibels(1, harm[name].total) for name in worst_first}

@@ -3,16 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..core.targets import TARGETS
 from ..graph import Graph
-from ..graph.plan import (
-    Port,
-    min_max_scales,
-    vendor_plan,
-)
-from ..graph.torch13.stored import keep_in_half
-from .improve.built_in import build_in, carry_gains
+from ..graph.plan import Port
 from .improve.choices import widen
+from .improve.equalization import carry_gains
 from .result import Quantization
 
 
@@ -24,18 +18,8 @@ def make_port(graph: Graph, result: Quantization, bits: Mapping[str, int] | None
         result: From `quantize`.
         bits: Other widths to try, by layer.
     """
-    target, ranges = TARGETS[result.target], dict(result.ranges)
-    original, graph = graph, graph.copy()
-    if result.half and target.is_mlu:
-        keep_in_half(graph)
-    plan = carry_gains(graph, result.narrow, ranges)
-    plan = widen(graph, ranges, plan, {**result.bits, **(bits or {})}, result.optimized)
-    if not target.is_mlu:  # Their files hold the plan as it is.
-        return Port(graph, replace(plan, half=result.half), original=original)
-    scales = {}
-    for name, point in graph.point_of.items():
-        if name not in plan.weights:  # It runs in float, but the vendor's loader expects scales.
-            scales[name] = min_max_scales(ranges[point].largest, graph.modules[name].weight)
-    scales |= build_in(graph, plan, result.optimized)
-    final = replace(vendor_plan(graph, scales), half=result.half, pixels=result.narrow.pixels)
-    return Port(graph, final, scales, original)
+    ranges, copy = dict(result.ranges), graph.copy()
+    plan = carry_gains(copy, result.narrow, ranges)
+    plan = widen(copy, ranges, plan, {**result.bits, **(bits or {})}, result.optimized)
+    port = Port(copy, replace(plan, half=result.half), original=graph)
+    return graph.target.build(port, replace(result, ranges=ranges))

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
+from ..core.arithmetic import Arithmetic
 from ..core.findings import Finding
 from ..core.table import Table
-from ..core.targets import TARGETS
+from ..graph.bill import Bill, Counts, bill_text
+from ..graph.cost import Cost
 from ..graph.plan import Grid, Pixels, Plan, Weights
-from ..graph.torch13.bill import Bill, Counts, bill_text
-from ..graph.torch13.cost import Cost
 from ..tasks.score import Score
 from .observe import Ranges
 
@@ -57,13 +57,13 @@ class Layer:
 
 @dataclass(repr=False)
 class Quantization:
-    target: str
+    arithmetic: Arithmetic
     ranges: dict[str, Ranges]
     narrow: Plan  # With every layer at the usual width.
     bits: dict[str, int]  # Each layer's chosen width.
     optimized: bool
     half: bool = False  # Whether the port has half precision between its layers.
-    bill: Bill | None = None  # For an MLU.
+    bill: Bill | None = None  # If the target counts the work that was added.
     rungs: list[Rung] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)  # In the order in which they run.
     histograms: dict[str, Tensor] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Quantization:
         widths = list(self.bits.values())
         names = {
             8: "int8",
-            16: "int16" if TARGETS[self.target].integer else "half precision",
+            16: "int16" if self.arithmetic.integer else "half precision",
             32: "float",
         }
         counts = [
@@ -88,7 +88,7 @@ class Quantization:
 
     @property
     def cost(self) -> str:
-        """In words. Empty unless the target is an MLU."""
+        """In words. Empty unless the target counts one."""
         return bill_text(self.bill.as_json(), len(self.levels)) if self.bill else ""
 
     @property
@@ -127,4 +127,18 @@ class Quantization:
 
 
 # The classes that a cache may hold.
-PARTS = [Quantization, Rung, Level, Layer, Ranges, Plan, Grid, Weights, Pixels, Bill, Counts, Cost]
+PARTS = [
+    Quantization,
+    Arithmetic,
+    Rung,
+    Level,
+    Layer,
+    Ranges,
+    Plan,
+    Grid,
+    Weights,
+    Pixels,
+    Bill,
+    Counts,
+    Cost,
+]

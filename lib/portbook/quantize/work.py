@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+from ..core.arithmetic import Arithmetic
 from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.tensors import Tensors, to_device
 from ..graph import Graph
-from ..graph.plan import Pixels
 from ..tasks import Task
 
 # How many input values the samples in memory may hold, so that memory does not grow with their
@@ -24,14 +25,31 @@ STUDIED_VALUES = 48 * 3 * 224 * 224
 
 @dataclass
 class Work:
-    graph: Graph
+    original: Graph  # On the CPU.
+    graph: Graph  # On `device`.
     samples: Samples
+    judges: Samples  # They choose between whole ports.
     recipe: Recipe
     task: Task
     device: str
     pins: dict[str, int]  # The recipe's widths, by layer.
-    pixels: Pixels | None
+    vendor_scales: Mapping[str, Any] | None
     seconds: dict[str, float] = field(default_factory=dict)  # By part of step 3.
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.original.target.arithmetic
+
+    @property
+    def optimizes(self) -> bool:
+        is_possible = self.arithmetic.integer and not self.vendor_scales and self.graph.layers
+        return self.recipe.optimize and bool(is_possible)
+
+    @property
+    def is_half(self) -> bool:
+        """Whether half precision is simulated between the layers."""
+        is_asked = self.recipe.half_input and "half_input" in self.original.target.keys
+        return is_asked or not self.arithmetic.integer
 
     def batches(self, samples: Samples) -> Iterator[Tensors]:
         return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))

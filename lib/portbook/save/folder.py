@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from collections.abc import Collection
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,7 @@ from ..core.folders import (
 
 Manifest = dict[str, Any]  # docs/files.md has its keys.
 MANIFEST = "manifest.json"
-OFFLINE_MODEL = ("model.cambricon", "model.cambricon_twins")
-FAILING_MODEL = "failing_model/"
-# What the saved scripts and CMake make from the saved files. It belongs to that one model.
-COMPILED = (
-    "*.cambricon*",
-    "model.*.pt2",
-    "compile.log",
-    "failure.txt",
-    f"{FAILING_MODEL}*",
-    "*build/run_model",
-)
-OWN_DECODE = "board/src/own_decode.cpp"  # The user's to fill in. No save replaces their version.
+OWN = "*/own_*"  # These files are the user's to fill in. No save replaces their version.
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -69,7 +59,7 @@ def changed_files(folder: Path) -> list[str]:
     """Those of portbook's that are missing, or differ from their checksum."""
     listed = read_manifest(folder).get("checksums", {})
     found = checksums(folder, listed)
-    return [name for name in listed if found.get(name) != listed[name] and name != OWN_DECODE]
+    return [name for name in listed if found.get(name) != listed[name] and not fnmatch(name, OWN)]
 
 
 def edited_files(folder: Path) -> list[str]:
@@ -77,8 +67,8 @@ def edited_files(folder: Path) -> list[str]:
 
 
 def filled_in(folder: Path) -> list[str]:
-    """OWN_DECODE, if the user has filled it in."""
-    found = checksums(folder, [OWN_DECODE])
+    """The OWN files that the user has filled in."""
+    found = checksums(folder, [name for name in files_in(folder) if fnmatch(name, OWN)])
     return [name for name in found if found[name] != as_written(folder).get(name)]
 
 
@@ -92,18 +82,22 @@ def refuse_other_files(folder: Path) -> None:
     """Raise InputError for a folder that is neither empty nor from an earlier save."""
     refuse_file_as_folder(folder)
     finish_replacing(folder)
-    if not read_manifest(folder) and (others := sorted(set(files_in(folder)) - {OWN_DECODE})):
+    others = sorted(set(files_in(folder)) - set(filled_in(folder)))
+    if others and not read_manifest(folder):
         message = f"{folder} holds other files, which would mix with the port's: {some(others)}."
+        if MANIFEST in others:
+            message += f" Its {MANIFEST} is damaged, or is not portbook's."
         raise InputError(message, "Move them, or name a new or empty folder.")
 
 
-def plan_replacing(new: Path, folder: Path, keeps_work: bool) -> None:
+def plan_replacing(new: Path, folder: Path, patterns: Collection[str], keeps_work: bool) -> None:
     """Write the plan by which the files in `new` replace those in `folder`.
 
-    With `keeps_work`, compiled files stay, and so do edits of files that are otherwise the same.
+    `patterns` match the files that a user compiles. With `keeps_work`, those stay, and so do edits
+    of files that are otherwise the same.
     """
     earlier, manifest = as_written(folder), read_manifest(new)
-    compiled = [name for name in files_in(folder) if any(fnmatch(name, own) for own in COMPILED)]
+    compiled = [name for name in files_in(folder) if any(fnmatch(name, own) for own in patterns)]
     stay = filled_in(folder)
     if keeps_work:
         edits = edited_files(folder)

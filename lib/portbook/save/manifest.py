@@ -13,14 +13,18 @@ from ..core.findings import Findings
 from ..core.folders import checksums, files_in
 from ..core.keys import Recipe
 from ..core.samples import varying_axes
-from ..core.tensors import Tensors, dtype_text
-from ..tasks.score import Score
+from ..core.table import Table
+from ..core.tensors import Tensors, dtype_text, run_copy, shapes_only
+from ..graph.bill import bill_text
+from ..tasks import TASKS
+from ..tasks.score import Score, score_text
 from .decoding import decoding
 from .folder import read_manifest, store_manifest
-from .readme import README, readme_text
-from .runtime import Parts
+from .parts import Parts
+from .templates import TEMPLATES
 
 FORMAT = 1
+README = "README.md"
 FINDING_KEYS = ("code", "severity", "message", "fix")
 
 
@@ -44,15 +48,16 @@ def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     return {"steps": steps, "padding_value": recipe.pad_value, "pixel_max": recipe.pixel_max} | keys
 
 
-def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) -> dict[str, Any]:
-    """All but the checksums. `outputs` are those of the trace's samples."""
-    recipe, trace = parts.recipe, parts.trace
+def make_manifest(parts: Parts) -> dict[str, Any]:
+    """The keys that every target has, but for the checksums and the verdict."""
+    recipe, examples = parts.recipe, parts.examples
+    outputs = [shapes_only(run_copy(parts.model, sample)) for sample in examples.samples]
     manifest: dict[str, Any] = {
         "format": FORMAT,
         "target": recipe.target,
         "task": recipe.task,
-        "inputs": tensor_list(trace.input_names, trace.samples),
-        "outputs": tensor_list(trace.output_names, outputs),
+        "inputs": tensor_list(examples.input_names, examples.samples),
+        "outputs": tensor_list(examples.output_names, outputs),
         "preprocessing": preprocessing(recipe),
         "decoding": decoding(parts, outputs[0]),
         "versions": {
@@ -60,7 +65,6 @@ def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) ->
             "torch": torch.__version__,
             "python": platform.python_version(),
         },
-        **more,
     }
     if parts.port:
         manifest["layer_bits"] = {
@@ -70,11 +74,13 @@ def make_manifest(parts: Parts, outputs: list[Tensors], more: dict[str, Any]) ->
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    """With the checksums of the files that are in the folder now."""
+    """Write manifest.json. With the checksums of the files that are in the folder now."""
     store_manifest(folder, manifest | {"checksums": checksums(folder, files_in(folder))})
 
 
-def write_verdict(folder: Path, stage: Path, findings: Findings, score: Score) -> None:
+def write_verdict(
+    folder: Path, stage: Path, findings: Findings, score: Score, template: str
+) -> None:
     """Write into `stage` the manifest of `folder` with this verdict, and its README."""
     problems = [finding for finding in findings if finding.severity != "note"]
     manifest = read_manifest(folder) | {
@@ -84,6 +90,13 @@ def write_verdict(folder: Path, stage: Path, findings: Findings, score: Score) -
         "metrics": score.as_json(),
         "findings": [{key: getattr(found, key) for key in FINDING_KEYS} for found in problems],
     }
-    write_text(stage / README, readme_text(folder, manifest))
+    readme = TEMPLATES.get_template(template).render(
+        manifest=manifest,
+        answer_form=TASKS[manifest["task"]].answer_form,
+        accuracy=score_text(manifest["metrics"]),
+        cost=bill_text(manifest["cost"]) if manifest.get("cost") else "",
+        table=Table,
+    )
+    write_text(stage / README, readme)
     manifest["checksums"] |= checksums(stage, [README])
     store_manifest(stage, manifest)

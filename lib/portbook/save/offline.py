@@ -4,64 +4,47 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Collection
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from ..core.findings import Finding, Findings, some
-from ..core.folders import checksums
+from ..core.folders import checksums, files_in
 from ..core.running.programs import run_program
 from ..core.stamps import Stamp
-from ..core.tensors import Tensors, alone, hollow, run_copy, shapes_of
+from ..core.tensors import Tensors, alone, run_copy, shapes_of
 from ..core.torch_private import script_name
 from ..explain.answer import explain
-from ..graph.exporting import quietly
 from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE
-from ..tasks.score import Score
-from .cambricon.runtime import Cambricon
-from .folder import changed_files, edited_files, is_same_model, plan_replacing, read_manifest
-from .libtorch.cpp import torchvision_library
-from .libtorch.runtime import Libtorch
+from .folder import (
+    Manifest,
+    changed_files,
+    edited_files,
+    is_same_model,
+    plan_replacing,
+    read_manifest,
+)
 from .manifest import make_manifest, write_manifest
-from .onnx.runtime import OnnxRuntime
-from .runtime import ENOUGH_BYTES, Outcome, Parts, Runtime
+from .parts import ENOUGH_BYTES, Outcome, Parts
 
 RELOAD = Path(__file__).with_name("reload.py")
-RUNTIMES: dict[str, Runtime] = {
-    "cambricon": Cambricon(),
-    "libtorch": Libtorch(),
-    "onnxruntime": OnnxRuntime(),
-}
 MOST_SAMPLES = 6  # In samples.pt.
 DATA_SUFFIXES = (".pt", ".pt2", ".pth", ".onnx", ".bin")  # A change to these is no edit by hand.
 
 
-def write_files(folder: Path, parts: Parts) -> Findings:
-    """`folder` is empty."""
-    trace, target = parts.trace, parts.recipe.chip
-    if trace.has_torchscript:
-        (folder / SCRIPT_FILE).write_bytes(trace.module.save_to_buffer())
-    if trace.program and not target.is_mlu:
-        with quietly(), (folder / PROGRAM_FILE).open("wb") as file:
-            torch.export.save(trace.program, file)
-    write_samples(folder / "samples.pt", parts.model, trace.samples)
-    runtime = RUNTIMES[target.runtime]
-    written = runtime.write(folder, parts)
-    outputs = [hollow(run_copy(parts.model, sample)) for sample in trace.samples]
-    manifest = make_manifest(parts, outputs, written.manifest)
-    runtime.write_from_manifest(folder, manifest, parts)
-    manifest["stamp"] = manifest["chip"]["stamp"] if target.is_mlu else float_stamp(folder, parts)
+def write_files(
+    folder: Path, parts: Parts, write: Callable[[Path, Parts, Manifest], Findings]
+) -> Findings:
+    """Fill an empty folder. `write` is the target's."""
+    manifest = make_manifest(parts)
+    findings = write(folder, parts, manifest)
+    manifest.setdefault("stamp", str(Stamp(checksums(folder, files_in(folder)))))
+    write_samples(folder / "samples.pt", parts.model, parts.examples.samples)
     write_manifest(folder, manifest)
-    return written.findings
-
-
-def float_stamp(folder: Path, parts: Parts) -> str:
-    """Of the model that these files hold. The bytes of a trace differ with every save."""
-    if not (program := parts.trace.program):
-        return str(Stamp(checksums(folder, [SCRIPT_FILE])))
-    tensors = program.state_dict, program.constants
-    return str(Stamp(str(program.graph), tensors, checksums(folder, ["model.onnx"])))
+    return findings
 
 
 def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
@@ -81,17 +64,15 @@ def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
         torch.save(tuple(pairs), file)
 
 
-def run_files(folder: Path, parts: Parts, simulated: Score) -> Outcome:
-    """Try the files as far as this machine can, and look for the cause of a failure in its log."""
-    outcome = RUNTIMES[parts.recipe.chip.runtime].run(folder, parts, simulated)
-    if outcome.findings.errors:
-        known = {finding.code for finding in outcome.findings}
-        causes = [cause for cause in explain(outcome.log, "en") if cause.code not in known]
-        outcome.findings = Findings(causes + outcome.findings)
-    return outcome
+def causes_in_log(outcome: Outcome) -> list[Finding]:
+    """If trying the files has failed, the causes that the log shows and no finding names yet."""
+    if not outcome.findings.errors:
+        return []
+    known = {finding.code for finding in outcome.findings}
+    return [cause for cause in explain(outcome.log, "en") if cause.code not in known]
 
 
-def plan_offline(new: Path, folder: Path) -> None:
+def plan_offline(new: Path, folder: Path, compiled: Collection[str]) -> None:
     """Plan how the files in `new` replace those in `folder`.
 
     If both hold the same model, what the user has edited or compiled stays, unless an edit has
@@ -106,7 +87,7 @@ def plan_offline(new: Path, folder: Path) -> None:
             for name in scripts:
                 shutil.copyfile(folder / name, trial / name)
             keeps = not reload_offline(trial).errors
-    plan_replacing(new, folder, keeps)
+    plan_replacing(new, folder, compiled, keeps)
 
 
 def verify_offline(folder: str | Path) -> Findings:
@@ -116,7 +97,7 @@ def verify_offline(folder: str | Path) -> Findings:
         folder: What `Job.save` wrote.
 
     Returns:
-        One finding: an error if the files fail there, or have changed since they were saved.
+        An error if the files fail there, or have changed since they were saved.
     """
     folder = Path(folder)
     if not (changed := changed_files(folder)):
@@ -129,6 +110,9 @@ def verify_offline(folder: str | Path) -> Findings:
 
 
 def reload_offline(folder: Path) -> Findings:
+    names = [name for name in (SCRIPT_FILE, PROGRAM_FILE, "compile.py") if (folder / name).exists()]
+    if not names:  # The target itself tries any other kind of file.
+        return Findings()
     loader = script_name("load")
     command = [sys.executable, "-B", "-P", "-W", "ignore", str(RELOAD), str(folder), loader]
     done = run_program(command)
@@ -137,11 +121,8 @@ def reload_offline(folder: Path) -> Findings:
     if done.returncode:
         message = f"The saved files fail in a fresh process: {done.stdout.strip()[-400:]}"
         return Findings([Finding("reload-failed", "error", message, "Do not deploy them.")])
-    names = [SCRIPT_FILE, PROGRAM_FILE] if loader else [PROGRAM_FILE]
-    loaded = [name for name in names if (folder / name).exists()]
-    if (folder / "compile.py").exists():
-        loaded.append("the bundle")
-    files = " and ".join(loaded)
+    loaded = [name for name in names if loader or name != SCRIPT_FILE]
+    files = " and ".join(loaded).replace("compile.py", "the bundle")
     if not files:
         message = f"torch {torch.__version__} cannot load {SCRIPT_FILE}, so it was not tried."
         return Findings([Finding("installation", "warning", message, "Save the port again.")])
@@ -154,3 +135,11 @@ def reload_offline(folder: Path) -> Findings:
         return Findings([Finding("library-operator", "warning", message, fix)])
     message = f"A fresh process loaded {files}, and got the saved outputs."
     return Findings([Finding("reloaded", "note", message)])
+
+
+def torchvision_library() -> str:
+    """The C++ operators inside the Python package, found without importing it."""
+    spec = find_spec("torchvision")
+    if not spec or not spec.origin:
+        return ""
+    return str(next(Path(spec.origin).parent.glob("_C[._]*"), ""))

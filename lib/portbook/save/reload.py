@@ -29,7 +29,10 @@ def check(file: Path, model: Callable) -> None:
 
 
 def main(folder: str, script_loader: str, library: str = "") -> None:
-    """`script_loader` is where this torch keeps torch.jit.load, if anywhere."""
+    """Load and check each file.
+
+    `script_loader` is where this torch keeps torch.jit.load, if anywhere.
+    """
     torch.set_grad_enabled(False)
     if library:
         torch.ops.load_library(library)

@@ -19,5 +19,8 @@ def as_task(task: str | Task) -> Task:
 
 
 def task_of(recipe: Recipe) -> Task:
-    """Without its `decode` and class names, which `load.task.load_task` adds."""
+    """The task that has this name.
+
+    Without its `decode` and class names, which `load.task.load_task` adds.
+    """
     return TASKS[recipe.task](threshold=recipe.threshold)

@@ -69,7 +69,7 @@ def outputs_by_sample(
 
 
 def part_of(outputs: Tensors, row: int, count: int) -> Tensors:
-    """A model may give several rows for each item."""
+    """One item's rows of a batch's outputs. A model may give several rows for each item."""
     if count == 1:
         return tuple(outputs)
     return tuple(x.tensor_split(count)[row] for x in outputs)

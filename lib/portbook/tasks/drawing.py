@@ -20,7 +20,10 @@ def colours() -> Iterator[str]:
 
 
 def shortened(names: Sequence[str], length: int) -> list[str]:
-    """Without their middles. As much is kept as tells them apart, on several lines if need be."""
+    """These names, short enough for a figure.
+
+    Without their middles. As much is kept as tells them apart, on several lines if need be.
+    """
     for kept in count(length, step=4):
         half = kept // 2
         cut = [name if len(name) <= kept else f"{name[:half]}…{name[1 - half :]}" for name in names]

@@ -35,7 +35,10 @@ class OwnMetric(NamedTuple):
     def of_part(
         self, ported: Entries, in_float: Entries, names: Sequence[str], part: list[int]
     ) -> float:
-        """With only a `part` of the samples ported. None is left out: a metric may pair them."""
+        """The user's metric.
+
+        With only a `part` of the samples ported. None is left out: a metric may pair them.
+        """
         mixed = list(in_float)
         for index in part:
             mixed[index] = ported[index]

@@ -144,7 +144,7 @@ class Score:
 
 
 def score_text(metrics: dict[str, Any]) -> str:
-    """`metrics` is a score as JSON."""
+    """A score in words. `metrics` is a score as JSON."""
     name, before, after = metrics["name"], metrics["float"], metrics["quantized"]
     basis = f"{metrics['basis']}, {metrics['samples']} samples"
     error = metrics["uncertainty"]

@@ -23,7 +23,10 @@ class ClassScores(Task):
 
     @abstractmethod
     def scores_in(self, output: Tensor) -> Tensor:
-        """With the batch first and the classes second, also where an axis was squeezed away."""
+        """The class scores in an output.
+
+        With the batch first and the classes second, also where an axis was squeezed away.
+        """
 
     def conventions(self, outputs: Iterable[Tensors]) -> dict[str, object]:
         """One logit may lie in 0..1 by chance, so this looks at many."""

@@ -73,7 +73,10 @@ class Task(ABC):
     reads: tuple[int, ...] = (0,)  # The outputs that the answers come from.
 
     def fitted(self, outputs: Iterable[Tensors]) -> Self:
-        """`outputs` are the float model's, for some samples. Only as many are read as it takes."""
+        """This task, with the conventions that the outputs show.
+
+        `outputs` are the float model's, for some samples. Only as many are read as it takes.
+        """
         if self.is_fitted:
             return self
         if self.decode:
@@ -188,7 +191,10 @@ class Task(ABC):
 
     @abstractmethod
     def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
-        """For the samples called `names`, some of which may be these image files."""
+        """Read the labels from a file or folder.
+
+        For the samples called `names`, some of which may be these image files.
+        """
 
     def check(self, outputs: Tensors, samples: Samples) -> list[Finding]:
         """Outputs or labels that have the right shape and another meaning."""

@@ -43,7 +43,10 @@ class Text(Task):
     characters: Sequence[str] = ()  # By class.
 
     def by_item(self, output: Tensor) -> Tensor:
-        """With the batch first. Many recognisers put the steps first, and the batch second."""
+        """The scores of each item.
+
+        With the batch first. Many recognisers put the steps first, and the batch second.
+        """
         if output.dim() == 4 and 1 in output.shape[1:3]:
             output = output.flatten(1, 2)
         if output.dim() == 2 and not output.is_floating_point():  # The best classes already.

@@ -142,7 +142,7 @@ def check_archive(path: str | Path) -> Findings:
     """
     if is_pt2(Path(path)):
         return check_pt2(Path(path))
-    return inspect(open_archive(Path(path)), "error", ("`portbook repair` fixes it."))
+    return inspect(open_archive(Path(path)), "error", "`portbook repair` fixes it.")
 
 
 def repair_archive(

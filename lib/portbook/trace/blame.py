@@ -15,8 +15,6 @@ from .conversions import Conversion
 from .program import EXPORT
 from .recorder import Recorder, run_trace
 
-TIED = "An operator, such as an LSTM, limits torch.export's trace to some sizes."
-
 
 class Stepped(Flat):
     """Returns the sums of every call's result, so that a trace of it can be followed."""
@@ -68,7 +66,8 @@ def blame(
         finding = culprit.finding("error", evidence)
     elif recorder is EXPORT and other_shape and math.isinf(error):
         fix = "Resize or pad every input to one shape."
-        finding = Finding("frozen-shape", "error", f"{TIED} {evidence}", fix)
+        cause = "An operator, such as an LSTM, limits torch.export's trace to some sizes."
+        finding = Finding("frozen-shape", "error", f"{cause} {evidence}", fix)
     else:
         return trace_differs(departure(recorder, model, traced_on, sample), evidence)
     if finding.code == "frozen-shape" and other_shape and not any(map(any, free_axes)):

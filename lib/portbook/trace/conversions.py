@@ -75,7 +75,10 @@ class Conversion:
 
     @property
     def is_loop(self) -> bool:
-        """`chunk(3)` gives three parts whatever the input is."""
+        """Whether the input decides how often this loop runs.
+
+        `chunk(3)` gives three parts whatever the input is.
+        """
         lines = loop_lines("".join(linecache.getlines(self.place.file or "")))
         return not self.of_values and self.function != "chunk" and self.place.line in lines
 

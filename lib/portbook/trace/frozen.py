@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.findings import Finding, Findings, Severity
-from ..core.running.source import PACKAGE, Place
+from ..core.running.source import PACKAGE, Place, is_installed
 from ..core.tensors import shape_text
 
 IN_LIBTORCH = """
@@ -25,8 +25,8 @@ class Frozen(NamedTuple):
     @property
     def in_a_library(self) -> bool:
         file = self.place.file or ""
-        is_installed = "-packages" in file and not Path(file).resolve().is_relative_to(PACKAGE)
-        return is_installed or self.in_torch
+        is_ours = Path(file).resolve().is_relative_to(PACKAGE)
+        return (is_installed(file) and not is_ours) or self.in_torch
 
     def finding(self, severity: Severity, remedy: str) -> Finding:
         if isinstance(self.value, tuple):
@@ -75,7 +75,10 @@ def describe_frozen(frozen: Iterable[Frozen], severity: Severity, remedy: str) -
 
 
 def is_foreign(operator: str) -> bool:
-    """It works in the Python that traced the model, because some import registered it."""
+    """Whether libtorch lacks this operator.
+
+    It works in the Python that traced the model, because some import registered it.
+    """
     library, found, _ = operator.partition("::")
     return bool(found) and library not in IN_LIBTORCH
 
@@ -88,8 +91,8 @@ def foreign_operator(operator: str, place: Place) -> Finding:
     )
     if library == "torchvision":
         fix = (
-            "Move this call out of the model, or link libtorchvision into your program, after"
-            " -Wl,--no-as-needed."
+            "Move this call out of the model, or link libtorchvision into your program. On"
+            " Linux, put it after -Wl,--no-as-needed."
         )
         return Finding("library-operator", "warning", message, fix, *place)
     fix = "Write this line with PyTorch's own operators, or move it out of the model."

@@ -54,7 +54,7 @@ def programs_in(archive: zipfile.ZipFile) -> list[Json]:
             f"{archive.filename} holds no graph that portbook can read. It is a package that"
             " AOTInductor has compiled for one device, or it is from a torch before 2.8."
         )
-        raise InputError(message, ("Use a file from torch.export.save of torch 2.8 or later."))
+        raise InputError(message, "Use a file from torch.export.save of torch 2.8 or later.")
     return [read_json(archive, member)["graph_module"] for member in members]
 
 
@@ -92,7 +92,10 @@ def tensor_names(value: object) -> list[str]:
 
 
 def place_of(node: Json, prefix: str) -> Place:
-    """`prefix` is dropped from the module's name. portbook's own files note the exact line."""
+    """The line and module of a node.
+
+    `prefix` is dropped from the module's name. portbook's own files note the exact line.
+    """
     notes = node["metadata"]
     noted = json.loads(notes.get("custom", "{}")).get("line")
     file, line = noted or recorded_line(notes.get("stack_trace", ""))[:2]
@@ -158,7 +161,7 @@ def check_pt2(path: Path) -> Findings:
         tensors = programs[0]["graph"]["tensor_values"].values()
         devices = {device_text(tensor["device"]) for tensor in tensors} - {"cpu"}
         if not devices:
-            return inspect_programs(programs, "error", ("`portbook repair` can change the device."))
+            return inspect_programs(programs, "error", "`portbook repair` can change the device.")
         remedy = f"The file is made for {min(devices)}; `portbook repair --device` changes that."
         return inspect_programs(programs, "note", remedy)
 

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..core.findings import Findings
-from ..core.tensors import Flat, Tensors, fresh_copy, relative_error, run_copy, run_model, thinned
+from ..core.tensors import (
+    Flat,
+    Tensors,
+    fresh_copy,
+    relative_error,
+    run_copy,
+    run_model,
+    subsampled,
+)
 from ..core.torch_private import is_script, unoptimized
 from ..graph.exporting import Axes
 from .conversions import Conversion, Watched
@@ -43,8 +51,8 @@ def run_trace(module: Any, inputs: Tensors) -> Tensors:
 
 def difference(model: nn.Module, traced: Any, inputs: Tensors) -> float:
     """The trace's largest error, as a share of the model's largest output. Infinite if it fails."""
-    expected = thinned(run_copy(model, inputs))
+    expected = subsampled(run_copy(model, inputs))
     try:
-        return relative_error(expected, thinned(run_trace(traced, inputs)))
+        return relative_error(expected, subsampled(run_trace(traced, inputs)))
     except Exception:  # An operator or one of export's guards may raise any type.
         return math.inf

@@ -11,24 +11,27 @@ from torch.export import ExportedProgram
 from ..core.findings import Finding, Findings, InputError, ModelFault, Severity, some
 from ..core.running.copies import deep_copy
 from ..core.running.source import return_line
-from ..core.running.standin import MIXED, OnDevice, move_weights, stand_in, to_cpu
-from ..core.samples import Samples, batch_size, largest_of, probes, stack, varying_axes
+from ..core.running.standin import OnDevice, move_weights, stand_in, to_cpu
+from ..core.samples import Samples, batch_size, largest_of, stack, varying_axes
 from ..core.tensors import (
     SAME,
     Tensors,
-    hollow,
     nested_outputs,
     output_names,
     relative_error,
-    shapes_of,
+    shapes_only,
 )
 from ..core.torch_private import is_script, refuse_broken
 from ..graph.exporting import Axes, quietly
-from ..graph.traced import Trace
-from .blame import TIED, blame, remarks, trace_failed
+from ..graph.traced import Trace, examples_of
+from .blame import blame, remarks, trace_failed
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace
 from .script import SCRIPT, reloaded
+
+
+class MixedDevices(RuntimeError):
+    """What a GPU would raise."""
 
 
 @dataclass
@@ -42,25 +45,22 @@ class Trial:
     fault: Finding | None = None  # Why there is no recording, or why it is wrong.
 
 
-def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -> Trace:
+def trace_model(model: nn.Module, *groups: Samples) -> Trace:
     """Record the model with torch.export and with TorchScript, and compare each with the model.
 
     Args:
         model: It is recorded as a copy, and not changed.
         groups: Sets of samples. One of the usual shape is recorded. A few more, and those of other
             shapes, verify the recording.
-        for_libtorch: False for an MLU, whose bundle needs neither file, and takes one shape.
 
     Returns:
         The trace. One right recording is enough; with none, its findings hold an error. A model
         that cannot be recorded at all raises ModelFault.
     """
-    samples = probes(*groups, shapes=32)
-    exported = try_recorder(EXPORT, model, export_examples(samples, for_libtorch), samples, groups)
+    examples = examples_of(model, *groups)
+    samples = examples.samples
+    exported = try_recorder(EXPORT, model, export_examples(samples), samples, groups)
     scripted = try_recorder(SCRIPT, model, [(samples[0], varying_axes(samples))], samples, groups)
-    if not for_libtorch and exported.fault and exported.fault.message.startswith(TIED):
-        usual = [sample for sample in samples if shapes_of(sample) == shapes_of(samples[0])]
-        exported = try_recorder(EXPORT, model, export_examples(usual, False), usual, ())
     # Where both are as good, the lines are TorchScript's, as in users' baselines.
     best, other = sorted([scripted, exported], key=shortcomings)
     if exported.fault and best.fault and best.fault.code == "installation":
@@ -76,14 +76,13 @@ def trace_model(model: nn.Module, *groups: Samples, for_libtorch: bool = True) -
             frozen = Findings(finding for finding in frozen if finding.code != "tensor-constant")
     else:
         right = [trial for trial in (scripted, exported) if not trial.fault]
-        batch_free = [trial for trial in right if for_libtorch or trial is scripted]
-        findings = Findings(left_out(other, for_libtorch) + frozen_batch(model, batch_free))
+        findings = Findings(left_out(other) + frozen_batch(model, right))
         if best is scripted:
             findings += check_moved(best.recording.module, best.samples[-1])
-    result = hollow(nested_outputs(model, samples[0]))
+    result = shapes_only(nested_outputs(model, samples[0]))
     findings += remarks(best.recording.seen, findings) + flattened(model, result) + frozen
-    names = groups[0].input_names, output_names(result)
-    trace = Trace(best.recording.module, *names, best.samples, best.errors, findings)
+    names = examples.input_names, examples.output_names
+    trace = Trace(best.samples, *names, best.recording.module, best.errors, findings)
     if exported.recording and (exported is best or not exported.fault):
         trace.program = exported.recording.saved
     return trace
@@ -94,14 +93,14 @@ def shortcomings(trial: Trial) -> tuple[bool, bool, bool]:
     return bool(trial.fault), not trial.recording, is_broken
 
 
-def export_examples(samples: list[Tensors], with_batch: bool) -> list[tuple[Tensors, Axes]]:
+def export_examples(samples: list[Tensors]) -> list[tuple[Tensors, Axes]]:
     """What to export with, the most general first. Export fixes any axis whose size is 1."""
     example = samples[0]
     free_axes = varying_axes(samples)
     if any(x.shape[axis] < 2 for x, axes in zip(example, free_axes, strict=True) for axis in axes):
         example = largest_of(samples)
     examples = [(example, free_axes)]
-    if with_batch and batch_size(example):
+    if batch_size(example):
         examples.insert(0, (stack([example, example]), [[0, *axes] for axes in free_axes]))
     return examples
 
@@ -152,14 +151,14 @@ def verify(trial: Trial, model: nn.Module, groups: tuple[Samples, ...]) -> None:
             return
 
 
-def left_out(trial: Trial, for_libtorch: bool) -> list[Finding]:
+def left_out(trial: Trial) -> list[Finding]:
     """Why this recorder's file is missing, when the other's is right."""
     fault = trial.fault
-    if not fault or (trial.recorder is EXPORT and not for_libtorch):
+    if not fault:
         return []
     message = f"{trial.recorder.file} is left out, and the port goes on. {fault.message}"
     # Users' programs may load that file, and correcting the model's line brings it back.
-    if trial.recorder is SCRIPT and for_libtorch and fault.code != "installation":
+    if trial.recorder is SCRIPT and fault.code != "installation":
         return [replace(fault, severity="warning", message=message)]
     return [Finding("file-left-out", "note", message, "", fault.file, fault.line, fault.module)]
 
@@ -208,13 +207,13 @@ def check_moved(module: Any, inputs: Tensors) -> list[Finding]:
     """Do what a C++ program will: load the trace, move it to another device, and run it."""
     try:
         moved = rehearse_trace(module, inputs)
-    except RuntimeError as error:
-        if str(error) != MIXED:
-            last = str(error).strip().rpartition("\n")[2]
-            message = f"The trace is untried on another device: its rehearsal stopped ({last})."
-            fix = "The stand-in device may be the cause. On a GPU, set build_cpp: true to be sure."
-            return [Finding("rehearsal-stopped", "warning", message, fix)]
+    except MixedDevices:
         message = "Moved to another device, the trace still has a tensor on the CPU."
+    except RuntimeError as error:
+        last = str(error).strip().rpartition("\n")[2]
+        message = f"The trace is untried on another device: its rehearsal stopped ({last})."
+        fix = "The stand-in device may be the cause. On a GPU, set build_cpp: true to be sure."
+        return [Finding("rehearsal-stopped", "warning", message, fix)]
     else:
         error_share = relative_error(run_trace(module, inputs), moved)
         if error_share <= SAME:
@@ -245,5 +244,8 @@ def rehearse_trace(module: Any, inputs: Tensors) -> Tensors:
     with stand_in(clashes.append):
         outputs = run_trace(module, tuple(map(OnDevice, inputs)))
     if clashes:
-        raise RuntimeError(MIXED)
+        raise MixedDevices(
+            "Expected all tensors to be on the same device, but found at least two devices, the"
+            " stand-in and cpu"
+        )
     return to_cpu(outputs)

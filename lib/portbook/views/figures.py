@@ -195,9 +195,10 @@ def draw_filters(axes: "Axes", result: Quantization, graph: Graph, name: str) ->
 
 
 def trace_errors(trace: Trace) -> Picture:
+    samples = trace.samples[: len(trace.errors)]  # None, if there is no trace.
     names = [
         f"{i}: {shape_text(shapes_of(s)[:1])}" + ("" if i else " (traced)")
-        for i, s in enumerate(trace.samples)
+        for i, s in enumerate(samples)
     ]
     with drawing(picture := Picture("trace_errors"), 7, 1.3 + 0.22 * len(names)) as ((axes,),):
         errors = [min(max(error, 1e-9), 10) for error in trace.errors]
@@ -216,6 +217,8 @@ def trace_errors(trace: Trace) -> Picture:
     picture.reading = f"The trace gives the model's outputs on all {len(names)} samples tried."
     if wrong:
         picture.reading = f"The trace differs from the model on {wrong} of {len(names)} samples."
+    elif not samples:
+        picture.reading = "The model cannot be traced."
     picture.says_more = bool(wrong)
     return picture
 

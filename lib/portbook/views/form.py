@@ -16,10 +16,10 @@ from ..core.findings import InputError, ModelFault
 from ..core.folders import set_aside
 from ..core.keys import Recipe
 from ..core.recipe import DEMO, keys_in, make_recipe, read_keys, recipe_text, refuse_model_file
-from ..core.targets import TARGETS
 from ..core.text import read_text
 from ..load import load_model, load_samples, try_model
 from ..load.task import load_task
+from ..targets import TARGETS, target_for
 from ..tasks import TASKS
 from .widgets import WIDE, Panel, error_html
 
@@ -155,6 +155,7 @@ def usable_recipe(keys: dict[str, Any], file: Path) -> Recipe:
     """Do what the next cells will: load the model, and run it on a sample."""
     refuse_model_file(str(file), "a name for a recipe")
     recipe = make_recipe({"import_paths": [str(file.absolute().parent)]} | keys)
+    target_for(recipe)
     model = load_model(recipe).model
     calibration, evaluation, _ = load_samples(recipe, model)
     task = load_task(recipe, model, calibration)

@@ -11,7 +11,7 @@ from ..core.findings import some
 from ..core.table import Table
 from ..quantize import Quantization
 from ..save.folder import read_manifest
-from ..save.runtime import Outcome
+from ..save.parts import Outcome
 from ..tasks.score import Score
 
 WIDTH_NAMES = {8: "int8", 16: "int16", 32: "float32"}

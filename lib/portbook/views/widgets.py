@@ -13,7 +13,6 @@ import ipywidgets as ui
 
 from ..core.findings import InputError, ModelFault, line_text
 from ..core.samples import Samples
-from ..core.targets import TARGETS
 from ..core.verdict import Verdict
 from ..graph import Graph
 from ..quantize import Quantization, make_port
@@ -90,7 +89,7 @@ def bits_switch(
 
     With `keep`, which is a run's `keep_widths`, a button makes the choice the port's.
     """
-    narrow, wide = TARGETS[result.target].widths
+    narrow, wide = result.arithmetic.widths
     names = [layer.name for layer in sorted(result.layers, key=lambda layer: layer.narrow_rank)]
     before = tuple(name for name in names if result.bits[name] == wide)
     choice = ui.SelectMultiple(

@@ -77,7 +77,10 @@ def compare_scores(
 
 
 def compare_answers(before: Record, after: Record, labelled: bool, changes: Changes) -> None:
-    """Without labels the float model is the truth, so the truth must not move."""
+    """Compare each sample's answer with the baseline's.
+
+    Without labels the float model is the truth, so the truth must not move.
+    """
     changed = changed_samples(before, after)
     close_calls = CLOSE_CALLS * len(before)
     if len(before) > 4:

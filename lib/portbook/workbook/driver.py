@@ -20,6 +20,7 @@ from ..core.keys import Recipe
 from ..core.running.source import PACKAGE
 from ..save.folder import filled_in, read_manifest, refuse_other_files
 from ..save.offline import plan_offline
+from ..targets import compiled_files, target_for
 from . import stored
 from .baseline import against_baseline
 from .folder import (
@@ -193,6 +194,7 @@ def run_workbook(
         The report. Its `all` has the findings and the verdict.
     """
     out = Path(out).expanduser().absolute()
+    target_for(recipe)  # Before a kernel starts, it refuses keys that do not suit the target.
     earlier = read_report(Path(baseline)) if baseline else None
     with replacing_folder(out) as stage:
         refuse_foreign(out)
@@ -230,7 +232,7 @@ def plan_results(stage: Path, out: Path, recipe: Recipe, report: Report, file: P
     """Plan how a finished run replaces the one in `out`. If it has failed, offline/ stays."""
     has_got_worse = bool(report.findings.get(BASELINE_STEP, Findings()).errors)
     if read_manifest(stage / "offline") and not has_got_worse:
-        plan_offline(stage / "offline", out / "offline")
+        plan_offline(stage / "offline", out / "offline", compiled_files())
         offline = stage / "offline"
     else:
         shutil.rmtree(stage / "offline", ignore_errors=True)
@@ -238,7 +240,7 @@ def plan_results(stage: Path, out: Path, recipe: Recipe, report: Report, file: P
         offline = out / "offline"
         if 5 in report.entries and not report.describes(read_manifest(offline)):
             report.entries[5].finished = False
-    write_report(stage, recipe.chip, report, offline=offline)
+    write_report(stage, target_for(recipe), report, offline=offline)
     if stored.holds(out, recipe, file):  # The user may have written comments in it.
         (stage / RECIPE).unlink()
     notebooks = [f"notebooks/{name}.ipynb" for name in STEPS.values()]

@@ -51,7 +51,10 @@ def is_marked(folder: Path) -> bool:
 
 
 def refuse_foreign(folder: Path, but_recipe: bool = False) -> None:
-    """`-o .` must not move the user's own files. With `but_recipe`, their recipe may be read."""
+    """Raise InputError for a folder that is no run folder.
+
+    `-o .` must not move the user's own files. With `but_recipe`, their recipe may be read.
+    """
     refuse_file_as_folder(folder)
     if is_marked(folder):
         return

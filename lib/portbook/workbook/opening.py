@@ -10,8 +10,9 @@ from ..core.findings import Findings, InputError, ModelFault
 from ..core.folders import finish_replacing
 from ..core.keys import FIRST_USED_IN, Recipe
 from ..core.recipe import make_recipe, read_keys, read_recipe, refuse_unknown
-from ..core.targets import TARGETS
 from ..job import Job
+from ..targets import TARGETS, target_for
+from ..targets.cambricon.board.jobs import board_trip
 from . import stored
 from .folder import CACHE, RECIPE, SAVED_RECIPE, read_record, refuse_foreign, stored_report
 from .page import write_report
@@ -54,6 +55,7 @@ def open_run(out: str | Path, step: int, recipe: str | Path | None = None, **key
     file = Path(recipe).expanduser().absolute() if recipe else None
     given = {key: value for key, value in (injected | keys).items() if value is not None}
     may_switch = step == 1 or bool(file) or bool(given.keys() - FIRST_USED_IN.keys())
+    may_switch |= stored.is_file_edited(folder)
     if not may_switch:
         refuse_failed_switch(folder)
     is_demo = not (folder / RECIPE).exists() and not file and "model" not in given
@@ -78,10 +80,12 @@ def choose_recipe(folder: Path, file: Path | None, given: dict[str, Any]) -> Rec
     keys = stored.starting_keys(folder, file, given)
     try:
         recipe = make_recipe(keys | given)
+        target_for(recipe)
     except InputError as error:
         if not (folder / RECIPE).exists():
             raise
-        fix = f"Keys from earlier runs of any notebook stay in {folder / RECIPE}; edit them there."
+        source = file or stored.origin_of(folder).file or "parameters"
+        fix = f"The keys come from {source}, and from earlier runs, in {folder / RECIPE}."
         raise InputError(error.finding.message, f"{error.finding.fix} {fix}") from None
     if not file and "model" not in given:
         file = stored.origin_of(folder).file
@@ -111,13 +115,15 @@ def mark_report(
     if errors:
         report.findings[OPENING_STEP] = errors
     if before != (report.out_of_date, errors):
-        write_report(folder, recipe.chip if recipe else TARGETS["mlu220"], report)
+        write_report(
+            folder, TARGETS.get(recipe.target if recipe else "", TARGETS["mlu220"]), report
+        )
 
 
 def open_saved(out: Path) -> Run:
     """Open a run folder to measure the bundle in it. This changes no file.
 
-    If the latest run has failed, its recipe may not be the bundle's. The saved one is then taken.
+    The recipe that the bundle was saved with comes first, since a later run may have other keys.
     """
     folder = out.absolute()
     finish_replacing(folder)
@@ -127,13 +133,14 @@ def open_saved(out: Path) -> Run:
     def opened(name: str) -> Run:
         return Run(folder, 5, Job(make_recipe(stored.keys_in(folder, name))), str(out))
 
-    if (folder / SAVED_RECIPE).is_file():
-        with suppress(InputError, ModelFault):
-            run = opened(RECIPE)
-            with run.job.board_trip(run.offline):
-                return run
-        return opened(SAVED_RECIPE)
-    return opened(RECIPE)
+    with suppress(InputError, ModelFault):
+        run = opened(SAVED_RECIPE)
+        with board_trip(run.job, run.offline):
+            return run
+    try:
+        return opened(RECIPE)
+    except InputError as error:
+        raise InputError(error.finding.message, f"Correct it in {out / RECIPE}.") from None
 
 
 def stored_keys(out: str | Path, recipe: str | Path | None = None) -> dict[str, Any]:

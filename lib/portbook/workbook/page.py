@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jinja2
 
 from ..core.findings import where
-from ..core.targets import Target
 from ..core.verdict import Verdict
-from ..graph.torch13.bill import bill_tables
-from ..save.advice import figure_lines, what_next
-from ..save.folder import MANIFEST, read_manifest
+from ..graph.bill import bill_tables
+from ..save.folder import MANIFEST, Manifest, read_manifest
+from ..targets import Target
+from ..targets.advice import figure_lines, what_next
 from ..tasks.score import tables_of
 from .folder import figures_in, update_folder
 from .report import BASELINE_STEP, OPENING_STEP, STEPS, Entry, Report
@@ -38,12 +38,12 @@ def steps_left(report: Report) -> list[str]:
     ]
 
 
-def next_command(target: Target, report: Report, folder: str = "offline") -> str:
-    command = ""
+def next_command(target: Target, report: Report, manifest: Manifest, folder: str) -> str:
+    command = target.next_command(folder, manifest)
     if left := steps_left(report):
         them = "them" if left[1:] else "it"
         command = f"Run {', '.join(left)}: the verdict does not cover {them} yet."
-    return what_next(target, report.all, folder, command)
+    return what_next(report.all, command)
 
 
 def figures_of(report: Report, target: Target) -> list[str]:
@@ -74,7 +74,9 @@ def write_report(
     saved = [MANIFEST, *manifest["checksums"]] if manifest and not report.earlier_offline else []
     sizes = {name: (offline / name).stat().st_size for name in saved if (offline / name).exists()}
     figures = {f"figures/{name}": png for name, png in (drawn or {}).items()}
-    page = render(target, report, sizes, folder, figures)
+    page = render(
+        target, report, next_command(target, report, manifest, "offline"), sizes, folder, figures
+    )
     data = json.dumps(report.as_json(), indent=2, allow_nan=False) + "\n"
     shown = {f"figures/{name}" for entry in report.entries.values() for name in entry.figures}
     files: dict[str, str | bytes] = {**figures, "report.html": page, "report.json": data}
@@ -101,7 +103,12 @@ def shown_figures(entry: Entry, folder: Path, new: Mapping[str, bytes]) -> list[
 
 
 def render(
-    target: Target, report: Report, sizes: dict[str, int], folder: Path, new: Mapping[str, bytes]
+    target: Target,
+    report: Report,
+    command: str,
+    sizes: dict[str, int],
+    folder: Path,
+    new: Mapping[str, bytes],
 ) -> str:
     findings = report.all
     steps = [
@@ -122,7 +129,7 @@ def render(
         unfinished=not findings.errors and bool(steps_left(report)),
         problems=[finding for finding in findings if finding.severity != "note"],
         where=where,
-        next=next_command(target, report),
+        next=command,
         figures=figures_of(report, target),
         tables=tables_of(report.metrics or {}),
         comparisons=[

@@ -92,7 +92,7 @@ def draw(job: Job, step: int) -> Iterator[Picture]:
         yield views.layer_histograms(job.graph, job.quantization)
         models: dict[str, Model] = {"float": job.graph, "quantized": job.port}
         yield views.predictions(models, job.evaluation, job.score.worst_first[:2], job.task)
-    elif step == 4:
+    elif step == 4 and not job.target.rules:
         yield views.trace_errors(job.trace)
     elif step == 5 and job.outcome and job.outcome.path:
         yield views.file_sizes(job.outcome.path)

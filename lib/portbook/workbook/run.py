@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from ..core.recipe import make_recipe, recipe_text
 from ..core.verdict import Verdict
 from ..job import Job
 from ..load.changes import AGAIN, changed_files
-from ..save.advice import what_next
-from ..save.cambricon.measured import with_measurement
 from ..save.folder import read_manifest
-from ..save.runtime import Outcome
+from ..save.parts import Outcome
+from ..targets.advice import what_next
+from ..targets.cambricon.board.measured import with_measurement
 from . import stored
 from .folder import SAVED_RECIPE, read_record, stored_report, update_folder
 from .page import figures_of, next_command, write_report
@@ -42,7 +43,7 @@ class Run:
         # A key stays in the recipe after its parameter goes back to None, so show those in force.
         later_keys = set(FIRST_USED_IN) - {"target"}
         keys = self.recipe.model_dump(include=later_keys, exclude_defaults=True)
-        title = f"Step {self.step}: {self.recipe.origin} for {self.recipe.chip.title}"
+        title = f"Step {self.step}: {self.recipe.origin} for {self.job.target.title}"
         for key, value in keys.items():
             title += f", {key} = {value!r}"
         return f"{title}\n{self.whereabouts}"
@@ -85,7 +86,7 @@ class Run:
             with suppress(ModelFault):  # The verdict has its findings.
                 self.save()
         report = self.write_report()
-        figures = figures_of(report, self.recipe.chip) if self.step in (3, 5) else []
+        figures = figures_of(report, self.job.target) if self.step in (3, 5) else []
         lines = [f"{self.job.title}.", *figures, self.whereabouts]
         if self.step == 5 or self.step not in report.findings:
             return Verdict(f"Steps 1 to {self.step}", report.all, lines)
@@ -107,7 +108,7 @@ class Run:
         report, drawn = report_of(self.job, steps, earlier)
         report.title, report.out_of_date = f"{self.job.title}, in {self.out}", []
         report.seconds[STEPS[self.step]] = round(time.perf_counter() - self.started, 2)
-        write_report(self.folder, self.recipe.chip, report, drawn, loaded=self.job.files)
+        write_report(self.folder, self.job.target, report, drawn, loaded=self.job.files)
         return report
 
     def current_recipe(self) -> Recipe:
@@ -126,7 +127,7 @@ class Run:
         """From now on, widen exactly these layers. `job` becomes the job that has them."""
         self.job.refuse_changes()
         keys: dict[str, Any] = {"layer_bits": dict(layer_bits)}
-        if self.recipe.chip.has_int16:
+        if self.job.target.arithmetic.has_int16:
             keys["int16_share"] = 0  # Or the search might add others.
         self.job.graph.pinned(layer_bits)  # It refuses unknown names.
         recipe = Job.from_recipe(self.current_recipe(), **keys).recipe
@@ -140,36 +141,40 @@ class Run:
 
     def measure(self, folder: str | Path) -> Verdict:
         """Judge the outputs that `run_model run` wrote into `folder`, and record that verdict."""
-        report, target = stored_report(self.folder), self.recipe.chip
+        report, target = stored_report(self.folder), self.job.target
         is_reported = report.describes(read_manifest(self.offline))
         outcome = self.job.measure(
             folder, self.offline, report.all if is_reported else None
         ).outcome
         assert outcome and outcome.score
-        offline = f"{self.out}/offline"
+        offline, manifest = f"{self.out}/offline", read_manifest(self.offline)
         if not is_reported:  # The report is about a later port, which was not saved.
-            command = what_next(target, outcome.findings, offline)
-            lines = [f"The earlier port in {offline}.", repr(outcome.score), f"Next: {command}"]
+            command = what_next(outcome.findings, target.next_command(offline, manifest))
+            lines = [f"The port in {offline}.", repr(outcome.score), f"Next: {command}"]
             return Verdict("On the board", outcome.findings, lines)
-        report.findings[5] = with_measurement(report.findings[5], self.job.judged(outcome.score))
+        report.findings[5] = with_measurement(
+            report.findings[5], target.judge(self.job, outcome.score)
+        )
         report.metrics = report.entries[5].metrics = outcome.score.as_json()
         report.answers = outcome.score.record
         write_report(self.folder, target, report)
         lines = [report.title, *figures_of(report, target), f"Report: {self.out}/report.html"]
-        return Verdict(
-            "Steps 1 to 5", report.all, [*lines, f"Next: {next_command(target, report, offline)}"]
-        )
+        lines.append(f"Next: {next_command(target, report, manifest, offline)}")
+        return Verdict("Steps 1 to 5", report.all, lines)
 
 
 def outdated_steps(folder: Path, recipe: Recipe) -> list[int]:
     """The steps of the stored report that ran on other files or keys than there are now."""
-    files = read_record(folder).get("loaded")
-    has_same_files = files is not None and not changed_files(files)
-    entries = stored_report(folder).entries
+    record, entries = read_record(folder), stored_report(folder).entries
+    move = partial(stored.moved_path, record.get("folder"), folder)
+    files = {move(path): stamp for path, stamp in record.get("loaded", {}).items()}
+    if "loaded" not in record or changed_files(files):
+        return list(entries)
+    both = recipe, stored.before_move(folder, recipe)
     return [
         step
         for step, entry in entries.items()
-        if not has_same_files or entry.recipe != recipe.digest(step)
+        if all(entry.recipe != keys.digest(step) for keys in both)
     ]
 
 

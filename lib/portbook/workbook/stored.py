@@ -49,6 +49,14 @@ def origin_of(folder: Path) -> Origin:
     return Origin(Path(move(found[1])), found[2], json.loads(found[3] or "{}"))
 
 
+def is_file_edited(folder: Path) -> bool:
+    """Whether the user's recipe file has other keys than when the folder took them."""
+    then = origin_of(folder)
+    with suppress(InputError):
+        return origin_now(then.file).digest not in ("", then.digest)
+    return True
+
+
 def moved_path(old: str | None, folder: Path, text: str) -> str:
     """If a path is gone, and the run folder was `old` before: the path that has moved with it."""
     path = re.sub(r"(?i)(?<=\.py):[\w.]+$", "", text)
@@ -64,6 +72,13 @@ def moved_path(old: str | None, folder: Path, text: str) -> str:
 def keys_in(folder: Path, name: str = RECIPE) -> Keys:
     move = partial(moved_path, read_record(folder).get("folder"), folder)
     return map_strings(move, read_keys(folder / name))
+
+
+def before_move(folder: Path, recipe: Recipe) -> Recipe:
+    """This recipe, with the paths that it had before the project moved."""
+    then, now = read_keys(folder / RECIPE), keys_in(folder)
+    same = [key for key in now if now[key] == getattr(recipe, key, None)]
+    return recipe.model_copy(update={key: then[key] for key in same})
 
 
 def recipe_in(folder: Path) -> Recipe | None:
@@ -145,7 +160,10 @@ def with_lost_widths(folder: Path, recipe: Recipe) -> list[str]:
 
 
 def store(folder: Path, recipe: Recipe, file: Path | None) -> None:
-    """Only if that changes something, so that a user's own file stays as it is."""
+    """Write the folder's recipe.
+
+    Only if that changes something, so that a user's own file stays as it is.
+    """
     if not holds(folder, recipe, file):
         refuse_foreign(folder)
         files = {RECIPE: text_for(recipe, file)}

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from portbook.save.cambricon.shipped import checks
+from portbook.targets.cambricon.bundle.shipped import checks
 
 CHIPS = {"MLU270": 5, "MLU220": 6}
 TYPES = {

@@ -34,7 +34,7 @@ def is_full(error: BaseException | str) -> bool:
 
 @contextmanager
 def in_float32(cudnn: bool = True, repeatable: bool = True) -> Iterator[None]:
-    """Without TF32, whose 10 bits would pass for errors of the port."""
+    """Compute in full float32. Without TF32, whose 10 bits would pass for errors of the port."""
     backends: Any = torch.backends
     libraries = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     libraries += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]

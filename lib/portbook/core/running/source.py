@@ -45,6 +45,10 @@ class Source(NamedTuple):
     nodes: list[ast.AST]  # With the file's line numbers.
 
 
+def is_installed(file: str | Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
 @cache
 def is_model_code(file: str) -> bool:
     """Model code is anything but PyTorch, its operators, Python and portbook; timm counts."""
@@ -55,7 +59,7 @@ def is_model_code(file: str) -> bool:
         return path.is_relative_to(PACKAGE / "models")
     if any(path.is_relative_to(folder) for folder in LIBRARIES):
         return False
-    return "-packages" in str(path) or not path.is_relative_to(STANDARD_LIBRARY)
+    return is_installed(path) or not path.is_relative_to(STANDARD_LIBRARY)
 
 
 def innermost(frames: Iterable[Frame]) -> Place:

@@ -29,10 +29,6 @@ from .source import Place, running_line
 
 DEVICE = torch.device("lazy", 0)  # Known to PyTorch, and unlike cuda it asks for no driver.
 CPU = torch.device("cpu")
-MIXED = (
-    "Expected all tensors to be on the same device, but found at least two devices, the stand-in"
-    " and cpu"
-)
 aten = torch.ops.aten
 # CUDA too accepts CPU tensors here: the source of a copy, indices, and sequence lengths.
 MAY_MIX = (aten.copy_, pack_sequence, can_share_data)

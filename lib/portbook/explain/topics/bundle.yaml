@@ -118,9 +118,10 @@ entries:
   match: |
     \[board-split-model\]
     The offline model has \S+ functions, not one
-  cause: The offline model has several functions, so an operator was left to the CPU (inferred).
+    The offline model lacks a first or last operator
+  cause: The offline model is not the whole model in one function, so an operator was left to the CPU (inferred).
   fix: Rewrite the operators that notebook 2 calls unproven, or cut before them.
-  cause_zh: 离线模型里有多个函数，说明有算子留在了 CPU 上（推断）。
+  cause_zh: 离线模型不是包含整个模型的单个函数，说明有算子留在了 CPU 上（推断）。
   fix_zh: 改写第 2 个 notebook 标为 unproven 的算子，或者在它们之前切分模型。
 - code: other-offline-model
   example: 'run_model: [board-other-model]'

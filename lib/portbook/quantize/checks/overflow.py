@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from torch import fx
 
+from ...core.arithmetic import Arithmetic
 from ...core.findings import Finding, Findings, some
-from ...core.keys import Recipe
 from ...core.tensors import Tensors
 from ...graph import Graph
 from ...graph.eager import EagerGraph
@@ -37,17 +37,17 @@ def check_half(port: Port, samples: Iterable[Tensors]) -> Findings:
     return Findings()
 
 
-def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], recipe: Recipe) -> Findings:
+def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], arithmetic: Arithmetic) -> Findings:
     findings = Findings()
     large = [name for name in graph.layers if not seen.peaks[name] <= HALF_MAX]
-    if large and not recipe.chip.integer_between_layers:  # That kind never uses half precision.
+    if large and not arithmetic.integer_between_layers:  # That kind never uses half precision.
         message = (
             f"Values reach {seen.peaks[large[0]]:.3g} at {some(large)}; half precision overflows"
             f" past {HALF_MAX}."
         )
         fix = "Make these layers' values smaller, or keep the model in float32."
         findings.append(Finding("half-overflow", "warning", message, fix, *graph.places[large[0]]))
-    if not recipe.chip.integer:
+    if not arithmetic.integer:
         return findings
     for name in (layer.name for layer in layers if layer.inputs_db < HARMED_DB):
         ranges = seen.points[graph.point_of[name]]
@@ -63,7 +63,7 @@ def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], recipe: Recipe) 
                 " almost nothing."
             )
             fix = (
-                f"Normalise the boxes first, or give this layer {recipe.chip.widths[1]} bits in"
+                f"Normalise the boxes first, or give this layer {arithmetic.widths[1]} bits in"
                 " layer_bits."
             )
             findings.append(Finding("shared-scale", "warning", message, fix, *graph.places[name]))

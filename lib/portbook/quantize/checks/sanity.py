@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ...core.findings import Finding, Findings, Severity, some
-from ...core.keys import Recipe
 from ...core.samples import Samples
 from ...core.stamps import Stamp
 from ...core.tensors import run_copy
@@ -16,7 +15,7 @@ FEWEST = 8
 
 
 def check_calibration(
-    model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe, task: Task
+    model: nn.Module, calibration: Samples, evaluation: Samples, task: Task, is_integer: bool
 ) -> Findings:
     """Whether the samples are enough to calibrate with, are alike, and suit the task."""
     findings, some_samples = Findings(), list(calibration.spread(16))
@@ -31,14 +30,12 @@ def check_calibration(
                 f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration, "
                 f"and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
             )
-            severity: Severity = (
-                "warning" if 1 / 20 < ratio < 20 or not recipe.chip.integer else "error"
-            )
+            severity: Severity = "warning" if 1 / 20 < ratio < 20 or not is_integer else "error"
             findings.append(
                 Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
             )
     findings += task.check(run_copy(model, evaluation[0]), evaluation)
-    if not recipe.chip.integer:  # Nothing is calibrated.
+    if not is_integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)
     stamps = [[str(Stamp(x)) for x in sample] for sample in looked_at]
@@ -76,7 +73,10 @@ def check_calibration(
 
 
 def constant_inputs(samples: Samples, stamps: list[list[str]]) -> list[str]:
-    """`stamps` has one for each input of each sample. Ids and masks need no scale."""
+    """Report inputs that are the same in every sample.
+
+    `stamps` has one for each input of each sample. Ids and masks need no scale.
+    """
     columns = zip(samples.input_names, samples[0], zip(*stamps, strict=True), strict=True)
     return [
         name
@@ -102,7 +102,10 @@ def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
 
 
 def is_noise(x: Tensor) -> bool:
-    """In a picture, neighbouring pixels are alike. In noise they differ as much as any two."""
+    """Whether these samples are random numbers.
+
+    In a picture, neighbouring pixels are alike. In noise they differ as much as any two.
+    """
     if x.dim() != 4 or x.shape[3] < 8 or not x.is_floating_point():
         return False
     return bool(x.diff(dim=3).square().mean() > 1.9 * x.var(dim=(2, 3)).mean())

@@ -36,10 +36,12 @@ def judge(
     findings = Findings()
     if score.basis != "measured":
         findings += float_fails(score) + reversed_metric(score, recipe)
-        if not recipe.chip.is_mlu:
-            return Findings(findings + not_measured(score, recipe))
-    worst = [layer.name for layer in result.worst_first[:3]] if result else ["the worst layers"]
-    fix = fix or Fix(f"Try {recipe.chip.widths[1]} bits for {some(worst)} in layer_bits")
+        if result and not result.arithmetic.simulation_decides:
+            return Findings(findings + not_measured(score, recipe, result.arithmetic.integer))
+    if result and not fix:
+        worst = [layer.name for layer in result.worst_first[:3]]
+        fix = Fix(f"Try {result.arithmetic.widths[1]} bits for {some(worst)} in layer_bits")
+    fix = fix or Fix("Try more bits for the worst layers, in layer_bits")
     found = misses(score, recipe, fix.text, may_accept=not findings.errors)
     findings += [replace(finding, **fix.place._asdict()) for finding in found]
     return findings
@@ -65,12 +67,12 @@ def misses(
     return findings
 
 
-def not_measured(score: Score, recipe: Recipe) -> list[Finding]:
-    """For cpu and cuda, where a simulation does not decide. It still may not miss in silence."""
+def not_measured(score: Score, recipe: Recipe, is_integer: bool) -> list[Finding]:
+    """A warning if a simulation that does not decide the verdict loses too much."""
     errors = Findings(misses(score, recipe)).errors
     if not errors:
         return []
-    if recipe.chip.captured:
+    if is_integer:
         message = f"The simulation loses too much. {errors[0].message}"
         return [
             Finding(
@@ -94,7 +96,10 @@ def needs_fix(score: Score, recipe: Recipe) -> bool:
 
 
 def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
-    """With an error as the metric, every port would pass."""
+    """Report a metric for which lower seems to be better.
+
+    With an error as the metric, every port would pass.
+    """
     by_chance = score.tolerance(recipe.tolerance) + 3 * score.uncertainty
     if not score.own_metric or -score.loss <= by_chance:
         return []
@@ -112,7 +117,10 @@ def at_most(share: float, count: int) -> float:
 
 
 def float_fails(score: Score) -> list[Finding]:
-    """With such a model or such labels, a small loss would say nothing."""
+    """Report a float model that is no better than random guessing.
+
+    With such a model or such labels, a small loss would say nothing.
+    """
     if (score.boxes and not score.boxes[0]) or score.details.get("lines_read") == 0:
         message = (
             "The float model detects nothing in the evaluation samples, so quantization is not the "
@@ -231,7 +239,7 @@ def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
         words += " The margin is less than two standard errors, so more samples could change that."
     if result.bill:
         words += f" {result.cost}"
-    if not recipe.chip.captured:
+    if not result.arithmetic.integer:
         words += " It is what half precision would cost; the saved model stays in float32."
     if result.layers:
         worst = result.worst_first[0]

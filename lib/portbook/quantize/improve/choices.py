@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from ...core.targets import Target
+from ...core.arithmetic import Arithmetic
 from ...graph import Graph
 from ...graph.plan import (
     Grid,
@@ -25,8 +25,8 @@ from ...graph.plan import (
 )
 from ..observe import Ranges, RangesAt
 from ..rounding import round_with_feedback
-from .adapters import inlets
 from .headroom import Headroom
+from .inlets import inlets
 
 # BatchNorm's weight is divided by the stretch, and must not vanish in half precision.
 MOST_STRETCH = 128
@@ -54,16 +54,18 @@ class Choices:
         return self.adapters[point].gain if point in self.adapters else self.carried.get(point)
 
 
-def make_grids(graph: Graph, target: Target, ranges: RangesAt, choices: Choices) -> dict[str, Grid]:
+def make_grids(
+    graph: Graph, arithmetic: Arithmetic, ranges: RangesAt, choices: Choices
+) -> dict[str, Grid]:
     return {
-        point: make_grid(graph.modules[owner], target, ranges[point], choices, point)
+        point: make_grid(graph.modules[owner], arithmetic, ranges[point], choices, point)
         for point, owner in graph.points.items()
         if owner in graph.layers
     }
 
 
 def make_grid(
-    layer: nn.Module, target: Target, ranges: Ranges, choices: Choices, point: str
+    layer: nn.Module, arithmetic: Arithmetic, ranges: Ranges, choices: Choices, point: str
 ) -> Grid:
     gain = choices.gain_at(point)
     if gain is not None:
@@ -72,28 +74,31 @@ def make_grid(
     if gain is not None and point in choices.adapters and choices.adapters[point].centred:
         return centred_grid(ranges.low, ranges.high, gain)
     share = choices.clips.get(point, 1.0)
-    if target.affine:
+    if arithmetic.affine:
         return shifted_grid(ranges.low.min() * share, ranges.high.max() * share, gain)
     return symmetric_grid(ranges.largest.max() * share, 8, gain)
 
 
 def make_weights(
     graph: Graph,
-    target: Target,
+    arithmetic: Arithmetic,
     ranges: RangesAt,
     choices: Choices,
     name: str,
     correlations: Tensor | None = None,
 ) -> Weights:
-    """`correlations`, of the layer's inputs, are for error-aware rounding."""
-    layer, levels, point = graph.modules[name], target.weight_levels, graph.point_of[name]
+    """Round one layer's weights.
+
+    `correlations`, of the layer's inputs, are for error-aware rounding.
+    """
+    layer, levels, point = graph.modules[name], arithmetic.weight_levels, graph.point_of[name]
     bias = None if layer.bias is None else layer.bias.detach()
     gain = choices.gain_at(point)
     columns = layer.weight.new_ones(()) if gain is None else per_column(layer, gain)
     weight = layer.weight.detach() / columns
     largest = weight.abs().flatten(1).amax(1)
     rows = choices.row_gains.get(name, 1)
-    if target.affine:
+    if arithmetic.affine:
         # A smaller one could overflow the 32-bit bias.
         largest = largest.clamp(min=largest.max() / 2**12)
     elif name in choices.stretched:
@@ -106,7 +111,7 @@ def make_weights(
     if choices.feedback and correlations is not None:
         groups = getattr(layer, "groups", 1)
         steps = round_with_feedback(exact, correlations, columns, groups, levels)
-        # The vendor's scale is 127 / the largest weight, so that one stays.
+        # A checkpoint's scale is 127 / the largest weight, so that one stays.
         top = (weight * per_row(weight, largest.new_ones(()) * rows)).abs().argmax()
         steps.view(-1)[top] = exact.flatten()[top].round()
     return Weights(8, steps / per_row(weight, scale) * columns, bias, scale)

@@ -1,7 +1,9 @@
-"""The order in which the free rungs are tried, and the samples that they are tried on."""
+"""The samples that the rungs are fitted to, and those that judge them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from ...core.samples import Samples
 from ...graph.plan import Plan
@@ -13,6 +15,7 @@ from .sensitivity import study
 from .smoothing import NoiseModel
 from .validation import Validation
 
+L = TypeVar("L", bound=Ladder)
 FEWEST = 4  # Samples, to hold some out.
 
 
@@ -22,12 +25,12 @@ def held_out_of(samples: Samples) -> Samples:
     return as_many_as_fit(samples.split(every=4)[1], HELD_OUT_VALUES, fewest=8)
 
 
-def climb(work: Work) -> tuple[Ladder, Seen]:
+def climb(work: Work, make_ladder: Callable[[NoiseModel, Validation], L]) -> tuple[L, Seen]:
     """Fit the rungs that add nothing on most samples, and judge them on the rest.
 
     Also returns what all the samples show.
     """
-    graph, samples, target = work.graph, work.samples, work.recipe.chip
+    graph, samples = work.graph, work.samples
     held_out, fitting = held_out_of(samples), samples
     if enough := len(samples) >= FEWEST:
         fitting = samples.only(name for name in samples.names if name not in held_out.names)
@@ -38,14 +41,9 @@ def climb(work: Work) -> tuple[Ladder, Seen]:
         sensitivity = study(graph, seen.points, batches, studied.items, work.task)
     with timed(work.seconds, "ladder"):
         validation = Validation(graph, list(work.batches(held_out)), work.task)
-        model = NoiseModel(graph, target, seen.points, sensitivity, enough)
-        ladder = Ladder(model, validation, has_firstconv=bool(work.pixels))
-        ladder.stretch()
-        if enough:
-            ladder.round_with_feedback()
-            ladder.equalize()
-        if not target.affine:  # It has a zero point and a scale per channel for free.
-            ladder.adapt(0)
+        model = NoiseModel(graph, work.arithmetic, seen.points, sensitivity, enough)
+        ladder = make_ladder(model, validation)
+        ladder.climb()
         if enough:
             ladder.clip(work.few_of(fitting, fewest=8))
         return ladder, seen.with_ranges_of(observe(graph, validation.batches))
@@ -56,6 +54,6 @@ def finished(ladder: Ladder, seen: Seen) -> Plan:
 
     Not where there is a gain: one new outlier in a raised channel would coarsen all the others.
     """
-    wider = make_grids(ladder.graph, ladder.target, seen.points, ladder.choices)
+    wider = make_grids(ladder.graph, ladder.arithmetic, seen.points, ladder.choices)
     plain = {point: grid for point, grid in wider.items() if grid.gain is None}
     return replace(ladder.plan, grids=ladder.plan.grids | plain)

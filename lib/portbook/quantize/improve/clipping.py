@@ -31,7 +31,7 @@ def rounding_noise(steps: Tensor, gradient: Tensor) -> Tensor:
 
 
 def clipping_noise(steps: Tensor, gradient: Tensor, grid: Grid) -> Tensor:
-    """For each of the shares."""
+    """The noise that clipping adds, for each of the shares."""
     shares = steps.new_tensor(SHARES)[:, None]
     is_large = (steps > grid.high * SHARES[-1]) | (steps < grid.low * SHARES[-1] - 0.5)
     noise = steps.new_zeros(len(SHARES))

@@ -69,7 +69,10 @@ def clipping_by_headroom(
 
 
 def best_headroom(ranges: Ranges, sensitivity: Tensor, clipping: Tensor, items: int) -> Headroom:
-    """`sensitivity` is by channel, and `clipping` is the noise for each headroom."""
+    """The headroom with the least noise.
+
+    `sensitivity` is by channel, and `clipping` is the noise for each headroom.
+    """
     steps = reaches(ranges.largest) / 255
     rounding = (sensitivity * steps.square()).sum(1) / 12
     weight = CLIPPING_WEIGHT * max(1, PLENTY / items) ** 2

@@ -78,7 +78,10 @@ def to_rounding(values: Tensor, gradient: Tensor, ranges: Ranges) -> Tensor:
 def study(
     graph: Graph, ranges: RangesAt, batches: Callable[[], Iterable[Tensors]], items: int, task: Task
 ) -> Sensitivity:
-    """`batches()` gives so many `items`."""
+    """Measure how sensitive the outputs are to each point and layer.
+
+    `batches()` gives so many `items`.
+    """
     found = probe(graph, ranges, batches(), items, task)
     if all(name in found.outputs for name in graph.layers):
         return found

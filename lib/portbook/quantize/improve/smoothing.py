@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.targets import Target
+from ...core.arithmetic import Arithmetic
 from ...graph import Graph
 from ...graph.plan import per_column
 from ..observe import RangesAt
 from ..rounding import leftover_power
-from .adapters import inlets
 from .headroom import Headroom, best_headroom
+from .inlets import inlets
 from .sensitivity import Sensitivity
 
 MOST_GAIN = 32
@@ -95,7 +95,7 @@ class NoiseModel:
     """What rounding should cost, from calibration's ranges and the output's sensitivity."""
 
     graph: Graph
-    target: Target
+    arithmetic: Arithmetic
     ranges: RangesAt
     sensitivity: Sensitivity
     has_enough: bool = True  # Samples, to tell one channel's range from another's.
@@ -188,7 +188,7 @@ class NoiseModel:
             groups, taps = getattr(layer, "groups", 1), layer.weight[0, 0].numel()
             leftover = leftover_power(correlations, groups, layer.weight[0].numel())
             by_channel = on_cpu(leftover).view(-1, taps).sum(1) / groups
-            powers[name] = CAUTION * by_channel / self.target.weight_levels**2 / 12
+            powers[name] = CAUTION * by_channel / self.arithmetic.weight_levels**2 / 12
         return powers
 
 

@@ -1,1 +1,1 @@
-"""ONNX files: writing them, and measuring them on ONNX Runtime."""
+"""Float ONNX files, and the exporters that every ONNX file goes through."""

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from ...core.findings import InputError, ModelFault
 from ...core.samples import largest_of, stack, varying_axes
-from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, thinned
+from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, subsampled
 from ...core.torch_private import refuse_broken, without_graph_dump
 from ...graph.exporting import quietly
 from ...graph.recorder import free_name
-from ...graph.traced import Trace
+from ...graph.traced import Examples
 from .failures import frame_of, why_not
 from .rewrites import rewritten
 
@@ -38,7 +38,7 @@ class Check(NamedTuple):
     """What a correct file must answer."""
 
     inputs: Tensors
-    outputs: Tensors  # Thinned.
+    outputs: Tensors  # Subsampled.
 
 
 class Attempt(NamedTuple):
@@ -104,7 +104,7 @@ def export_by_tracing(
         torch.onnx.export(
             module,
             tuple(x.clone() for x in attempt.example),
-            path,
+            str(path),  # Above 2 GB, it takes no Path.
             dynamo=False,
             opset_version=opset,
             input_names=names.inputs,
@@ -159,7 +159,7 @@ def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
     """Raise ModelFault if ONNX lacks an operator of the model. Step 5 judges the file's values."""
     outputs = run_copy(model, example)
     names = Names(numbered("input", example), numbered("output", outputs))
-    check = Check(example, thinned(outputs))
+    check = Check(example, subsampled(outputs))
     attempt = Attempt(example, free_axes=[[] for _ in example], checks=[check])
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         path = Path(scratch, "model.onnx")
@@ -170,18 +170,18 @@ def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
                 raise
 
 
-def write_float(model: nn.Module, trace: Trace, path: Path, opset: int = OPSET) -> None:
+def write_float(model: nn.Module, examples: Examples, path: Path, opset: int = OPSET) -> None:
     """Write the float model, with a free batch if the model allows one."""
-    largest = largest_of(trace.samples)
-    free_axes = varying_axes(trace.samples)
-    checks = [Check(sample, thinned(run_copy(model, sample))) for sample in trace.samples]
+    largest = largest_of(examples.samples)
+    free_axes = varying_axes(examples.samples)
+    checks = [Check(sample, subsampled(run_copy(model, sample))) for sample in examples.samples]
     attempts = [Attempt(largest, free_axes, checks)]
     with suppress(Exception):  # The model may refuse another batch size in any way.
         doubled = stack([largest, largest])
-        check = Check(doubled, thinned(run_copy(model, doubled)))
+        check = Check(doubled, subsampled(run_copy(model, doubled)))
         with_batch = [sorted({0, *axes}) for axes in free_axes]
         attempts.insert(0, Attempt(doubled, with_batch, [*checks, check]))
-    names = Names(trace.input_names, trace.output_names)
+    names = Names(examples.input_names, examples.output_names)
     write_verified(lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset)
 
 
@@ -252,4 +252,4 @@ def explained(failures: dict[Exporter, Exception], opset: int) -> Exception:
 
 
 def largest_error(run: Callable[[Tensors], Tensors], checks: list[Check]) -> float:
-    return max(relative_error(check.outputs, thinned(run(check.inputs))) for check in checks)
+    return max(relative_error(check.outputs, subsampled(run(check.inputs))) for check in checks)

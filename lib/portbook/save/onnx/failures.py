@@ -38,7 +38,10 @@ def failing_operator(failure: Exception) -> Operator | None:
 
 
 def why_not(failures: Sequence[Exception], opset: int) -> Finding:
-    """`failures` has the older exporter's first. The newer one lacks less, so it is named."""
+    """The finding for a model that no exporter can write.
+
+    `failures` has the older exporter's first. The newer one lacks less, so it is named.
+    """
     cause = first_line(failures[0]).partition("  [Caused")[0]
     place = Place()
     fix = "Look for an operator that ONNX lacks, such as an FFT, and move it out of the model."

@@ -56,7 +56,7 @@ def read_annotations(
     findings: list[Finding] = []
     if not images:
         message = f"Boxes in {path} need evaluation samples that are image files."
-        raise InputError(message, ("Set evaluation to a folder of images."))
+        raise InputError(message, "Set evaluation to a folder of images.")
     if path.is_dir():
         found = read_folder(path, names, class_names)
     else:

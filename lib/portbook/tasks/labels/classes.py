@@ -65,7 +65,7 @@ def read_table(path: Path, label_column: str | None = None) -> list[tuple[str, i
 
     sheet = read_sheet(path, is_label)
     files, labels = files_and_labels(sheet, label_column)
-    # Among names, 7 is a name too.
+    # If any label is a class's name, a label such as 7 is read as a name too.
     by_name = any(is_label(label) and not is_number(label) for label in labels.cells)
     entries: list[tuple[str, int]] = []
     for line, file, label in zip(sheet.rows, files.cells, labels.cells, strict=True):

@@ -104,7 +104,10 @@ def sheet_of(path: Path, table: list[list[str]], is_data: Callable[[list[str]], 
 
 
 def read_sheet(path: Path, is_label: Callable[[str], bool]) -> Sheet:
-    """The separator is the one that gives the most rows with a file or a label."""
+    """Read a table of labels.
+
+    The separator is the one that gives the most rows with a file or a label.
+    """
     text = read_text(path).replace("，", ",").replace("\u00a0", " ")
 
     def is_data(row: list[str]) -> bool:

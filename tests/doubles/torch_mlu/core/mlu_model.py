@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import groupby
 
 import torch
 
@@ -65,7 +66,9 @@ def trace(net, inputs, check_trace=True):
     operators = re.findall(r"aten::(\w+)", str(getattr(traced, "inlined_graph", traced.graph)))
     if MOOD.get("refuse") in operators:
         raise RuntimeError("[cnmlError] CNML_STATUS_INVALIDPARAM")
-    state["functions"] = 2 if "split" in MOOD or MOOD.get("split_at") in operators else 1
+    # As the vendor's open partitioner does: one function for each run of supported operators.
+    on_chip = [name != MOOD.get("split_at") for name in operators if name not in ("size", "Int")]
+    state["functions"] = 2 if "split" in MOOD else sum(key for key, _ in groupby(on_chip))
 
     def call(*inputs):
         log("call", "batch", len(inputs[0]), inputs[0].dtype)

@@ -1,1 +1,0 @@
-"""The bundle for an MLU220 or MLU270, and the SDK that compiles it."""

@@ -1,1 +1,0 @@
-"""The C++ project that runs the float trace."""

@@ -1,0 +1,57 @@
+"""The end of a port in words: its accuracy, its cost, and what the user should do next."""
+
+from typing import Any
+
+from ..core.findings import Findings, where
+from ..graph.bill import bill_text
+from ..tasks.score import score_text
+from .interface import Target
+
+# These warnings make every later figure wrong, so they come before the errors that they cause.
+CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
+# These need no correction first: portbook has fixed them, or the command itself does.
+HANDLED = (
+    "baked-device",
+    "tensor-constant",
+    "dict-output",
+    "out-of-date",
+    "not-saved",
+    "not-measured",
+    "no-speedup",
+)
+
+
+def figure_lines(
+    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, target: Target
+) -> list[str]:
+    """The accuracy, and then the cost. `metrics` and `bill` are as in report.json."""
+    if not metrics:
+        return []
+    lines = [score_text(metrics)]
+    if not target.arithmetic.integer:
+        lines[0] += " That is half precision; the saved model is float32."
+    if bill:
+        lines.append(bill_text(bill, levels))
+    return lines
+
+
+def first_correction(findings: Findings) -> str:
+    """Empty if there is nothing to correct."""
+    problems = [finding for finding in findings if finding.severity != "note"]
+    urgent = [
+        finding for finding in problems if finding.severity == "error" or finding.code in CAUSES
+    ]
+    for first in urgent or [finding for finding in problems if finding.code not in HANDLED]:
+        place = f" ({where(first)})" if where(first) else ""
+        return f"First correct {first.code}{place}. {first.fix}".strip()
+    return ""
+
+
+def what_next(findings: Findings, command: str) -> str:
+    """What to correct first, if anything. `command` follows, unless the port must be run again."""
+    first = first_correction(findings)
+    if findings.errors or any(
+        finding.code in CAUSES for finding in findings if finding.severity != "note"
+    ):
+        return f"{first} Then run again."
+    return f"{first} Then: {command}" if first else command

@@ -1,0 +1,1 @@
+"""offline/board/: the C++ program that runs an offline model, and measuring with it."""

@@ -1,0 +1,1 @@
+"""Step 5 for an MLU: the source, weights and scripts that the SDK compiles."""

@@ -1,0 +1,1 @@
+"""Step 2 for an MLU: the model in torch 1.3's operators, their support, and the cut."""

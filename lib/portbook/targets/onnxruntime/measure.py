@@ -1,0 +1,158 @@
+"""Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
+
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import nn
+
+from ...core.findings import Finding, Findings, InputError, ModelFault
+from ...core.samples import Samples, rows_of, stack
+from ...core.table import Table
+from ...core.tensors import Tensors, fresh_copy, run_model
+from ...graph.plan import Port
+from ...graph.traced import Examples
+from ...save.onnx.export import Session, write_float
+from ...save.parts import Parts
+from ...tasks import Task
+from ...tasks.compare import compare
+from ...tasks.score import Score
+from .qdq import write_quantized
+
+QUICK_MS = 1  # A model this quick mostly times the call itself, and int8 has nothing to save.
+
+
+class Pair(NamedTuple):
+    in_float: float  # NaN if no float ONNX file can be written.
+    in_int8: float
+
+
+@dataclass
+class Measured:
+    score: Score
+    milliseconds: Pair  # On one thread.
+    megabytes: Pair
+    findings: Findings
+
+    def table(self) -> Table:
+        files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
+        rows = []
+        for name, milliseconds, megabytes in files:
+            if not math.isnan(milliseconds):
+                rows.append((name, f"{milliseconds:.2f} ms", f"{megabytes:.2f} MB"))
+        return Table(["Measured here", "Latency, one thread", "File"], rows)
+
+
+def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> list[float]:
+    """Median milliseconds. The calls take turns, so that a busy moment slows them all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    end = time.perf_counter() + seconds
+    for turn in range(500):
+        if turn >= 5 and time.perf_counter() >= end:
+            break
+        for call, call_times in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            call_times.append(1000 * (time.perf_counter() - start))
+    # The first call only warms up.
+    return [statistics.median(call_times[1:]) for call_times in times]
+
+
+def takes_one(session: Session) -> bool:
+    """Whether the file's batch is fixed at 1."""
+    return session.session.get_inputs()[0].shape[:1] == [1]
+
+
+def score_of_file(path: Path, model: nn.Module, samples: Samples, task: str | Task) -> Score:
+    session = Session(path)
+
+    def int8(inputs: Tensors) -> Tensors:
+        if takes_one(session) and len(inputs[0]) > 1:
+            return stack([session(row) for row in rows_of(inputs)])
+        return session(inputs)
+
+    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
+    score.basis = "measured"
+    return score
+
+
+def score_as_file(parts: Parts, port: Port) -> Score:
+    """What `measure_onnx` would find if this port were saved."""
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        path = Path(scratch, "model.onnx")
+        write_quantized(port, parts.examples, path)
+        return score_of_file(path, parts.model, parts.samples, parts.task)
+
+
+def measure_onnx(
+    folder: Path,
+    model: nn.Module,
+    trace: Examples,
+    samples: Samples,
+    task: str | Task,
+    simulated: Score | None,
+) -> Measured:
+    """Run `folder/model.onnx` on ONNX Runtime, beside the float model.
+
+    Args:
+        folder: An offline folder for the cpu target.
+        model: The float model, to compare with.
+        trace: Its trace or its examples, with which a float ONNX file is written for timing.
+        samples: To score on. The first is timed.
+        task: What judges the outputs.
+        simulated: Step 3's score, to warn if the file's differs; or None.
+
+    Returns:
+        The file's score, and both files' latencies and sizes, with findings.
+    """
+    path = Path(folder, "model.onnx")
+    score = score_of_file(path, model, samples, task)
+    example = next(rows_of(samples[0])) if takes_one(Session(path)) else samples[0]
+    with tempfile.TemporaryDirectory() as scratch:
+        files = {"float": Path(scratch, "float.onnx"), "int8": path}
+        try:
+            write_float(model, trace, files["float"])
+        except (ModelFault, InputError):  # It is only there to compare with.
+            del files["float"]
+        calls = [partial(Session(file, threads=1), example) for file in files.values()]
+        times = dict(zip(files, latencies(calls), strict=True))
+        sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
+    milliseconds = Pair(times.get("float", math.nan), times["int8"])
+    megabytes = Pair(sizes.get("float", math.nan), sizes["int8"])
+    findings = Findings([speed(milliseconds)] if "float" in times else [])
+    if simulated:
+        score.details["simulated"] = simulated.ported
+    if simulated and differ(score, simulated):
+        message = (
+            f"The saved file scores {score.ported:.3f}, where the simulation gave"
+            f" {simulated.ported:.3f}."
+        )
+        fix = "Trust the measured figure."
+        findings.append(Finding("simulation-differs", "warning", message, fix))
+    return Measured(score, milliseconds, megabytes, findings)
+
+
+def speed(milliseconds: Pair) -> Finding:
+    in_float, in_int8 = milliseconds
+    figures = f"{in_int8:.2f} ms against {in_float:.2f} ms (measured on one thread)."
+    if in_int8 < in_float / 1.05:
+        return Finding("speedup", "note", f"On this CPU, int8 is faster than float: {figures}")
+    message = f"On this CPU, int8 is no faster than float: {figures}"
+    fix = (
+        "Small layers gain little, and float operators between them cost conversions. For speed,"
+        " use the float ONNX file that target: cuda writes. It runs on a CPU too."
+    )
+    return Finding("no-speedup", "warning" if in_float > QUICK_MS else "note", message, fix)
+
+
+def differ(measured: Score, simulated: Score) -> bool:
+    """Two roundings of one model change different answers, so their errors are independent."""
+    least = 1 if measured.name == "sqnr" else 0.005
+    slack = 3 * (measured.uncertainty + simulated.uncertainty) + least
+    return abs(measured.ported - simulated.ported) > slack

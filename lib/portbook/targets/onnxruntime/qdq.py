@@ -1,0 +1,211 @@
+"""The quantized graph as ONNX, with Q/DQ pairs that ONNX Runtime fuses into int8 kernels."""
+
+import math
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ...core.findings import Findings, ModelFault
+from ...core.running.source import Place
+from ...core.samples import largest_of, rows_of, stack
+from ...core.tensors import SAME, Tensors, shapes_of, subsampled
+from ...core.torch_private import is_tracing
+from ...graph import Graph
+from ...graph.graph import operator_name
+from ...graph.plan import Plan, Port, apply_layer, per_row
+from ...graph.traced import Examples
+from ...save.onnx.export import OPSET, Attempt, Check, Exporter, Names, numbered, write_verified
+from ...save.onnx.rewrites import traceable
+
+# By point, the tensors that it has rounded in this run: a layer's bias depends on its input's step.
+Rounded = dict[str, list[Tensor]]
+
+
+class OnnxGrid(NamedTuple):
+    """As ONNX writes a grid: value = (integer - zero) * step."""
+
+    step: Tensor
+    zero: Tensor
+
+
+class Stored(NamedTuple):
+    """A constant, as the inputs of DequantizeLinear."""
+
+    integers: Tensor
+    step: Tensor
+    zero: Tensor
+
+
+class Symbol(torch.autograd.Function):
+    """An ONNX operator, for the older exporter. Only the shape and type of its result count."""
+
+    @staticmethod
+    def forward(
+        context: object, x: Tensor, scale: Tensor, zero: Tensor, name: str, axis: int
+    ) -> Tensor:
+        return x.to(torch.uint8 if name == "QuantizeLinear" else torch.float32)
+
+    @staticmethod
+    def symbolic(g: Any, x: Any, scale: Any, zero: Any, name: str, axis: int) -> Any:
+        return g.op(name, x, scale, zero, axis_i=axis)
+
+
+def operator(name: str, x: Tensor, scale: Tensor, zero: Tensor, axis: int = 1) -> Tensor:
+    if is_tracing():
+        return Symbol.apply(x, scale, zero, name, axis)
+    dtype = torch.uint8 if name == "QuantizeLinear" else torch.float32
+    return torch.onnx.ops.symbolic(
+        name, (x, scale, zero), {"axis": axis}, dtype=dtype, shape=x.shape, version=18
+    )
+
+
+class WithQDQ(nn.Module):
+    """For export only: the graph, with the plan's rounding as ONNX operators."""
+
+    def __init__(self, port: Port) -> None:
+        super().__init__()
+        self.training = False
+        self.captured = traceable(port.graph)
+        self.held = nn.ModuleList(self.captured.modules.values())
+        self.grids: dict[str, OnnxGrid] = {}  # By point.
+        self.weights: dict[str, Stored] = {}  # By layer.
+        self.biases: dict[tuple[str, str], Stored] = {}  # By layer, and the point that it reads.
+        for point, grid in port.plan.grids.items():
+            if grid.scale is not None:
+                zero = torch.tensor(-grid.low, dtype=torch.uint8)
+                self.grids[point] = OnnxGrid(1 / grid.scale, zero)
+        for name, weights in port.plan.weights.items():
+            if weights.bits != 8:
+                continue
+            scaled = weights.values * per_row(weights.values, weights.scale)
+            integers = scaled.round().to(torch.int8)
+            zeros = torch.zeros(len(integers), dtype=torch.int8)
+            if integers.dim() <= 2:  # A linear layer is written as x @ weight.
+                integers = integers.t().contiguous()
+            self.weights[name] = Stored(integers, 1 / weights.scale, zeros)
+            for call in port.graph.calls(name):
+                point = str(call.all_input_nodes[0].args[1])
+                if weights.bias is not None and point in self.grids:
+                    # A kernel adds its bias to the integer sums, so it has their step.
+                    step = self.grids[point].step / weights.scale
+                    counts = (weights.bias.double() / step).round().clamp(-(2**30), 2**30).int()
+                    self.biases[name, point] = Stored(counts, step, zeros.int())
+
+    def at_point(self, rounded: Rounded, name: str, x: Tensor) -> Tensor:
+        if name in self.grids:
+            step, zero = self.grids[name]
+            integers = operator("QuantizeLinear", x, step, zero)
+            x = operator("DequantizeLinear", integers, step, zero)
+            rounded.setdefault(name, []).append(x)
+        return x
+
+    def at_layer(self, rounded: Rounded, name: str, x: Tensor) -> Tensor:
+        layer = self.captured.modules[name]
+        if name not in self.weights:
+            return layer(x)
+        is_conv = isinstance(layer, nn.Conv2d)
+        weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
+        bias = layer.bias
+        point = point_that_gave(x, rounded)
+        # Only Conv and Gemm take an integer bias.
+        if (name, point) in self.biases and (is_conv or x.dim() == 2):
+            bias = operator("DequantizeLinear", *self.biases[name, point], axis=0)
+        if is_conv:
+            return apply_layer(layer, x, weight, bias)
+        if bias is None:
+            return x @ weight
+        return x @ weight + bias
+
+    def forward(self, *inputs: Tensor) -> Tensors:
+        rounded: Rounded = {}
+        at_point = partial(self.at_point, rounded)
+        at_layer = partial(self.at_layer, rounded)
+        return tuple(self.captured.values(inputs, self.captured.results, at_point, at_layer))
+
+
+def point_that_gave(x: Tensor, rounded: Rounded) -> str:
+    for point, tensors in rounded.items():
+        if any(x is tensor for tensor in tensors):
+            return point
+    return ""
+
+
+def write_quantized(port: Port, examples: Examples, path: Path) -> None:
+    """Write the int8 file, with a free batch if the graph allows one.
+
+    Real kernels round a few values the other way, and on one sample that can move the output far.
+    So the float graph, whose outputs must be exact, shows which way of exporting is right. Step 5
+    then measures the int8 file on all the evaluation samples.
+    """
+    graph = port.graph
+    accepted = [sample for sample in examples.samples if graph.accepts(shapes_of(sample))]
+    samples = accepted[1:] or [graph.example]
+    if graph.separable:
+        samples = [next(rows_of(sample)) for sample in samples]
+    checks = [Check(sample, subsampled(graph(sample))) for sample in samples]
+    largest = largest_of(samples)
+    attempts = [Attempt(largest, without_batch(graph.free_axes), checks)]
+    if any(0 in axes for axes in graph.free_axes):
+        doubled = stack([largest, largest]) if graph.separable else largest
+        check = Check(doubled, subsampled(graph(doubled)))
+        attempts.insert(0, Attempt(doubled, graph.free_axes, [*checks, check]))
+    names = Names(examples.input_names, examples.output_names)
+    attempt, export = write_port(Port(graph, Plan()), attempts, names, path, SAME)
+    write_port(port, [attempt], names, path, math.inf, [export])
+
+
+def without_batch(free_axes: list[list[int]]) -> list[list[int]]:
+    return [sorted(set(axes) - {0}) for axes in free_axes]
+
+
+def check_onnx(graph: Graph) -> Findings:
+    """Export the graph once in float, so that an operator that ONNX lacks shows before step 3.
+
+    Args:
+        graph: The captured model.
+
+    Returns:
+        An error with the operator's line, or nothing.
+    """
+    names = Names(numbered("input", graph.example), graph.output_names)
+    check = Check(graph.example, subsampled(graph(graph.example)))
+    attempt = Attempt(graph.example, without_batch(graph.free_axes), [check])
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        try:  # The file only has to run. Step 5 judges the values of the real one.
+            write_port(Port(graph, Plan()), [attempt], names, Path(scratch, "model.onnx"), math.inf)
+        except ModelFault as fault:
+            return fault.findings
+    return Findings()
+
+
+def write_port(
+    port: Port,
+    attempts: list[Attempt],
+    names: Names,
+    path: Path,
+    limit: float,
+    exporters: Sequence[Exporter] = (),
+) -> tuple[Attempt, Exporter]:
+    try:
+        return write_verified(lambda: WithQDQ(port), attempts, names, path, limit, OPSET, exporters)
+    except ModelFault as fault:
+        (failed,) = fault.findings
+        place = place_named_in(f"{failed.message} {fault.__cause__}"[:500], port.graph)
+        raise ModelFault(replace(failed, **place._asdict())) from fault
+
+
+def place_named_in(message: str, graph: Graph) -> Place:
+    """The user's line for the operator that an exporter complains of."""
+    words = set(re.findall(r"\w+", message.lower()))
+    named = [node for node in graph.nodes.nodes if operator_name(node) in words]
+    if not named:
+        return Place()
+    most_specific = max(named, key=lambda node: len(operator_name(node)))
+    return most_specific.meta["place"]
