@@ -13,9 +13,7 @@ class Arithmetic:
     affine: bool = False  # It has a zero point for each input, and a scale for each output channel.
     integer_between_layers: bool = False  # So BatchNorm is folded, and outputs are rounded too.
     float_depthwise: bool = False  # Depthwise convs are not quantized.
-    simulation_decides: bool = (
-        True  # The verdict is on step 3's score, and not on the saved file's.
-    )
+    simulation_decides: bool = True  # The verdict is on step 3's score, not on the saved file's.
 
     @property
     def integer(self) -> bool:

@@ -3,11 +3,10 @@
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from .findings import InputError
 
@@ -33,13 +32,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A temporary path for a file, which replaces `path` if the block succeeds."""
     path = path.resolve()  # A link stays, and what it points to is replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=path.parent))
-    try:
-        new = scratch / path.name
+    with TemporaryDirectory(prefix=SCRATCH, dir=path.parent, ignore_cleanup_errors=True) as scratch:
+        new = Path(scratch, path.name)
         yield new
         os.replace(new, path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -34,14 +34,8 @@ FIRST_USED_IN = {
     "batch_size": 5,
     "build_cpp": 5,
 }
-# Those that only some targets read.
-TARGET_KEYS = FIRST_USED_IN.keys() - {
-    "target",
-    "layer_bits",
-    "tolerance",
-    "min_sqnr_db",
-    "threshold",
-}
+READ_BY_EVERY_TARGET = {"target", "layer_bits", "tolerance", "min_sqnr_db", "threshold"}
+TARGET_KEYS = FIRST_USED_IN.keys() - READ_BY_EVERY_TARGET  # Those that only some targets read.
 
 
 def number(value: object) -> object:

@@ -83,9 +83,8 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     given = {key: value for key, value in keys.items() if value is not None and value != ""}
     given |= {key: os.fspath(path) for key, path in given.items() if isinstance(path, os.PathLike)}
     if "model" not in given:
-        raise InputError(
-            "The recipe names no model.", "Add a line such as `model: model.py:build`."
-        )
+        fix = "Add a line such as `model: model.py:build`."
+        raise InputError("The recipe names no model.", fix)
     refuse_model_file(str(given["model"]), "what the key model takes")
     given = IMPLIED.get(str(given["model"]), {}) | given
     if given.get("calibration") == "demo:calibration":

@@ -54,9 +54,8 @@ class Stamp:
 @cache
 def library_stamp() -> str:
     """Another portbook or PyTorch may give another result."""
-    sources = [
-        checksum(file) for file in sorted(PACKAGE.rglob("*")) if file.suffix in (".py", ".yaml")
-    ]
+    files = sorted(PACKAGE.rglob("*"))
+    sources = [checksum(file) for file in files if file.suffix in (".py", ".yaml")]
     return str(Stamp(sources, version("torch"), version("numpy")))
 
 

@@ -20,17 +20,13 @@ class Table:
     def __repr__(self) -> str:
         rows = [list(map(str, row)) for row in (self.columns, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = []
-        for row in rows:
-            padded = map(str.ljust, row, widths)
-            lines.append("  ".join(padded).rstrip())
-        return "\n".join(lines)
+        lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
+        return "\n".join(line.rstrip() for line in lines)
 
     def _repr_html_(self) -> str:
         def line(cells: Sequence[object], tag: str) -> str:
-            return "".join(
-                f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells
-            )
+            texts = [escape(str(cell)) for cell in cells]
+            return "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts)
 
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in self.rows)
         head = line(self.columns, "th")

@@ -12,6 +12,7 @@ from .findings import InputError
 MAX_NESTING = 20
 MAX_VALUES = 100_000
 MAX_KEYS = 2000
+TOO_LARGE = f"nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values"
 # Around a whole value. Inside one, as in the folder `set “A”`, curly quotes are text.
 CURLY_VALUE = re.compile(r"(?m)((?:: |^ *- |[\[{,]) *)[“‘]([^“”‘’\n]*)[”’](?= *(?:[,:\]}#]|\r?$))")
 
@@ -44,18 +45,13 @@ def check_size(text: str, what: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             depth -= 1
         if depth > MAX_NESTING or count > MAX_VALUES:
-            message = (
-                f"{what} nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values."
-            )
-            raise InputError(message, "Check that it is the right file.")
+            raise InputError(f"{what} {TOO_LARGE}.", "Check that it is the right file.")
         if at_top > 2 * MAX_KEYS:
-            raise InputError(
-                f"{what} has over {MAX_KEYS:,} keys.", "Check that it is the right file."
-            )
+            message = f"{what} has over {MAX_KEYS:,} keys."
+            raise InputError(message, "Check that it is the right file.")
         if isinstance(event, yaml.AliasEvent) and depth > 1:  # These can expand without bound.
-            raise InputError(
-                f"{what} has an alias inside a list or mapping.", "Write the value out."
-            )
+            message = f"{what} has an alias inside a list or mapping."
+            raise InputError(message, "Write the value out.")
 
 
 def map_strings(change: Callable[[str], Any], value: Any) -> Any:

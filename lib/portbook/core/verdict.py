@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
-from .findings import COLOURS, Findings
+from .findings import COLOURS, Finding, Findings
 
 VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOURS["error"]}
 SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup")
@@ -23,6 +23,10 @@ def without_forecast(findings: Findings) -> Findings:
     return Findings(finding for finding in findings if finding.code not in ON_A_SCORE)
 
 
+def is_reason(finding: Finding) -> bool:
+    return finding.severity != "note" or finding.code in SHOWN_NOTES
+
+
 @dataclass(repr=False)
 class Verdict:
     heading: str  # What it covers, such as "Step 2".
@@ -32,11 +36,7 @@ class Verdict:
     @property
     def reasons(self) -> Findings:
         """The errors and warnings, and the notes about cost."""
-        return Findings(
-            finding
-            for finding in self.findings
-            if finding.severity != "note" or finding.code in SHOWN_NOTES
-        )
+        return Findings(filter(is_reason, self.findings))
 
     def __repr__(self) -> str:
         lines = [f"{self.heading}: {self.findings.summary}", *self.lines]

@@ -1,8 +1,8 @@
 """Match the samples' tensors with the arguments of the model's forward."""
 
-import inspect
 from collections.abc import Iterable, Mapping
 from functools import partial
+from inspect import Parameter, signature
 
 import yaml
 from torch import nn
@@ -13,6 +13,7 @@ from ..core.running.source import return_line
 
 LABEL_NAMES = ("label", "labels", "target", "targets", "y", "gt")
 TRAINING_FLAGS = ("train", "training", "is_train", "is_training")
+STARRED = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)  # *args and **kwargs.
 CONSTANTS = "_portbook_forward_args"  # The attribute of portbook's own copy that holds them.
 
 
@@ -20,22 +21,18 @@ def constants_of(model: nn.Module) -> dict[str, object]:
     return vars(model).get(CONSTANTS, {})
 
 
-def open_parameters(model: nn.Module) -> list[inspect.Parameter]:
+def open_parameters(model: nn.Module) -> list[Parameter]:
     """Those of forward that the recipe's forward_args leaves to the samples."""
-    parameters = inspect.signature(model.forward).parameters.values()
+    parameters = signature(model.forward).parameters.values()
     return [parameter for parameter in parameters if parameter.name not in constants_of(model)]
 
 
 def arguments_of(model: nn.Module) -> list[str]:
-    return [
-        parameter.name
-        for parameter in open_parameters(model)
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
+    return [each.name for each in open_parameters(model) if each.kind not in STARRED]
 
 
-def takes_any_keyword(model: nn.Module) -> bool:
-    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in open_parameters(model))
+def names_of_kind(model: nn.Module, kind: int) -> set[str]:
+    return {each.name for each in open_parameters(model) if each.kind == kind}
 
 
 def input_arguments(model: nn.Module) -> list[str] | None:
@@ -57,11 +54,7 @@ def input_arguments(model: nn.Module) -> list[str] | None:
 
 
 def required_arguments(model: nn.Module) -> list[str]:
-    required = {
-        parameter.name
-        for parameter in open_parameters(model)
-        if parameter.default is parameter.empty
-    }
+    required = {each.name for each in open_parameters(model) if each.default is each.empty}
     return [name for name in arguments_of(model) if name in required]
 
 
@@ -77,7 +70,7 @@ def arguments_filled(names: Iterable[str]) -> list[str]:
 
 def refuse_unknown(model: nn.Module, source: str, unknown: list[str], fix: str) -> None:
     """A forward with **kwargs takes any name."""
-    if unknown and not takes_any_keyword(model):
+    if unknown and not names_of_kind(model, Parameter.VAR_KEYWORD):
         raise InputError(f"{source} has {some(unknown)}, which forward does not take.", fix)
 
 
@@ -86,10 +79,7 @@ def in_order(model: nn.Module, names: list[str], source: str) -> list[str]:
     arguments = arguments_of(model)
     given = [name for name in arguments_filled(names) if name not in constants_of(model)]
     unknown = [name for name in given if name not in arguments]
-    fix = (
-        f"Name them after forward's arguments: {some(arguments, 8)}. Labels go in a file of"
-        " their own."
-    )
+    fix = f"Name them after forward's arguments: {some(arguments, 8)}. Put labels in another file."
     refuse_unknown(model, source, unknown, fix)
     ordered = []
     for argument in arguments + unknown:
@@ -100,11 +90,7 @@ def in_order(model: nn.Module, names: list[str], source: str) -> list[str]:
 def pass_by_name(model: nn.Module, names: list[str]) -> None:
     """Samples are flat tuples. Note how they reach forward, where that is not one by one."""
     filled = arguments_filled(names)
-    keyword_only = {
-        parameter.name
-        for parameter in open_parameters(model)
-        if parameter.kind == parameter.KEYWORD_ONLY
-    }
+    keyword_only = names_of_kind(model, Parameter.KEYWORD_ONLY)
     by_keyword = filled != positional_names(model, len(filled)) or bool(keyword_only & set(filled))
     BINDINGS.pop(model, None)
     if by_keyword or filled != names:
@@ -126,7 +112,7 @@ def with_constants(
 ) -> tuple[tuple[object, ...], dict[str, object]]:
     """A pre-hook. Inputs go by `names` if, by position, one would land on a constant."""
     constants = constants_of(model)
-    by_position = list(inspect.signature(model.forward).parameters)[: len(args)]
+    by_position = list(signature(model.forward).parameters)[: len(args)]
     if constants.keys() & set(by_position):
         if len(args) > len(names):
             message = f"forward_args leaves {len(names)} arguments, but {len(args)} are given"
@@ -138,13 +124,8 @@ def with_constants(
 
 def training_flags(model: nn.Module) -> list[str]:
     """Arguments by which forward trains unless it is told not to, whatever .eval() says."""
-    parameters = open_parameters(model)
-    flags = [parameter for parameter in parameters if parameter.name in TRAINING_FLAGS]
-    return [
-        parameter.name
-        for parameter in flags
-        if parameter.default is True or parameter.default is parameter.empty
-    ]
+    flags = [each for each in open_parameters(model) if each.name in TRAINING_FLAGS]
+    return [flag.name for flag in flags if flag.default is True or flag.default is flag.empty]
 
 
 def forward_args_line(model: nn.Module, values: Mapping[str, object]) -> str:

@@ -86,23 +86,16 @@ def load_weights(
     saved = tensors_of(checkpoint, path)
     if key and not any(name.startswith(key + ".") for name in saved):
         tops = list(dict.fromkeys(map(top_part, saved)))
-        raise InputError(
-            f"{path} has no weights under {key!r}.", f"Set weights_key to one of: {some(tops, 8)}."
-        )
+        fix = f"Set weights_key to one of: {some(tops, 8)}."
+        raise InputError(f"{path} has no weights under {key!r}.", fix)
     saved = without_fake_quantizers(plain_weights(saved, model.state_dict()), model)
     match = match_weights(saved, model.state_dict(), key)
     match.weights = {**(known or {}), **match.weights}
     match.class_argument = class_argument
     quantized = vendor_layers(match.weights)
     if quantized and not vendor:
-        message = (
-            f"The checkpoint was written by the vendor's quantizer: {len(quantized)} layers carry"
-            " scales."
-        )
-        fix = (
-            "To simulate it, set vendor_checkpoint to it. To quantize anew, use the float"
-            " checkpoint."
-        )
+        message = f"The vendor's quantizer wrote this file: {len(quantized)} layers carry scales."
+        fix = "To simulate it, set vendor_checkpoint to it. To quantize again, use the float file."
         raise ModelFault(Finding("vendor-quantized", "error", message, fix))
     for layer in quantized:
         drop_vendor_tensors(model, match.weights, layer)
@@ -152,10 +145,7 @@ def fill(model: nn.Module, match: Match) -> Findings:
             f"The model does not use {len(gaps.unused)} of the checkpoint's weights:"
             f" {some(gaps.unused)}."
         )
-        fix = (
-            "That is fine for a head used only in training. Otherwise the model is not the one that"
-            " was trained."
-        )
+        fix = "That is fine for a head used only in training. Otherwise build the trained model."
         findings.append(Finding("unused-weights", "warning", message, fix))
     return findings
 
@@ -287,10 +277,7 @@ def missing_weights(model: nn.Module, total: int, match: Match, gaps: Gaps) -> F
     )
     buffers = dict(model.named_buffers())
     if all(name in buffers and not LEARNED.search(name) for name in missing):
-        fix = (
-            "If these buffers are constants that you added after training, register them with"
-            " persistent=False."
-        )
+        fix = "If these buffers are constants added after training, give them persistent=False."
     if any(map(WRAPPED.fullmatch, missing)):
         fix = (
             "Build the model without pruning, spectral_norm and weight_norm; portbook converts"
@@ -306,9 +293,8 @@ def other_shapes(
 
     The layers before it may differ too, as in YOLOv8, whose class branch grows with its classes.
     """
-    layers = [
-        key for key, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)
-    ]
+    kinds = (nn.Linear, nn.Conv2d)
+    layers = [key for key, module in model.named_modules() if isinstance(module, kinds)]
     theirs, last = match.weights, misfits[-1]
     is_layer = (owner(last) or "") in layers and ours[last].dim() and theirs[last].dim()
     only_outputs = all(theirs[name].shape[1:] == ours[name].shape[1:] for name in misfits)
@@ -351,9 +337,8 @@ def class_counts(model: nn.Module, name: str, ours: int, theirs: int) -> ClassCo
 
 
 def vendor_layers(weights: Mapping[str, Tensor]) -> list[str]:
-    return [
-        name.removesuffix(".quantized_mode") for name in weights if name.endswith(".quantized_mode")
-    ]
+    suffix = ".quantized_mode"
+    return [name.removesuffix(suffix) for name in weights if name.endswith(suffix)]
 
 
 def read_vendor_scales(model: nn.Module, path: str | Path) -> dict[str, dict[str, Tensor]]:
@@ -369,10 +354,8 @@ def read_vendor_scales(model: nn.Module, path: str | Path) -> dict[str, dict[str
     saved = tensors_of(read_checkpoint(Path(path)), path)
     weights = match_weights(saved, model.state_dict()).weights
     if not (layers := vendor_layers(weights)):
-        raise InputError(
-            f"{path} has no scales from the vendor's quantizer.",
-            "Set checkpoint to this file instead.",
-        )
+        message = f"{path} has no scales from the vendor's quantizer."
+        raise InputError(message, "Set checkpoint to this file instead.")
     scales = {}
     for layer in layers:
         keys = [key for key in VENDOR_KEYS if f"{layer}.{key}" in weights]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from ..core.findings import InputError, some
 from ..core.running.seeds import seeded
@@ -19,12 +20,9 @@ from .modules import IMPORTS, PARENT
 @contextmanager
 def user_code(doing: str) -> Iterator[None]:
     """Run the user's code with fixed seeds, so that every notebook gets the same results."""
-    old_bytecode_setting = sys.dont_write_bytecode
-    old_argv = sys.argv
-    sys.dont_write_bytecode = True  # Leave no __pycache__ among the user's files.
-    sys.argv = sys.argv[:1]  # The user's argparse must not see portbook's options.
     try:
-        with seeded():
+        # Leave no __pycache__ among the user's files. Hide portbook's options from their argparse.
+        with mock.patch.multiple(sys, dont_write_bytecode=True, argv=sys.argv[:1]), seeded():
             yield
     except InputError:
         raise
@@ -38,9 +36,6 @@ def user_code(doing: str) -> Iterator[None]:
                 " model_args may be relative to the recipe's folder; write a folder as ./name."
             )
         raise InputError(f"{doing} raised {cause_and_line(error)}", fix) from None
-    finally:
-        sys.dont_write_bytecode = old_bytecode_setting
-        sys.argv = old_argv
 
 
 def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:

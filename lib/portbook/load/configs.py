@@ -16,7 +16,7 @@ from ..core.findings import Finding, InputError, some
 from ..core.keys import Recipe
 from ..core.running.calling import Entries
 from ..core.torch_private import own_modules
-from ..core.typed_yaml import MAX_NESTING, MAX_VALUES, map_strings
+from ..core.typed_yaml import MAX_NESTING, MAX_VALUES, TOO_LARGE, map_strings
 from .pickles import Inert, as_tensor, read_checkpoint
 from .weights import is_module
 
@@ -69,11 +69,8 @@ def entry_at(saved: object, path: str) -> object:
 def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> object:
     """A config in Python's own types. Its pickled classes are never imported."""
     if depth > MAX_NESTING or next(counter) > MAX_VALUES:
-        message = (
-            f"{name} nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} values."
-        )
-        raise InputError(message, "Use a smaller entry, or type the settings.")
-    if isinstance(value, Inert) and is_module(value):
+        raise InputError(f"{name} {TOO_LARGE}.", "Use a smaller entry, or type the settings.")
+    if is_module(value):
         fix = "Use the entry that holds its settings, as in checkpoint:model.yaml."
         raise InputError(f"{name} is a pickled {type(value).__name__}, not a config.", fix)
     if isinstance(value, str | bytes | int | float | set | Tensor | None):
@@ -91,10 +88,8 @@ def plain(value: object, name: str, counter: Iterator[int], depth: int = 0) -> o
     if not isinstance(value, Inert) or (value.arguments and not value.entries):
         kind = getattr(value, "__name__", type(value).__name__)
         message = f"{name} is a pickled {kind}, which only its own code can rebuild."
-        raise InputError(
-            message,
-            "Give each other entry as checkpoint:PATH, and type this entry's value yourself.",
-        )
+        fix = "Give each other entry as checkpoint:PATH, and type this entry's value yourself."
+        raise InputError(message, fix)
     return list(parts.values()) if value.elements else Entries(parts)
 
 
@@ -118,7 +113,7 @@ def config_paths(saved: object) -> Iterator[str]:
         inner = entries_of(value)
         if key in CONFIG_NAMES and inner:
             yield f"{key}.model" if entries_of(inner.get("model")) else key
-        elif isinstance(value, Inert) and is_module(value):
+        elif is_module(value):
             yield from (f"{key}.{name}" for name in CONFIG_NAMES if entries_of(inner.get(name)))
 
 
@@ -133,7 +128,7 @@ def follow_pickled(model: nn.Module, checkpoint: object, prefix: str) -> list[Fi
     pickled = checkpoint
     for step in prefix.split(".")[:-1]:
         pickled = entries_of(pickled).get(step)
-    if not (isinstance(pickled, Inert) and is_module(pickled)):
+    if not is_module(pickled):
         return []
     names = as_list(vars(pickled).get("names"))
     present = as_list(getattr(model, "names", None))
@@ -162,5 +157,5 @@ def other_activations(model: nn.Module, pickled: Inert, path: str = "") -> Itera
             message = f"The checkpoint's model has {their_kind} here, and yours has {our_kind}."
             fix = "Build the model with the version of the code that trained it."
             yield Finding("other-activation", "warning", message, fix, module=path + name)
-        elif ours is not None and isinstance(theirs, Inert) and is_module(theirs):
+        elif ours is not None and is_module(theirs):
             yield from other_activations(ours, theirs, f"{path}{name}.")

@@ -44,9 +44,7 @@ def package_fix(error: BaseException) -> str | None:
         return None
     package = name.partition(".")[0]
     if not (module := sys.modules.get(package)):
-        return (
-            "Install that package beside portbook, or add its folder to the recipe's import_paths."
-        )
+        return "Install that package beside portbook, or add its folder to import_paths."
     package_folders = iter(getattr(module, "__path__", []))
     folder = Path(next(package_folders, getattr(module, "__file__", "")))
     if package in OURS or package in sys.stdlib_module_names:

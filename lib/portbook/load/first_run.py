@@ -13,7 +13,6 @@ from ..core.tensors import (
     Tensors,
     flatten,
     fresh_copy,
-    nested_outputs,
     output_names,
     run_model,
     shape_text,
@@ -21,7 +20,7 @@ from ..core.tensors import (
 )
 from ..tasks import Task, as_task
 from .failures import cause_and_line, forward_fix, sample_fix
-from .task import fit_task, float_outputs
+from .task import cpu_outputs, fit_task, float_outputs
 
 
 def try_model(model: nn.Module, *groups: Samples, task: str | Task = "tensor") -> dict[str, Tensor]:
@@ -120,8 +119,7 @@ def run_alone(model: nn.Module, samples: Samples, name: str, role: str, fix: str
     """
     sample = checked(samples, name)
     try:
-        with Redirect():  # Step 2 reports a hard-coded .cuda().
-            return nested_outputs(model, sample)
+        return cpu_outputs(model, sample)
     except InputError:
         raise
     except Exception as error:  # The user's forward may raise anything.

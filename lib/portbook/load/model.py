@@ -92,10 +92,7 @@ def unmerged(model: nn.Module) -> list[Finding]:
                 "This layer's .eval() changes its weight, and was called before the checkpoint"
                 f" was loaded. So the loaded {some(others)} may never be merged into the weight."
             )
-            fix = (
-                "Remove .eval() from the code that builds the model. portbook calls it after"
-                " loading."
-            )
+            fix = "Remove .eval() where the model is built. portbook calls it after loading."
             return [Finding("unused-weights", "warning", message, fix, module=name or None)]
     return []
 
@@ -153,9 +150,8 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, str]:
         model = deep_copy(build) if isinstance(build, nn.Module) else built(build, recipe)
     refuse_script(model, f"{recipe.model} returned")
     if not isinstance(model, nn.Module):
-        raise InputError(
-            f"{recipe.model} returned {type(model).__name__}, not a model.", "Return an nn.Module."
-        )
+        message = f"{recipe.model} returned {type(model).__name__}, not a model."
+        raise InputError(message, "Return an nn.Module.")
     model = unwrapped(model)
     place = Place() if inspect.isclass(build) else return_line(build)
     findings = Findings(training_mode(model, place))
@@ -185,9 +181,8 @@ def built(build: Callable[..., object], recipe: Recipe) -> object:
 
 def training_mode(model: nn.Module, place: Place) -> list[Finding]:
     """Asked before the first run, which in training mode overwrites BatchNorm's statistics."""
-    kinds = (BatchNorm, Dropout)
     for name, module in model.named_modules():
-        if module.training and isinstance(module, kinds):
+        if module.training and isinstance(module, BatchNorm | Dropout):
             message = (
                 f"The model is in training mode and holds a {type(module).__name__} layer, which a"
                 " trace would keep in that mode always. portbook called .eval() on its own copy."
@@ -214,10 +209,7 @@ def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Modul
         with user_code(f"Building {hub}:{name}"):
             return build(name, arguments, pretrained)
     except InputError as error:
-        fix = (
-            "Check model_args. If the weights cannot be downloaded from here, name a local file as"
-            " checkpoint."
-        )
+        fix = "Check model_args. If the weights cannot be downloaded, name a local checkpoint."
         raise InputError(error.finding.message, fix) from None
 
 
@@ -261,9 +253,8 @@ def load_yolov5(recipe: Recipe) -> Loaded:
         " has no architecture."
     )
     if not keys:
-        raise InputError(
-            f"{recipe.checkpoint} holds no pickled YOLOv5 model.", fix, "bad-checkpoint"
-        )
+        message = f"{recipe.checkpoint} holds no pickled YOLOv5 model."
+        raise InputError(message, fix, "bad-checkpoint")
     best, *others = keys
     try:
         parts = vars(holder[best])["_modules"]
@@ -271,11 +262,8 @@ def load_yolov5(recipe: Recipe) -> Loaded:
         edits = yolov5_edits.check_edits(pickled, best).or_stop()
         model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)}).",
-            fix,
-            "bad-checkpoint",
-        ) from None
+        message = f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)})."
+        raise InputError(message, fix, "bad-checkpoint") from None
     edits += yolov5_edits.check_width(model, has_decode=bool(recipe.decode)).or_stop()
     match = Match(f"{best}.", weights, [f"{key}." for key in others], [], is_averaged=best == "ema")
     findings = fill(model, match)

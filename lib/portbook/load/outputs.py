@@ -10,11 +10,10 @@ from torch import nn
 from ..core.findings import Finding, Findings, InputError, some
 from ..core.keys import Recipe
 from ..core.running.calling import Entries
-from ..core.running.standin import Redirect
 from ..core.samples import Samples
-from ..core.tensors import flatten, items_of, named_tensors, nested_outputs, output_names
+from ..core.tensors import flatten, items_of, named_tensors, output_names
 from ..tasks import Task
-from .task import fit_task
+from .task import cpu_outputs, fit_task
 
 
 class Output(NamedTuple):
@@ -70,8 +69,7 @@ def spare_outputs(recipe: Recipe, model: nn.Module, samples: Samples, task: Task
     """Outputs that take no part in the task's answers, such as what training needs for its loss."""
     if recipe.outputs or task.decode or not task.has_answers:
         return Findings()
-    with Redirect():
-        outputs = flatten(nested_outputs(model, samples[0]))
+    outputs = flatten(cpu_outputs(model, samples[0]))
     if len(outputs) == 1:
         return Findings()
     task = fit_task(task, model, samples.spread(4))

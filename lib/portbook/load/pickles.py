@@ -97,9 +97,7 @@ INERT_PICKLE = types.SimpleNamespace(
 def unpickle(source: BinaryIO) -> object:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Couldn't retrieve source code")
-        return torch.load(
-            source, map_location="cpu", pickle_module=INERT_PICKLE, weights_only=False
-        )
+        return torch.load(source, "cpu", pickle_module=INERT_PICKLE, weights_only=False)
 
 
 def as_tensor(value: Any) -> torch.Tensor | None:
@@ -134,11 +132,8 @@ def read_checkpoint(path: Path) -> Any:
         refuse_model_file(str(path), "a checkpoint")
     again = "Download or copy it again, and compare its size with the original's."
     if head.startswith(b"version https://git-lfs"):
-        raise unusable(
-            "lfs-pointer",
-            "is a Git LFS pointer, not the weights",
-            "Run `git lfs pull` in its repository.",
-        )
+        fix = "Run `git lfs pull` in its repository."
+        raise unusable("lfs-pointer", "is a Git LFS pointer, not the weights", fix)
     is_zip = head.startswith(b"PK")
     # A safetensors file begins with the length of its JSON header, in eight bytes.
     safetensors = head[8:9] == b"{" and head[4:8] == bytes(4)
@@ -146,9 +141,8 @@ def read_checkpoint(path: Path) -> Any:
         fix = "The download saved a login, preview or error page. Use the link to the raw file."
         raise unusable("web-page", "is a web page or other text, not a checkpoint", fix)
     if not head or (is_zip and not zipfile.is_zipfile(path)):
-        raise unusable(
-            "cut-off-file", f"is cut off (truncated) after {path.stat().st_size:,} bytes", again
-        )
+        cause = f"is cut off (truncated) after {path.stat().st_size:,} bytes"
+        raise unusable("cut-off-file", cause, again)
     try:
         if is_zip and is_torchscript(path):
             fix = "Use `portbook check` or `portbook repair` on it, or name the state dict here."
@@ -161,8 +155,7 @@ def read_checkpoint(path: Path) -> Any:
     except Exception as error:  # A damaged pickle can raise any type.
         is_torch_pickle = head.startswith(b"\x80") and "magic number" not in str(error)
         if safetensors or is_torch_pickle:
-            raise unusable(
-                "cut-off-file", f"is cut off (truncated) or damaged ({first_line(error)})", again
-            ) from None
+            cause = f"is cut off (truncated) or damaged ({first_line(error)})"
+            raise unusable("cut-off-file", cause, again) from None
         fix = "Save the weights with torch.save(model.state_dict(), path), or as safetensors."
         raise unusable("bad-checkpoint", "is not a checkpoint that PyTorch wrote", fix) from None

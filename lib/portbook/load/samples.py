@@ -131,10 +131,8 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
         return samples
     if path.is_dir():
         if not (files := find_files(path)):
-            raise InputError(
-                f"{path} holds no images.",
-                "Put JPEG or PNG files there, or give an .npz or FILE.py:callable.",
-            )
+            fix = "Put JPEG or PNG files there, or give an .npz or FILE.py:callable."
+            raise InputError(f"{path} holds no images.", fix)
         check_depth(files.values(), recipe)
         return from_images(list(files), lambda name: open_image(files[name]), recipe, model)
     if path.is_file() and path.suffix.lower() != ".py":
@@ -193,10 +191,8 @@ def from_npz(path: Path, model: nn.Module) -> Samples:
 
 def noise(recipe: Recipe, model: nn.Module) -> Samples:
     if not recipe.input_shape:
-        raise InputError(
-            "The recipe has no samples.",
-            "Add calibration: a folder of images, an .npz or FILE.py:callable.",
-        )
+        fix = "Add calibration: a folder of images, an .npz or FILE.py:callable."
+        raise InputError("The recipe has no samples.", fix)
     generator = torch.Generator().manual_seed(0)
     samples = Samples.of((torch.rand(recipe.input_shape, generator=generator),) for _ in range(2))
     return replace(samples, input_names=positional_names(model, 1), is_noise=True)

@@ -104,8 +104,7 @@ def taking_flat_outputs(
 ) -> Callable[[Tensors], object]:
     @cache
     def template() -> object:
-        with Redirect():
-            return shapes_only(nested_outputs(model, samples[0]))
+        return shapes_only(cpu_outputs(model, samples[0]))
 
     def call(outputs: Tensors) -> object:
         copies = [x.detach().clone() for x in outputs]  # decode may write into them.
@@ -114,25 +113,26 @@ def taking_flat_outputs(
             with torch.no_grad():
                 return call_model(decode, [returned])
         except Exception as error:  # The user's decode may raise anything.
-            fix = (
-                "It takes one argument: what the model returns for one sample, with its batch axis."
-            )
+            fix = "It takes one argument: the model's result for one sample, with its batch axis."
             raise InputError(f"decode raised {cause_and_line(error)}", fix) from None
 
     return call
 
 
+def cpu_outputs(model: nn.Module, sample: Tensors) -> object:
+    """What a copy of the model returns, even with a hard-coded .cuda(). Step 2 reports that."""
+    with Redirect():
+        return nested_outputs(model, sample)
+
+
 def float_outputs(model: nn.Module, *groups: Samples, count: int) -> Iterator[Tensors]:
     for samples in groups:
         for sample in samples.spread(count):
-            with Redirect():
-                outputs = flatten(nested_outputs(model, sample))
-            yield outputs
+            yield flatten(cpu_outputs(model, sample))
 
 
 def fit_task(task: Task, model: nn.Module, *groups: Samples) -> Task:
-    with Redirect():
-        returned = nested_outputs(model, groups[0][0])
+    returned = cpu_outputs(model, groups[0][0])
     task = replace(task, output_names=output_names(returned))
     if isinstance(task, Detection) and not task.decode and set(task.output_names) == TORCHVISION:
         task = replace(task, decode=taking_flat_outputs(dict_rows, model, groups[0]))

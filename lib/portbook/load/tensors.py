@@ -119,9 +119,8 @@ def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batch
             tasks.add(labels.task)
             are_inputs.append(len(batch.extras) > 1 and are_alike([*sample.inputs, *batch.extras]))
             if labels.task == "segmentation":
-                black_and_white.extend(
-                    is_black_and_white(np.asarray(label)) for label in labels.by_item
-                )
+                masks = map(np.asarray, labels.by_item)
+                black_and_white.extend(map(is_black_and_white, masks))
             for row, label in zip(rows, labels.by_item, strict=True):
                 yield Sample(sample.names, row, label)
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from torch import Tensor
 
@@ -40,17 +40,16 @@ def tensors_in(saved: object) -> Iterator[tuple[str, Tensor]]:
             if found and (not isinstance(value, Inert) or is_module(value)):
                 closed.remove(id(value))
             if len(found) > MAX_TENSORS:
-                raise InputError(
-                    f"The checkpoint has over {MAX_TENSORS:,} tensors.",
-                    "Save model.state_dict() alone.",
-                )
+                message = f"The checkpoint has over {MAX_TENSORS:,} tensors."
+                raise InputError(message, "Save model.state_dict() alone.")
             yield from found
 
     return search(saved, "", 0)
 
 
-def is_module(value: Inert) -> bool:
-    return "_modules" in vars(value)
+def is_module(value: object) -> TypeGuard[Inert]:
+    """Whether it is the inert copy of a pickled nn.Module."""
+    return isinstance(value, Inert) and "_modules" in vars(value)
 
 
 def parts_of(value: object) -> Iterable[tuple[object, object]]:

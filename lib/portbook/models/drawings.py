@@ -45,10 +45,8 @@ def scene(seed: int, width: int = 160, height: int = 120) -> tuple[Image.Image, 
             paint_shape(pixels, shape, centre, radius, colour)
             rows.append((shape, x, y, radius))
     pixels += random.normal(0, 0.04, pixels.shape)
-    labels = np.array(
-        [(s, x / width, y / height, 2 * r / width, 2 * r / height) for s, x, y, r in rows]
-    )
-    return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8)), labels
+    labels = [(s, x / width, y / height, 2 * r / width, 2 * r / height) for s, x, y, r in rows]
+    return Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8)), np.array(labels)
 
 
 class Word(NamedTuple):

@@ -5,7 +5,7 @@ each block only says how its children are wired.
 """
 
 import inspect
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,18 +83,16 @@ class Detect(Block):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         rows = []
-        for head, features, anchors, stride in zip(
-            self.m, maps, self.anchors.unbind(), self.strides, strict=True
-        ):
+        levels = zip(self.m, maps, self.anchors.unbind(), self.strides, strict=True)
+        for head, features, anchors, stride in levels:
             raw = head(features)
             batch, _, height, width = raw.shape
             by_anchor = raw.view(batch, self.na, self.no, height, width)
             cells = by_anchor.permute(0, 1, 3, 4, 2).sigmoid()
             columns = torch.arange(width).type_as(raw)
             lines = torch.arange(height).type_as(raw)
-            corner = torch.stack(
-                [columns.expand(height, -1), lines[:, None].expand(-1, width)], dim=2
-            )
+            grids = [columns.expand(height, -1), lines[:, None].expand(-1, width)]
+            corner = torch.stack(grids, dim=2)
             centre = (corner + cells[..., :2] * 2 - 0.5) * stride
             size = (cells[..., 2:4] * 2) ** 2 * (anchors * stride).view(1, -1, 1, 1, 2)
             rows.append(torch.cat([centre, size, cells[..., 4:]], dim=4).flatten(1, 3))
@@ -124,11 +122,6 @@ class Model(Block):
             "strides": head.strides,
             "anchors": pixels.tolist(),
         }
-
-
-class Rebuilt(NamedTuple):
-    model: Model
-    weights: dict[str, Tensor]  # They belong in it, and are not loaded yet.
 
 
 BLOCKS: dict[str, type[Block]] = {
@@ -161,9 +154,8 @@ def rebuild(saved: object) -> nn.Module:
         module = BLOCKS[kind](**parts, **arguments)
     else:
         layer = getattr(nn, kind)
-        arguments = {
-            key: settings[key] for key in inspect.signature(layer).parameters if key in settings
-        }
+        accepted = inspect.signature(layer).parameters
+        arguments = {key: settings[key] for key in accepted if key in settings}
         if kind.startswith("Conv"):
             arguments["bias"] = settings["_parameters"].get("bias") is not None
         module = layer(**arguments)
@@ -171,8 +163,8 @@ def rebuild(saved: object) -> nn.Module:
     return module
 
 
-def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> Rebuilt:
-    """The model for an inert copy of a pickled one, and the weights that belong in it."""
+def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> tuple[Model, dict[str, Tensor]]:
+    """The model for an inert copy of a pickled one, and its weights, which are not loaded yet."""
     blocks = rebuild(vars(saved)["_modules"]["model"])
     head: Any
     head_name, head = list(blocks.named_children())[-1]
@@ -190,7 +182,7 @@ def from_checkpoint(saved: Any, weights: dict[str, Tensor]) -> Rebuilt:
         names = names.values()
     names = [str(name) for name in names]
     model = Model(model=blocks, names=names, yaml=getattr(saved, "yaml", {}))
-    return Rebuilt(model.eval(), weights)
+    return model.eval(), weights
 
 
 def anchor_findings(model: Model) -> list[Finding]:

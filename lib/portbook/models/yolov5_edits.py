@@ -46,13 +46,8 @@ def check_edits(pickled: Any, key: str) -> Findings:
         "The model is rebuilt from its blocks' class names, with YOLOv5's stock forward for each. A"
         " pickle holds no code, so it cannot show a changed forward, such as another box formula."
     )
-    note = Finding(
-        "stock-forward",
-        "note",
-        message,
-        f"If you changed one, do not trust this port. {own_code}",
-    )
-    return Findings([*first_of_each(edits), note])
+    fix = f"If you changed one, do not trust this port. {own_code}"
+    return Findings([*first_of_each(edits), Finding("stock-forward", "note", message, fix)])
 
 
 def own_code_fix(pickled: Any, key: str) -> str:
@@ -102,10 +97,7 @@ def edits_in(saved: Any, name: str, fix: str) -> Iterator[Finding]:
     elif kind in TORCH_LAYERS:
         yield from other_parts(saved, name, LAYER_TENSORS.split(), fix)
     elif kind not in ("Sequential", "ModuleList"):
-        message = (
-            f"The checkpoint uses the block {kind}, which is not part of YOLOv5's detection models"
-            " 3 to 7."
-        )
+        message = f"The checkpoint uses the block {kind}, which no YOLOv5 detector (3 to 7) has."
         yield Finding("unknown-block", "error", message, fix, module=name)
         return
     for key, part in vars(saved)["_modules"].items():
@@ -118,16 +110,13 @@ def other_parts(saved: Any, name: str, stock: list[str], fix: str) -> Iterator[F
     kind = kind_of(saved)
     held = vars(saved)["_modules"] | vars(saved)["_parameters"] | vars(saved)["_buffers"]
     idle = ("NoneType", "Identity", "Dropout", "Dropout2d")
-    added = [
-        key for key in held if key not in (*stock, *PROFILED) and kind_of(held[key]) not in idle
-    ]
+    expected = (*stock, *PROFILED)
+    added = [key for key in held if key not in expected and kind_of(held[key]) not in idle]
     lacking = []
     if kind in PARTS:
         lacking = [key for key in stock if key not in (*held, *OPTIONAL)]
     if added:
-        message = (
-            f"This {kind} was edited: it holds {some(added)}, which YOLOv5's own {kind} never uses."
-        )
+        message = f"This {kind} was edited: it holds {some(added)}, which YOLOv5's own never uses."
         yield Finding("edited-block", "error", message, fix, module=name or None)
     elif lacking:
         message = f"This {kind} was edited: it lacks {some(lacking)}, which YOLOv5's own has."

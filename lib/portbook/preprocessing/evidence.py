@@ -59,11 +59,8 @@ class FirstNorm:
         self.name = ""
         self.norm: Any = None
         self.moments: list[Moments] = []
-        self.names = {
-            module: name
-            for name, module in self.model.named_modules()
-            if isinstance(module, BatchNorm)
-        }
+        modules = self.model.named_modules()
+        self.names = {module: name for name, module in modules if isinstance(module, BatchNorm)}
         for norm in self.names:
             norm.register_forward_pre_hook(self.stop_here)
 
@@ -134,9 +131,8 @@ def ask_model(model: nn.Module, calibration: Samples, recipe: Recipe) -> Evidenc
         evidence = ask_batchnorm(first, ours, samples, others)
     else:
         # One mistake at a time, since each costs runs of the whole model.
-        evidence = Evidence(
-            plausible=[change for change in others if change.only_swaps or not change.swaps]
-        )
+        single = [change for change in others if change.only_swaps or not change.swaps]
+        evidence = Evidence(plausible=single)
     if start and (not evidence.finding or evidence.finding.severity == "note"):
         return ask_declaration(model, samples, start, recipe) or evidence
     return evidence
@@ -152,19 +148,17 @@ def ask_batchnorm(
             fits[change] = fit
     good = [change for change in fits if fits[change].misfit < min(0.45 * ours.misfit, 1)]
     # Where two fit about as well, the smaller change is the likelier.
-    best = min(
-        good, key=lambda change: fits[change].misfit + 0.015 * others.index(change), default=None
-    )
+    good.sort(key=lambda change: fits[change].misfit + 0.015 * others.index(change))
     message = f"The samples are unlike those of training: at its first BatchNorm, they {ours}."
-    if best and ours.misfit > FAR:
+    if good and ours.misfit > FAR:
+        best = good[0]
         message += f" With the change below, they {fits[best]}."
         finding = replace(wrong_preprocessing(message, best), module=first.name)
         # A BatchNorm is often blind to the order of the channels.
         swapped = [change for change in others if change.new == best.new.swapped()]
         return Evidence(finding, best, plausible=[best, *swapped])
-    plausible = [
-        change for change in fits if change.only_swaps or fits[change].misfit < ours.misfit
-    ]
+    better = {change for change in fits if fits[change].misfit < ours.misfit}
+    plausible = [change for change in fits if change.only_swaps or change in better]
     if ours.contradicts:
         finding = wrong_preprocessing(message, ratio=ours.spread)
         return Evidence(replace(finding, module=first.name), plausible=plausible)

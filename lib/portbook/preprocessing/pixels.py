@@ -180,12 +180,10 @@ def changes(start: Change, channels: int) -> list[Change]:
             scalings += [*swapped, flipped]
         else:
             scalings += [flipped, *swapped]
-    fitting = [
-        scaling for scaling in scalings if {len(scaling.mean), len(scaling.std)} <= {1, channels}
-    ]
     distinct: dict[str, Change] = {}
-    for scaling in fitting:
-        change = replace(start, new=scaling)
-        distinct.setdefault(change.code(), change)
+    for scaling in scalings:
+        if {len(scaling.mean), len(scaling.std)} <= {1, channels}:
+            change = replace(start, new=scaling)
+            distinct.setdefault(change.code(), change)
     del distinct["x"]  # The change that changes nothing.
     return list(distinct.values())

@@ -48,9 +48,8 @@ def showing(title: str) -> Iterator[None]:
         yield
         bar.set_description_str(outer)
     elif title and (file := screen()):
-        with tqdm(
-            desc=title, total=1, file=file, leave=False, bar_format=FORMAT, miniters=0
-        ) as bar:
+        bar = tqdm(desc=title, total=1, file=file, leave=False, bar_format=FORMAT, miniters=0)
+        with bar:
             token = BAR.set(bar)
             try:
                 yield

@@ -17,11 +17,8 @@ from typing import NamedTuple
 
 PACKAGE = Path(__file__).resolve().parents[2]
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-LIBRARIES = [
-    Path(spec.origin).resolve().parent
-    for spec in map(find_spec, ("torch", "numpy"))
-    if spec and spec.origin
-]
+LIBRARY_SPECS = [find_spec("torch"), find_spec("numpy")]
+LIBRARIES = [Path(spec.origin).resolve().parent for spec in LIBRARY_SPECS if spec and spec.origin]
 TRACED_FRAME = re.compile(r"(?m)^(?P<file>.+?)\((?P<line>\d+)\): (?P<name>\S+)$")
 FRAME_IN_TEXT = re.compile(r'File "(?P<file>[^"\n]+)", line (?P<line>\d+)(?:, in (?P<name>\w+))?')
 
@@ -94,10 +91,9 @@ def calling_frame() -> FrameType | None:
 def failing_line(error: BaseException) -> Place:
     if isinstance(error, SyntaxError):
         return Place(error.filename, error.lineno)
-    frames = traceback.extract_tb(error.__traceback__)[1:]  # The outermost frame only caught it.
-    return innermost(
-        Frame(frame.filename, frame.lineno or 0, frame.name) for frame in reversed(frames)
-    )
+    stack = traceback.extract_tb(error.__traceback__)[1:]  # The outermost frame only caught it.
+    frames = [Frame(frame.filename, frame.lineno or 0, frame.name) for frame in stack]
+    return innermost(reversed(frames))
 
 
 def frames_in(text: str, pattern: re.Pattern[str]) -> list[Frame]:
