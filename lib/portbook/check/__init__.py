@@ -6,10 +6,4 @@ from .operators import check_operators
 from .rehearsal import rehearse
 from .state import check_state
 
-__all__ = [
-    "check_operators",
-    "check_state",
-    "explain",
-    "probe_host",
-    "rehearse",
-]
+__all__ = ["check_operators", "check_state", "explain", "probe_host", "rehearse"]

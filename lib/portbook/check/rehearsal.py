@@ -58,9 +58,7 @@ class Causes(TorchDispatchMode):
 
 
 def made_on_cpu() -> Finding:
-    message = (
-        "This line makes or takes a tensor on the CPU, which then meets tensors on the device."
-    )
+    message = "This line makes or takes a tensor on the CPU, which then meets those on the device."
     fix = (
         "Use self.register_buffer(..., persistent=False), or move it to the device of"
         " an input x with .type_as(x)."
@@ -116,11 +114,7 @@ def result_is_dropped() -> bool:
     if not frame:
         return False
     code = list(dis.get_instructions(frame.f_code))
-    later = (
-        instruction
-        for instruction in code
-        if instruction.offset > frame.f_lasti and instruction.opname != "CALL"
-    )
+    later = (step for step in code if step.offset > frame.f_lasti and step.opname != "CALL")
     following = next(later, None)
     # POP_TOP is the instruction that throws a result away.
     if not following or following.opname != "POP_TOP" or not following.positions:
@@ -153,10 +147,7 @@ class Moves(TorchFunctionMode):
         return result
 
     def note_dropped_move(self, method: str, tensor: Tensor, was_there_already: bool) -> None:
-        message = (
-            f"The result of .{method}() is thrown away: unlike a module, a tensor is not moved in"
-            " place."
-        )
+        message = f"The result of .{method}() is thrown away. Only a module is moved in place."
         fix = f"Assign it: x = x.{method}(...)."
         finding = Finding("discarded-to", "error", message, fix, *running_line())
         self.causes.why[tensor] = finding
@@ -210,10 +201,8 @@ def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
             with seeded(), causes, Moves(causes, found):
                 outputs = to_cpu(flatten(call_model(copy, moved)))
         except Exception as error:  # The model or the stand-in may fail in any way.
-            message = (
-                f"The rehearsal stopped early ({first_line(error)}). The stand-in device may be the"
-                " cause."
-            )
+            why = first_line(error)
+            message = f"The rehearsal stopped early ({why}). The stand-in device may be the cause."
             found.append(Finding("rehearsal-stopped", "note", message, "", *failing_line(error)))
     named_gpus = [hard_coded_device(place) for place in redirect.lines]
     clashes = [chosen_at_start(on_target(finding, target)) for finding in found]

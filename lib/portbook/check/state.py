@@ -3,7 +3,6 @@
 import random
 import sys
 from collections.abc import Callable
-from functools import partial
 from types import FrameType
 from typing import NamedTuple
 
@@ -69,10 +68,6 @@ def state_of(module: nn.Module) -> dict[str, Snapshot]:
     return state
 
 
-def snapshot(module: nn.Module, attribute: str) -> Snapshot:
-    return state_of(module).get(attribute, [])
-
-
 def watched_call(model: nn.Module, inputs: Tensors, seed: int = 0) -> Call:
     """Run the model, and note which of its attributes that changes."""
     before = {name: state_of(module) for name, module in model.named_modules()}
@@ -126,11 +121,10 @@ def random_state() -> object:
 
 def batch_statistics(model: nn.Module) -> Findings:
     """A BatchNorm with no running statistics takes the batch's, in eval mode too."""
-    norms = [
-        name
-        for name, module in model.named_modules()
-        if isinstance(module, BatchNorm) and module.running_mean is None
-    ]
+    norms = []
+    for name, module in model.named_modules():
+        if isinstance(module, BatchNorm) and module.running_mean is None:
+            norms.append(name)
     if not norms:
         return Findings()
     message = (
@@ -191,14 +185,13 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
             )
             fix = "Compute that tensor on every call, or register it as a buffer of fixed size."
         place = line_that_stores(attribute, model, first)
-        if not any(
-            finding.file == place.file and finding.line == place.line for finding in findings
-        ):
+        if not any(known.file == place.file and known.line == place.line for known in findings):
             findings.append(Finding("cached-state", severity, message, fix, *place))
     return findings
 
 
 def line_that_stores(attribute: Attribute, model: nn.Module, inputs: Tensors) -> Place:
     copy = fresh_copy(model)
-    watched = partial(snapshot, copy.get_submodule(attribute.module), attribute.name)
-    return line_that_changes(watched, copy, inputs)._replace(module=attribute.module or None)
+    owner = copy.get_submodule(attribute.module)
+    place = line_that_changes(lambda: state_of(owner).get(attribute.name, []), copy, inputs)
+    return place._replace(module=attribute.module or None)

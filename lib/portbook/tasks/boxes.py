@@ -54,12 +54,9 @@ def other_columns(table: Tensor, layout: str, classes: int | None) -> Finding | 
     """Landmarks and mask coefficients would be read as more classes."""
     if "corners" in layout or not table.numel():
         return None
-    if layout == "columns":
-        rows = table.transpose(1, 2)
-        class_columns = rows.shape[2] - 4
-    else:
-        rows = table
-        class_columns = rows.shape[2] - 5  # Objectness follows the box.
+    rows = table.transpose(1, 2) if layout == "columns" else table
+    width = rows.shape[2]
+    class_columns = width - (4 if layout == "columns" else 5)  # In rows, one is objectness.
     is_score = ((rows[..., 4:] >= 0) & (rows[..., 4:] <= 1.001)).flatten(0, 1).all(0)
     if classes and max(1, class_columns) != classes:
         cause = (
@@ -68,16 +65,11 @@ def other_columns(table: Tensor, layout: str, classes: int | None) -> Finding | 
         )
     elif is_score[0] and not is_score.all() and rows.isfinite().all():
         first = 4 + int(is_score.int().argmin())
-        cause = (
-            f"Each box has {rows.shape[2]} values, and value {first} (from 0) is no probability."
-        )
+        cause = f"Each box has {width} values, and value {first} (from 0) is no probability."
     else:
         return None
     message = f"{cause} Landmarks or mask coefficients must not count as classes."
-    fix = (
-        "Set decode to a function that returns rows of x1, y1, x2, y2, score, class from these"
-        " columns."
-    )
+    fix = "Set decode to a function that returns rows of x1, y1, x2, y2, score, class."
     return Finding("head-width", "error", message, fix)
 
 
@@ -184,9 +176,8 @@ def oddities(corners: Tensor, scores: Tensor, image: Tensor) -> list[Finding]:
             )
             warn(message, "Leave that column out of the scores, after the softmax.")
     if corners.abs().max() < 4 and max(image.shape[2:], default=0) >= 32:
-        message = (
-            f"No box reaches past {corners.max():.2g}, so they seem to be shares of the image."
-        )
+        largest = corners.max()
+        message = f"No box reaches past {largest:.2g}, so they seem to be shares of the image."
         warn(message, "Return them in the input's pixels.")
     return found
 

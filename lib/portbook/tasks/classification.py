@@ -80,12 +80,8 @@ class Classification(ClassScores):
         if scores.shape[1] == 1:
             titles = ["its one score"]
         low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
-        for axes, model_scores, answer, colour in zip(
-            panels, scores, answers, colours(), strict=False
-        ):
-            axes.barh(
-                range(len(shown)), model_scores[shown].numpy(), color=colour, tick_label=titles
-            )
+        for axes, row, answer, colour in zip(panels, scores, answers, colours(), strict=False):
+            axes.barh(range(len(shown)), row[shown].numpy(), color=colour, tick_label=titles)
             axes.set_xlim(min(0, 1.2 * low), max(0.01, 1.2 * high))
             named = titles[shown.index(answer)] if scores.shape[1] > 1 else self.class_title(answer)
             axes.set_xlabel(f"score; answer: {named}")

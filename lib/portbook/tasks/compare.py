@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,12 +18,6 @@ from .task import FLOAT, PORT, Item, Outcome
 
 Model = Callable[[Tensors], Tensors]
 MOST_RECORDED = 1000  # Samples, in the record that a later run is compared with.
-
-
-class BothOutputs(NamedTuple):
-    sample: str
-    want: Tensors  # The float model's.
-    got: Tensors  # The port's.
 
 
 def compare(
@@ -50,22 +43,15 @@ def compare(
         raise InputError(message, "Resize or pad every input to one shape.")
     task = as_task(task).fitted(map(original, samples.spread(64)))
     scoring = Scoring(task, samples)
-    for name, want, got in outputs_by_sample(original, ported, samples, join):
-        scoring.add(name, want, got)
-    return scoring.score()
-
-
-def outputs_by_sample(
-    original: Model, ported: Model, samples: Samples, join: bool
-) -> Iterator[BothOutputs]:
     join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
     names = iter(samples.names)
     for batch in samples.batches(join):
         want, got = original(batch), ported(batch)
         count = len(batch[0]) if join else 1
         for row in range(count):
-            yield BothOutputs(next(names), part_of(want, row, count), part_of(got, row, count))
+            scoring.add(next(names), part_of(want, row, count), part_of(got, row, count))
         del want, got  # Before the next are computed: one output can take hundreds of MB.
+    return scoring.score()
 
 
 def part_of(outputs: Tensors, row: int, count: int) -> Tensors:
@@ -98,8 +84,7 @@ class Scoring:
     def add(self, name: str, want: Tensors, got: Tensors) -> None:
         task = self.task
         self.names.append(name)
-        names = task.output_names or [f"output_{index}" for index in range(len(want))]
-        tally(self.outputs, names, name, want, got)
+        tally(self.outputs, task.output_names, name, want, got)
         if task.own_metric:
             entry = task.own_metric.entry
             self.entries.append((entry(without_nan(want)), entry(without_nan(got))))

@@ -79,9 +79,8 @@ class Detection(Task):
         return np.array([int(found.sum()), len(found)])
 
     def has_match(self, ours: Tensor, theirs: Tensor) -> Tensor:
-        return boxes.has_match(
-            boxes.above(ours, self.confident), boxes.above(theirs, self.match_score)
-        )
+        confident = boxes.above(ours, self.confident)
+        return boxes.has_match(confident, boxes.above(theirs, self.match_score))
 
     def match_label(self, answer: Tensor, label: Tensor) -> Match:
         return self.match(answer[:, :6], label)

@@ -89,14 +89,8 @@ def anchored_level(grids: Grids, rows: Tensor, height: int) -> Level | None:
         if is_close(boxes, theirs[..., :4], height) and is_close(cells[..., 4], theirs[..., 4]):
             pixels = [[round(across, 3), round(down, 3)] for across, down in anchors.tolist()]
             only_classes = width > 5 and is_close(cells[..., 5:], theirs[..., 5:])
-            return Level(
-                stride,
-                boxes=index,
-                scores=index,
-                rows=count,
-                only_classes=only_classes,
-                anchors=pixels,
-            )
+            # One map holds both the boxes and the scores.
+            return Level(stride, index, index, count, only_classes, anchors=pixels)
     return None
 
 

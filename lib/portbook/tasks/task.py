@@ -93,13 +93,10 @@ class Task(ABC):
         for returned in islice(outputs, 8):
             expected = repr(self.summary(self.answers(returned)[0]))
             for index in set(range(len(returned))) - reads:
-                blanked = (
-                    *returned[:index],
-                    torch.zeros_like(returned[index]),
-                    *returned[index + 1 :],
-                )
+                blanked = list(returned)
+                blanked[index] = torch.zeros_like(returned[index])
                 try:
-                    if repr(self.summary(self.answers(blanked)[0])) != expected:
+                    if repr(self.summary(self.answers(tuple(blanked))[0])) != expected:
                         reads.add(index)
                 except InputError:  # It cannot do without.
                     reads.add(index)

@@ -78,12 +78,9 @@ class Text(Task):
         if len(names) == count - 1:
             names.insert(blank, "")
         if len(names) != count:
-            message = (
-                f"{CLASS_LIST} lists {len(names)} characters, and the model has {count} classes."
-            )
-            raise InputError(
-                message, "List one on each line, in the model's order, without the blank."
-            )
+            message = f"{CLASS_LIST} lists {len(names)} characters; the model has {count} classes."
+            fix = "List one on each line, in the model's order, without the blank."
+            raise InputError(message, fix)
         names[blank] = ""
         return names
 
@@ -124,9 +121,7 @@ class Text(Task):
         path = Path(recipe.labels or "")
         if not self.class_names and not recipe.decode:
             message = f"To compare with {path.name}, portbook needs the model's characters."
-            fix = (
-                f"List them in the model's order, one on each line, in {path.parent / CLASS_LIST}."
-            )
+            fix = f"List them in the model's order, one per line, in {path.parent / CLASS_LIST}."
             raise InputError(message, fix)
         paired = pair_up(names, read_texts(path, recipe.label_column), path)
         return Labels(list(paired), paired.__getitem__)
@@ -135,14 +130,11 @@ class Text(Task):
         if not samples.labels or self.decode:
             return []
         used = set("".join(samples.labels(name) for name in samples.names))
-        if not (unknown := sorted(used - set("".join(self.characters)))):
+        unknown = [repr(letter) for letter in sorted(used - set("".join(self.characters)))]
+        if not unknown:
             return []
-        message = (
-            f"The labels hold characters that the model lacks: {some(list(map(repr, unknown)))}."
-        )
-        fix = (
-            f"Check {CLASS_LIST}. If the model has only one letter case, convert the labels to it."
-        )
+        message = f"The labels hold characters that the model lacks: {some(unknown)}."
+        fix = f"Check {CLASS_LIST}. If the model has one letter case, convert the labels to it."
         return [Finding("label-range", "warning", message, fix)]
 
     def label_text(self, label: str) -> str:

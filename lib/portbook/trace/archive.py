@@ -113,7 +113,7 @@ def inspect(module: Any, severity: Severity, remedy: str) -> Findings:
     # Keep the graphs in a list, since their nodes die with them.
     graphs = [method.inlined_graph for method in script_methods(module)]
     frozen: list[Frozen] = []
-    lasting: list[Finding] = []
+    lasting = Findings()
     for graph in graphs:
         if takes_a_tensor(graph):
             frozen += frozen_in(graph)
@@ -121,14 +121,10 @@ def inspect(module: Any, severity: Severity, remedy: str) -> Findings:
             cannot = "The method has no tensor input, so it cannot be repaired. Correct the source."
             lasting += describe_frozen(frozen_in(graph), "error", cannot)
         lasting += doubtful_constants(graph) + foreign_operators(graph)
-    beyond_repair = {
-        (finding.file, finding.line) for finding in lasting if finding.severity == "error"
-    }
+    beyond_repair = {(finding.file, finding.line) for finding in lasting.errors}
     freed = describe_frozen(frozen, severity, remedy)
-    return Findings(
-        lasting
-        + [finding for finding in freed if (finding.file, finding.line) not in beyond_repair]
-    )
+    repairable = [finding for finding in freed if (finding.file, finding.line) not in beyond_repair]
+    return Findings(lasting + repairable)
 
 
 def check_archive(path: str | Path) -> Findings:

@@ -109,10 +109,8 @@ def departure(recorder: Recorder, model: nn.Module, traced_on: Tensors, sample: 
         sums = run_trace(traced, sample)
     except Exception as error:  # If the trace fails in any way, the text holds the original line.
         return traced_line(str(error))
-    steps = [
-        Step(step.place, step_sums)
-        for step, step_sums in zip(stepped.steps.taken, sums, strict=True)
-    ]
+    pairs = zip(stepped.steps.taken, sums, strict=True)
+    steps = [Step(step.place, step_sums) for step, step_sums in pairs]
     return first_departure(eager.steps.taken, steps)
 
 

@@ -201,18 +201,10 @@ class Watched(Flat):
 
     @property
     def seen(self) -> list[Conversion]:
-        seen = [conversion for conversion in self.conversions.seen if conversion.place.file]
+        seen = [call for call in self.conversions.seen if call.place.file]
         # Where `.data` leads on to `.item()` or NumPy, those are the fault.
-        to_python = {
-            conversion.place
-            for conversion in seen
-            if conversion.of_values and conversion.function != "data"
-        }
-        return [
-            conversion
-            for conversion in seen
-            if conversion.function != "data" or conversion.place not in to_python
-        ]
+        to_python = {call.place for call in seen if call.of_values and call.function != "data"}
+        return [call for call in seen if call.function != "data" or call.place not in to_python]
 
 
 def name_of(func: Callable) -> str:

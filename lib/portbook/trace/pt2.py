@@ -36,9 +36,7 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
         with zipfile.ZipFile(path) as archive:
             yield archive
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, RecursionError) as error:
-        message = (
-            f"{path} is damaged, or in a form that portbook does not know ({first_line(error)})."
-        )
+        message = f"{path} is damaged, or in a form unknown to portbook ({first_line(error)})."
         raise InputError(message, "Copy it again, or save it again with torch.export.") from None
 
 
@@ -79,12 +77,10 @@ def device_text(device: Json) -> str:
 
 
 def device_of(node: Json) -> str | None:
-    devices = (
-        argument["arg"]["as_device"]
-        for argument in node["inputs"]
-        if "as_device" in argument["arg"]
-    )
-    return next(map(device_text, devices), None)
+    for argument in node["inputs"]:
+        if "as_device" in argument["arg"]:
+            return device_text(argument["arg"]["as_device"])
+    return None
 
 
 def tensor_names(value: object) -> list[str]:

@@ -89,9 +89,8 @@ def is_own_state(graph: Graph, value: Value) -> bool:
     if [size.toIValue() for size in sizes.node().inputs()] == [0] or sizes.toIValue() == [0]:
         return True
     names = {use.user.s("name") for use in value.uses()}
-    reads = [
-        node for node in walk(graph) if node.kind() == "prim::GetAttr" and node.s("name") in names
-    ]
+    every_read = [node for node in walk(graph) if node.kind() == "prim::GetAttr"]
+    reads = [node for node in every_read if node.s("name") in names]
     return bool(reads) and all(only_moved(read.output()) for read in reads)
 
 

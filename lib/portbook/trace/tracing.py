@@ -139,9 +139,8 @@ def verify(trial: Trial, model: nn.Module, groups: tuple[Samples, ...]) -> None:
     assert trial.recording
     module = trial.recording.module
     trial.errors = [difference(model, module, sample) for sample in trial.samples]
-    if max(trial.errors) > SAME or not any(
-        conversion.of_values for conversion in trial.recording.seen
-    ):
+    reads_values = any(conversion.of_values for conversion in trial.recording.seen)
+    if max(trial.errors) > SAME or not reads_values:
         return
     # The model reads values in Python, so any other sample may take another branch.
     for sample in chain(*groups):

@@ -38,10 +38,8 @@ def operator_counts(table: Table) -> Picture:
     uses = Counter[str]()
     for _, count, support, _ in table.rows:
         uses[str(support).partition(":")[0]] += int(str(count))
-    counts = ", ".join(f"{support}: {count}" for support, count in uses.items())
-    picture.reading = (
-        f"Operators by the evidence that the target supports them. {counts.capitalize()}."
-    )
+    counts = ", ".join(f"{support}: {count}" for support, count in uses.items()).capitalize()
+    picture.reading = f"Operators by the evidence that the target supports them. {counts}."
     if not rows:
         picture.reading = "The target runs the model as it is, so no operator was looked up."
     picture.says_more = bool(rows)
@@ -65,18 +63,18 @@ def ladder(result: Quantization) -> Picture:
         if levels:
             draw_levels(panels[1], levels)
     picture.reading, picture.says_more = ladder_reading(rungs), len(rungs) > 1
-    picture.reading += "".join(
-        f" The kept level of cost is '{level.name}'." for level in levels if level.kept
-    )
+    for level in levels:
+        if level.kept:
+            picture.reading += f" The kept level of cost is '{level.name}'."
     return picture
 
 
 def ladder_reading(rungs: list[Rung]) -> str:
     kept = [rung for rung in rungs if rung.kept]
-    if len(kept) < 2:
-        return "".join(
-            f"With {rung.name}, the held-out SQNR is {rung.sqnr_db:.1f} dB." for rung in kept
-        )
+    if not kept:
+        return ""
+    if len(kept) == 1:
+        return f"With {kept[0].name}, the held-out SQNR is {kept[0].sqnr_db:.1f} dB."
     _, best = max(pairwise(kept), key=lambda pair: pair[1].sqnr_db - pair[0].sqnr_db)
     return (
         f"The held-out SQNR rises from {kept[0].sqnr_db:.1f} to {kept[-1].sqnr_db:.1f} dB. The "
@@ -89,9 +87,9 @@ def draw_levels(axes: "Axes", levels: list[Level]) -> None:
     for place, level in enumerate(levels):
         colour = BLUE if level.kept else GREY
         axes.errorbar(level.figure, place, xerr=level.uncertainty, fmt="o", color=colour)
-        outcome = ("passes" if level.passes else "loses too much") + (
-            ", kept" if level.kept else ""
-        )
+        outcome = "passes" if level.passes else "loses too much"
+        if level.kept:
+            outcome += ", kept"
         cost = f"{level.extra_traffic:+z.1%} traffic, {level.int16_work:.0%} int16"
         labels.append(f"{level.name}: {outcome}\n{cost}")
     axes.set_yticks(range(len(levels)), labels)
@@ -102,22 +100,16 @@ def draw_levels(axes: "Axes", levels: list[Level]) -> None:
 
 def errors_by_layer(result: Quantization) -> Picture:
     layers = result.layers
-    lines = (
-        ("own_db", BLUE, "own: only this layer rounded"),
-        ("accumulated_db", ORANGE, "accumulated: all so far"),
-    )
+    own = [min(layer.own_db, 100) for layer in layers]
+    accumulated = [min(layer.accumulated_db, 100) for layer in layers]
     with drawing(picture := Picture("errors_by_layer"), 8, 3.8) as ((axes,),):
-        for key, colour, label in lines:
-            axes.plot(
-                [min(getattr(layer, key), 100) for layer in layers], ".-", color=colour, label=label
-            )
+        axes.plot(own, ".-", color=BLUE, label="own: only this layer rounded")
+        axes.plot(accumulated, ".-", color=ORANGE, label="accumulated: all so far")
         ticks = range(0, len(layers), len(layers) // 30 + 1)
         names = [name.replace("\n", "") for name in shortened([layers[i].name for i in ticks], 22)]
         axes.set_xticks(ticks, names, rotation=45, ha="right", fontsize=8)
-        axes.set(
-            title="Where does the error arise? (lower is worse)",
-            ylabel="SQNR at the layer, dB (simulated)",
-        )
+        axes.set_title("Where does the error arise? (lower is worse)")
+        axes.set_ylabel("SQNR at the layer, dB (simulated)")
         axes.legend()
     if layers:
         worst = min(layers, key=lambda layer: layer.own_db)
@@ -156,18 +148,13 @@ def layer_histograms(graph: Graph, result: Quantization, name: str | None = None
 def draw_input_range(axes: "Axes", result: Quantization, point: str) -> None:
     grid, counts = result.narrow.grids[point], result.histograms[point]
     low, high = grid.ends(result.ranges[point].largest.max())
-    axes.stairs(
-        counts.numpy(),
-        torch.linspace(*with_margin(low, high), len(counts) + 1).numpy(),
-        fill=True,
-        color=BLUE,
-    )
+    edges = torch.linspace(*with_margin(low, high), len(counts) + 1)
+    axes.stairs(counts.numpy(), edges.numpy(), fill=True, color=BLUE)
     if grid.scale is not None:
         axes.axvspan(low, high, color=ORANGE, alpha=0.15, label="chosen range", zorder=0)
     log_axis(axes.yaxis)
-    axes.set(
-        xlabel="value" if grid.gain is None else "value, after its gain and shift", ylabel="count"
-    )
+    axes.set_xlabel("value" if grid.gain is None else "value, after its gain and shift")
+    axes.set_ylabel("count")
 
 
 def draw_filters(axes: "Axes", result: Quantization, graph: Graph, name: str) -> None:
@@ -177,18 +164,16 @@ def draw_filters(axes: "Axes", result: Quantization, graph: Graph, name: str) ->
         weight = weight.transpose(0, 1) if getattr(layer, "transposed", False) else weight
         return weight.detach().abs().flatten(1).amax(1).sort(descending=True).values
 
-    weight = (
-        layer.weight if grid.gain is None else layer.weight / per_column(layer, grid.gain.flatten())
-    )
+    weight = layer.weight
+    if grid.gain is not None:
+        weight = weight / per_column(layer, grid.gain.flatten())
     largest = largest_first(weight * per_row(weight, result.narrow.weights[name].scale))
-    axes.stairs(
-        largest.numpy(), fill=True, color=PALE, label="as quantized" if result.optimized else None
-    )
+    label = "as quantized" if result.optimized else None
+    axes.stairs(largest.numpy(), fill=True, color=PALE, label=label)
     if result.optimized:
         plain = largest_first(layer.weight)
-        axes.stairs(
-            (plain / plain[0] * largest[0]).numpy(), color=ORANGE, label="with one scale for all"
-        )
+        rescaled = plain / plain[0] * largest[0]
+        axes.stairs(rescaled.numpy(), color=ORANGE, label="with one scale for all")
     axes.locator_params("x", integer=True)
     unit = "largest weight" if grid.scale is None else "largest integer used"
     axes.set(title="Its weights", xlabel="filters (output channels), sorted", ylabel=unit)
@@ -196,21 +181,17 @@ def draw_filters(axes: "Axes", result: Quantization, graph: Graph, name: str) ->
 
 def trace_errors(trace: Trace) -> Picture:
     samples = trace.samples[: len(trace.errors)]  # None, if there is no trace.
-    names = [
-        f"{i}: {shape_text(shapes_of(s)[:1])}" + ("" if i else " (traced)")
-        for i, s in enumerate(samples)
-    ]
+    names = [f"{i}: {shape_text(shapes_of(sample)[:1])}" for i, sample in enumerate(samples)]
+    if names:
+        names[0] += " (traced)"
     with drawing(picture := Picture("trace_errors"), 7, 1.3 + 0.22 * len(names)) as ((axes,),):
         errors = [min(max(error, 1e-9), 10) for error in trace.errors]
         axes.scatter(errors, names, color=[BLUE if error <= SAME else RED for error in errors])
         axes.axvline(SAME, color=ORANGE, linestyle="--", label="limit")
         log_axis(axes.xaxis)
-        axes.set(
-            title="Does the trace match the model?", xlim=(3e-10, 30), ylabel="sample", ymargin=0.2
-        )
-        axes.set_xlabel(
-            "largest difference, as a share of the largest output (0 is drawn at 1e-09)"
-        )
+        axes.set_title("Does the trace match the model?")
+        measure = "largest difference, as a share of the largest output (0 is drawn at 1e-09)"
+        axes.set(xlabel=measure, xlim=(3e-10, 30), ylabel="sample", ymargin=0.2)
         axes.invert_yaxis()
         axes.legend()
     wrong = sum(not error <= SAME for error in trace.errors)

@@ -58,9 +58,9 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
         fields[key] = ui.Text(typed, placeholder=hint, description=key, **WIDE)
     tasks = {"as the model implies, or tensor": ""} | {task: task for task in TASKS}
     task = str(given.get("task")).lower()
-    fields["task"] = ui.Dropdown(
-        options=tasks, value=task if task in TASKS else "", description="task", **WIDE
-    )
+    fields["task"] = ui.Dropdown(options=tasks, description="task", **WIDE)
+    if task in TASKS:
+        fields["task"].value = task
     fields["target"] = ui.Dropdown(options=list(TARGETS), description="target", **WIDE)
     if target in TARGETS:
         fields["target"].value = target

@@ -44,9 +44,8 @@ def chinese_font() -> list[str]:
     """The name of an installed one, if any. matplotlib's own list misses those installed later."""
     from matplotlib import font_manager
 
-    for path in sorted(
-        font_manager.findSystemFonts(), key=lambda path: ("Regular" not in path, path)
-    ):
+    installed = font_manager.findSystemFonts()
+    for path in sorted(installed, key=lambda path: ("Regular" not in path, path)):
         with suppress(RuntimeError, OSError):  # A damaged font, or one of bitmaps.
             font = font_manager.get_font(path)
             if all(font.get_char_index(ord(character)) for character in "中图"):

@@ -23,9 +23,8 @@ def as_seen(sample: Tensors, samples: Samples) -> torch.Tensor:
 def show_samples(samples: Samples) -> Picture:
     """A few samples, and the histogram of their first input's values."""
     shown = samples.spread(5)
-    with drawing(
-        picture := Picture("samples"), 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1
-    ) as (row,):
+    picture = Picture("samples")
+    with drawing(picture, 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1) as (row,):
         for axes, name, sample in zip(row, shortened(shown.names, 14), shown, strict=False):
             draw_input(axes, as_seen(sample, samples))
             axes.set_title(name, fontsize=8)
@@ -54,9 +53,8 @@ def predictions(
     task = as_task(task).fitted(map(reference, samples.spread(64)))
     picture, columns, readings = Picture("predictions"), len(models) + 1, []
     with drawing(picture, 2.9 * columns, 2.6 * len(names), len(names), columns) as rows:
-        for (first, *panels), name, short_name in zip(
-            rows, names, shortened(names, 18), strict=True
-        ):
+        short_names = shortened(names, 18)
+        for (first, *panels), name, short_name in zip(rows, names, short_names, strict=True):
             sample = samples.read(name)
             outputs = [model(sample) for model in models.values()]
             label = task.label_text(samples.labels(name)) if samples.labels else ""

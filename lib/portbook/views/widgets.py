@@ -55,18 +55,15 @@ def layer_text(graph: Graph, result: Quantization, name: str) -> str:
         f" {layer.own_db:.1f} dB, accumulated {layer.accumulated_db:.1f} dB."
     )
     if file and line:
-        text += (
-            f"<br>{escape(line_text(file, line, full_path=False))}"
-            f" <code>{escape(linecache.getline(file, line).strip())}</code>"
-        )
+        source = escape(linecache.getline(file, line).strip())
+        text += f"<br>{escape(line_text(file, line, full_path=False))} <code>{source}</code>"
     return text
 
 
 def layer_picker(graph: Graph, result: Quantization) -> Panel:
     """`layer_histograms` for any layer, with its figures and its line in the source."""
-    choice = ui.Dropdown(
-        options=[layer.name for layer in result.worst_first], description="layer", **WIDE
-    )
+    names = [layer.name for layer in result.worst_first]
+    choice = ui.Dropdown(options=names, description="layer", **WIDE)
     text, image = ui.HTML(), ui.Image(layout={"width": "768px", "max_width": "100%"})
 
     def show() -> None:
@@ -92,9 +89,8 @@ def bits_switch(
     narrow, wide = result.arithmetic.widths
     names = [layer.name for layer in sorted(result.layers, key=lambda layer: layer.narrow_rank)]
     before = tuple(name for name in names if result.bits[name] == wide)
-    choice = ui.SelectMultiple(
-        options=names, value=before, rows=8, description=f"{wide} bits", **WIDE
-    )
+    title = f"{wide} bits"
+    choice = ui.SelectMultiple(options=names, value=before, rows=8, description=title, **WIDE)
     text = ui.HTML("The worst layer is on top. Select some; Ctrl-click for several or none.")
     button = ui.Button(description="Keep these widths", button_style="primary")
 

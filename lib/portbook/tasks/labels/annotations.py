@@ -232,28 +232,18 @@ def coco_classes(
     coco: "COCO", class_names: Sequence[str], path: Path, findings: list[Finding]
 ) -> dict[int, int]:
     """By name, where the model's classes have names; and else in the order of the ids."""
-    used = {
-        category_id: str(coco.cats[category_id].get("name", category_id))
-        for category_id in coco.catToImgs
-    }
+    categories = coco.cats
+    used = {cat_id: str(categories[cat_id].get("name", cat_id)) for cat_id in coco.catToImgs}
     index = index_of(class_names)
     if any(numbers_of(name, index) for name in used.values()):
-        return {
-            category_id: number_of(name, index, str(path)) for category_id, name in used.items()
-        }
+        return {cat_id: number_of(name, index, str(path)) for cat_id, name in used.items()}
     # Roboflow lists the group of all classes as a category too.
-    groups = {
-        category.get("supercategory")
-        for category_id, category in coco.cats.items()
-        if category_id in used
-    }
-    classes = [
-        category_id
-        for category_id in sorted(coco.cats)
-        if category_id in used or not is_group(coco.cats[category_id], groups)
-    ]
-    numbers = {category_id: number for number, category_id in enumerate(classes)}
-    shown = some([f"{numbers[category_id]} is {used[category_id]}" for category_id in sorted(used)])
+    groups = {categories[cat_id].get("supercategory") for cat_id in used}
+    numbers: dict[int, int] = {}
+    for cat_id in sorted(categories):
+        if cat_id in used or not is_group(categories[cat_id], groups):
+            numbers[cat_id] = len(numbers)
+    shown = some([f"{numbers[cat_id]} is {used[cat_id]}" for cat_id in sorted(used)])
     message = f"The categories of {path.name} count in the order of their ids: {shown}."
     fix = f"If the model has another order, list its classes in {CLASS_LIST} beside that file."
     findings.append(Finding("labels-read", "note", message, fix))

@@ -49,10 +49,8 @@ def number_of(name: str, names: dict[str, list[int]], where: str) -> int:
     if not numbers:
         raise InputError(f"{where}: {name!r} is not in {CLASS_LIST}.", nearest(name, names))
     if len(numbers) > 1:
-        raise InputError(
-            f"{where}: {CLASS_LIST} lists {name!r} as the classes {numbers}.",
-            "Give each its own name.",
-        )
+        message = f"{where}: {CLASS_LIST} lists {name!r} as the classes {numbers}."
+        raise InputError(message, "Give each its own name.")
     return numbers[0]
 
 
@@ -82,10 +80,8 @@ def read_table(path: Path, label_column: str | None = None) -> list[tuple[str, i
 
 
 def subfolders(path: Path) -> list[str]:
-    folders = path.iterdir() if path.is_dir() else []
-    return sorted(
-        folder.name for folder in folders if folder.is_dir() and not is_ignored(folder.name)
-    )
+    entries = path.iterdir() if path.is_dir() else []
+    return sorted(entry.name for entry in entries if entry.is_dir() and not is_ignored(entry.name))
 
 
 def read_subfolders(path: Path) -> list[tuple[str, int]]:
@@ -97,10 +93,7 @@ def read_subfolders(path: Path) -> list[tuple[str, int]]:
     elif len(classes) > 1:
         numbers = {name: number for number, name in enumerate(classes)}
     else:
-        fix = (
-            "Use a file,label table, or a folder with one subfolder for each of the model's"
-            " classes."
-        )
+        fix = "Use a file,label table, or a folder with a subfolder for each class of the model."
         raise InputError(f"For classification, the folder {path} holds no labels.", fix)
     return [(name, numbers[name.partition("/")[0]]) for name in find_files(path) if "/" in name]
 
@@ -117,7 +110,6 @@ def read_classes(path: Path, label_column: str | None = None) -> list[tuple[str,
         if labels.ndim > 1 or (labels != labels.astype(int)).any():
             raise ValueError
     except (ValueError, EOFError):
-        raise InputError(
-            f"{path} is not a vector of class numbers.", "Save one number for each sample."
-        ) from None
+        fix = "Save one number for each sample."
+        raise InputError(f"{path} is not a vector of class numbers.", fix) from None
     return [(str(index), int(label)) for index, label in enumerate(labels.flat)]

@@ -16,23 +16,18 @@ from ...preprocessing.images import find_files, fit, open_image
 from .pairing import Labels, pair_up
 
 IGNORED = -1  # In a mask of labels.
-AS_PNG = (
-    "Save masks with one class number per pixel, as grey or palette PNGs; or in black and white."
-)
+AS_PNG = "Save masks as grey or palette PNGs with a class number per pixel, or in black and white."
 
 
 def read_masks(recipe: Recipe, names: list[str]) -> Labels:
     folder = Path(recipe.labels or "")
     if not folder.is_dir():
-        message = (
-            f"For segmentation, labels must be a folder with one file per image; {folder} is not."
-        )
+        message = f"For segmentation, labels must be a folder of masks; {folder} is not."
         raise InputError(message, "Change labels or task.")
     paired = pair_up(names, list(find_files(folder).items()), folder)
-    has_two_classes = all(
-        is_black_and_white(values_in(file), is_jpeg(file)) for file in paired.values()
-    )
-    if not has_two_classes and (lossy := next(filter(is_jpeg, paired.values()), None)):
+    files = paired.values()
+    has_two_classes = all(is_black_and_white(values_in(file), is_jpeg(file)) for file in files)
+    if not has_two_classes and (lossy := next(filter(is_jpeg, files), None)):
         message = f"The masks hold class numbers, which a JPEG such as {lossy} cannot keep."
         raise InputError(message, AS_PNG)
     return Labels(list(paired), lambda name: read_mask(paired[name], has_two_classes, recipe))

@@ -156,9 +156,8 @@ def label_column_among(sheet: Sheet, columns: list[Column], others: list[Column]
     if len(left) > 2 or (len(left) == 2 and not stand_for(*left)):
         raise ask(sheet, columns, "Several columns could hold the labels")
     # Beside names, a column of numbers that says the same needs no class list.
-    candidates = [
-        column for column in others if column in left or (titled and is_id_of(column, left[0]))
-    ]
+    ids = [column for column in others if titled and is_id_of(column, left[0])]
+    candidates = [column for column in others if column in left or column in ids]
     return max(candidates, key=lambda column: (column.is_numeric, column in left))
 
 
@@ -212,9 +211,8 @@ def cells_of(line: str, mark: str, all_quoted: bool) -> list[str]:
 def read_texts(path: Path, label_column: str | None) -> list[tuple[str, str]]:
     """(file, text) rows. The separator is the first mark after a file's name."""
     if not path.is_file():
-        raise InputError(
-            f"For text, labels must be a table; {path} is not.", "Write file,text rows."
-        )
+        message = f"For text, labels must be a table; {path} is not."
+        raise InputError(message, "Write file,text rows.")
     text = read_text(path)
     suffix = "|".join(map(re.escape, SUFFIXES))
     lines = text.split("\n")
