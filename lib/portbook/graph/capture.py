@@ -182,9 +182,8 @@ def capture(
             f" other shapes, such as {shape_text(others[0])}, are left out of calibration and"
             " evaluation."
         )
-        graph.findings.append(
-            Finding("one-shape", "warning", message, "Resize or pad every input to one shape.")
-        )
+        fix = "Resize or pad every input to one shape."
+        graph.findings.append(Finding("one-shape", "warning", message, fix))
     return graph
 
 
@@ -243,13 +242,12 @@ def capture_once(model: nn.Module, rules: Rules, names: list[str], attempt: Atte
                 for inputs in checks
             )
     except Exception as failure:  # Export and the model's own code fail with any type.
+
+        def rewrite_layer(layer: nn.Module, x: Tensors) -> None:
+            rewrite(export(Flat(layer), x, [[0]]), rules.rewrites, rules.lacks, ["x"], [x, x])
+
         with quietly():
-            refuse_broken(
-                "torch.export",
-                lambda layer, x: rewrite(
-                    export(Flat(layer), x, [[0]]), rules.rewrites, rules.lacks, ["x"], [x, x]
-                ),
-            )
+            refuse_broken("torch.export", rewrite_layer)
         raise ModelFault(why_not(failure)) from failure
     if error > SAME:
         message = f"The captured graph differs from the model by {error:.2g} of its largest output."
@@ -265,17 +263,13 @@ def why_not(failure: Exception) -> Finding:
         "Keep forward to tensor operations: mask instead of branching, and move NumPy and filtering"
         " out of it."
     )
-    needs_values = (
-        "data-dependent" in str(failure).lower() or "DataDependent" in type(failure).__name__
-    )
-    in_rnn = any(
-        Path(frame.filename).match("modules/rnn.py")
-        for frame in traceback.extract_tb(failure.__traceback__)
-    )
-    if in_rnn and "FakeTensor" in str(failure):
+    text = str(failure)
+    frames = traceback.extract_tb(failure.__traceback__)
+    in_rnn = any(Path(frame.filename).match("modules/rnn.py") for frame in frames)
+    if in_rnn and "FakeTensor" in text:
         cause = "the shape of a packed sequence depends on the values of its lengths"
         fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."
-    elif needs_values:
+    elif "data-dependent" in text.lower() or "DataDependent" in type(failure).__name__:
         cause = "this line needs a tensor's values to decide what to do"
     message = f"The model cannot be captured as a graph: {cause}."
     return Finding("capture-failed", "error", message, fix, *failing_line(failure))

@@ -17,15 +17,9 @@ from ..core.torch_private import drop_forward_hooks
 from .graph import Graph, Hook, NodeHook, make_layer
 from .half import HalfOnCpu, Overflows, cast, half_copy
 
-PLAIN = (
-    nn.Linear,
-    nn.Conv1d,
-    nn.Conv2d,
-    nn.Conv3d,
-    nn.ConvTranspose1d,
-    nn.ConvTranspose2d,
-    nn.ConvTranspose3d,
-)
+CONVS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+TRANSPOSED_CONVS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+PLAIN = (nn.Linear, *CONVS, *TRANSPOSED_CONVS)
 
 
 @dataclass(repr=False)

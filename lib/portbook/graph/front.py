@@ -116,10 +116,9 @@ def split_at(model: nn.Module, names: Sequence[str], example: Tensors) -> Split:
     known = dict(model.named_modules(remove_duplicate=False))
     counter = Collector()
     run_model(counter.attached(model, [name for name in names if name in known]), example)
+    with_tensors = {name for name, output in counter.returned if flatten(output)}
     for name in names:
-        if not name or not any(
-            called == name and flatten(output) for called, output in counter.returned
-        ):
+        if not name or name not in with_tensors:
             message = f"cut names {name!r}, which is no module that the model runs."
             raise InputError(message, nearest(name, known.keys() - {name}))
     front = Collector(len(counter.returned)).attached(model, names)

@@ -120,9 +120,7 @@ class Graph:
         return [known[node] for node in wanted]
 
     def calls(self, name: str) -> list[fx.Node]:
-        return [
-            node for node in self.nodes.nodes if node.op == "call_module" and node.target == name
-        ]
+        return self.nodes.find_nodes(op="call_module", target=name)
 
     def free_module_name(self, after: str, suffix: str) -> str:
         """A name that no module has.
@@ -151,7 +149,7 @@ class Graph:
 
     def layer_calls(self) -> list[fx.Node]:
         """Every call of a conv or linear layer."""
-        calls = (node for node in self.nodes.nodes if node.op == "call_module")
+        calls = self.nodes.find_nodes(op="call_module")
         return [call for call in calls if isinstance(self.modules[call.target], LAYER_KINDS)]
 
     def leading_to(self, ends: Iterable[Any]) -> set[fx.Node]:
@@ -165,9 +163,8 @@ class Graph:
     def accepts(self, shapes: Shapes) -> bool:
         for shape, x, axes in zip(shapes, self.example, self.free_axes, strict=True):
             free = {0, *axes} if self.separable else axes
-            if len(shape) != x.dim() or any(
-                size != x.shape[a] for a, size in enumerate(shape) if a not in free
-            ):
+            fixed = [axis for axis in range(x.dim()) if axis not in free]
+            if len(shape) != x.dim() or any(shape[axis] != x.shape[axis] for axis in fixed):
                 return False
         return True
 

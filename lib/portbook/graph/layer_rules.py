@@ -60,21 +60,15 @@ def conv2d(
     if x.dim() == 3:
         return conv2d(g, x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
     if isinstance(padding, str):
-        reach = [
-            d * (k - 1) * (padding == "same")
-            for d, k in zip(pair(dilation), weight.shape[2:], strict=True)
-        ]
+        axes = zip(pair(dilation), weight.shape[2:], strict=True)
+        reach = [gap * (size - 1) * (padding == "same") for gap, size in axes]
         padding = [total // 2 for total in reach]
         if any(total % 2 for total in reach):
             x = x.constant_pad_nd([0, reach[1] % 2, 0, reach[0] % 2], 0.0)
     sizes = [tuple(pair(value)) for value in (weight.shape[2:], stride, padding, dilation)]
     tensors = {"weight": weight, "bias": bias}
-    return g.module(
-        make_layer(
-            nn.Conv2d, weight.shape[1] * groups, len(weight), *sizes, groups, tensors=tensors
-        ),
-        x,
-    )
+    inputs = weight.shape[1] * groups
+    return g.module(make_layer(nn.Conv2d, inputs, len(weight), *sizes, groups, tensors=tensors), x)
 
 
 @rule(LAYER_RULES, "conv1d")
@@ -91,17 +85,15 @@ def conv1d(
     """a Conv2d of height 1"""
     padding = padding if isinstance(padding, str) else [0, pair(padding)[0]]
     stride, dilation = [1, pair(stride)[0]], [1, pair(dilation)[0]]
-    return g.conv2d(
-        x.unsqueeze(-2), weight.unsqueeze(2), bias, stride, padding, dilation, groups
-    ).squeeze(-2)
+    x, weight = x.unsqueeze(-2), weight.unsqueeze(2)
+    return g.conv2d(x, weight, bias, stride, padding, dilation, groups).squeeze(-2)
 
 
 @rule(LAYER_RULES, "linear")
 def linear(g: Recorder, x: Value, weight: Any, bias: Any = None) -> Any:
     if is_constant(weight, bias):
-        return g.module(
-            make_layer(nn.Linear, *weight.shape[::-1], tensors={"weight": weight, "bias": bias}), x
-        )
+        tensors = {"weight": weight, "bias": bias}
+        return g.module(make_layer(nn.Linear, *weight.shape[::-1], tensors=tensors), x)
     product = g.matmul(x, weight.transpose(0, 1))
     return product if bias is None else product + bias
 

@@ -182,9 +182,8 @@ def per_channel(layer: nn.Module, values: Tensor) -> Tensor:
 def per_column(layer: Any, values: Tensor) -> Tensor:
     """One value per input channel, shaped to multiply the layer's weight."""
     groups = getattr(layer, "groups", 1)
-    columns = values.view(groups, -1).repeat_interleave(
-        len(layer.weight) // groups if groups > 1 else 1, dim=0
-    )
+    rows_per_group = len(layer.weight) // groups if groups > 1 else 1
+    columns = values.view(groups, -1).repeat_interleave(rows_per_group, dim=0)
     return columns.view(*columns.shape, *[1] * (layer.weight.dim() - 2))
 
 
@@ -195,9 +194,8 @@ def per_row(weight: Tensor, values: Tensor) -> Tensor:
 
 def moved(item: Any, device: str) -> Any:
     """A copy of a dataclass, with its tensors on that device."""
-    return replace(
-        item, **{key: x.to(device) for key, x in vars(item).items() if isinstance(x, Tensor)}
-    )
+    tensors = {key: x.to(device) for key, x in vars(item).items() if isinstance(x, Tensor)}
+    return replace(item, **tensors)
 
 
 def on_device(plan: Plan, device: str) -> Plan:
@@ -216,9 +214,8 @@ class Port:
     plan: Plan
     original: Graph | None = None  # What it was made from, with nothing added.
     bill: Bill | None = None  # If its target counts the work that was added.
-    scales: dict[str, Any] = field(
-        default_factory=dict
-    )  # By layer, if its files hold more than `plan`.
+    # By layer, if its files hold more than `plan`.
+    scales: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
         return simulate(self.graph, self.plan, inputs)

@@ -56,11 +56,8 @@ def fold_batchnorms(graph: Graph) -> None:
 def add_point(
     graph: Graph, source: fx.Node, name: str, layer: str, readers: list[fx.Node]
 ) -> fx.Node:
-    with (
-        graph.nodes.inserting_after(source)
-        if len(readers) > 1
-        else graph.nodes.inserting_before(readers[0])
-    ):
+    successor = source.next if len(readers) > 1 else readers[0]
+    with graph.nodes.inserting_before(successor):
         marker = graph.nodes.call_function(point, (source, name))
     marker.meta |= source.meta
     for reader in readers:
@@ -76,30 +73,24 @@ def mark_points(graph: Graph, arithmetic: Arithmetic) -> None:
     graph.places = {
         call.target: call.meta["place"]._replace(module=call.target) for call in reversed(calls)
     }
-    names = dict.fromkeys(call.target for call in calls)
-    graph.layers = [
-        name
-        for name in names
-        if not (arithmetic.float_depthwise and is_depthwise(graph.modules[name]))
-    ]
+    graph.layers = list(dict.fromkeys(call.target for call in calls))
+    if arithmetic.float_depthwise:
+        graph.layers = [name for name in graph.layers if not is_depthwise(graph.modules[name])]
     if arithmetic.integer_between_layers:
         mark_outputs(graph, calls)
     for call in calls:
         source = call.args[0]
         if source.target is not point:
-            name = (
-                free_name(call.target, graph.points)
-                if arithmetic.integer_between_layers
-                else call.target
-            )
+            name = call.target
+            if arithmetic.integer_between_layers:
+                name = free_name(name, graph.points)
             add_point(graph, source, name, call.target, [call])
         graph.point_of.setdefault(call.target, call.args[0].args[1])
 
 
 def clamps_at_zero(node: fx.Node) -> bool:
-    return operator_name(node) in ("relu", "relu6") or (
-        operator_name(node) == "hardtanh" and node.args[1:2] == (0,)
-    )
+    name = operator_name(node)
+    return name in ("relu", "relu6") or (name == "hardtanh" and node.args[1:2] == (0,))
 
 
 def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
@@ -109,11 +100,8 @@ def mark_outputs(graph: Graph, calls: list[fx.Node]) -> None:
     """
     leading = graph.leading_to(call.args[0] for call in calls)
     for node in [node for node in graph.nodes.nodes if node in leading]:
-        rounded = [
-            str(used.args[1])
-            for used in node.args
-            if isinstance(used, fx.Node) and used.target is point
-        ]
+        operands = [arg for arg in node.args if isinstance(arg, fx.Node)]
+        rounded = [str(operand.args[1]) for operand in operands if operand.target is point]
         if node in calls and isinstance(graph.modules[node.target], nn.Conv2d):
             layer, name = node.target, free_name(f"{node.target} output", graph.points)
         elif operator_name(node) == "add" and len(rounded) == 2:

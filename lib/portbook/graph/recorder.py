@@ -30,11 +30,8 @@ class Value:
             sizes = zip(*(example.shape for example in examples), strict=False)
             self.shape = [a if a == b else -1 for a, b in sizes]  # -1 marks the batch.
             self.dtype = examples[0].dtype
-            node.meta |= {
-                "shape": self.shape,
-                "example_shape": list(examples[0].shape),
-                "dtype": self.dtype,
-            }
+            example_shape = list(examples[0].shape)
+            node.meta |= {"shape": self.shape, "example_shape": example_shape, "dtype": self.dtype}
 
     def dim(self) -> int:
         return len(self.shape)
@@ -116,9 +113,8 @@ class Recorder:
             name = next((name for name, known in self.constants.items() if known is value), None)
             if name is None:
                 base = self.constant_names.get(id(value), ("constant",))[0].replace(".", "_")
-                name = free_name(
-                    base if base.isidentifier() and base.isascii() else "constant", self.constants
-                )
+                is_usable = base.isidentifier() and base.isascii()
+                name = free_name(base if is_usable else "constant", self.constants)
                 self.constants[name] = value
             node = self.add_node("get_attr", name)
             return Value(self, node, [value, value]).node
@@ -156,9 +152,8 @@ class Recorder:
         # The second example is a batch, and the whole graph is verified on one later.
         is_huge = any(x.numel() > HUGE for x in flatten(example(result)))
         for index in (0,) if is_huge else (0, 1):
-            if not is_same(
-                function(*example(args, index), **example(kwargs, index)), example(result, index)
-            ):
+            expected = function(*example(args, index), **example(kwargs, index))
+            if not is_same(expected, example(result, index)):
                 return None
         return result
 

@@ -74,9 +74,8 @@ def rewrite(
     """
 
     def is_foreign(name: str) -> bool:
-        return (
-            lacks(name) and name not in rules and name not in FOLDED and not name.startswith(CHECKS)
-        )
+        is_handled = name in rules or name in FOLDED or name.startswith(CHECKS)
+        return lacks(name) and not is_handled
 
     changes: list[Change] = []
     program = decompose(program, is_foreign, changes)
@@ -117,9 +116,8 @@ def replay(
     function = aten.reshape.default if node.target in VIEWS else node.target
     args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     named = [id(x) for x in tree_leaves((args, kwargs)) if id(x) in g.constant_names]
-    g.weight_name = next(
-        (g.constant_names[weight_id][0] for weight_id in named if weight_id in parameters), ""
-    )
+    weight_names = (g.constant_names[key][0] for key in named if key in parameters)
+    g.weight_name = next(weight_names, "")
     g.meta = origin(node)
 
     result = None
@@ -163,9 +161,8 @@ def starting_values(
     values: dict[fx.Node, Any] = {}
     inputs = iter(zip(names, *examples, strict=True))
     stored = dict(program.state_dict) | program.constants
-    for node, spec in zip(
-        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
-    ):
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             name, *pair = next(inputs)
             values[node] = g.input(name, pair)
@@ -187,7 +184,6 @@ def notes(changes: list[Change]) -> list[Finding]:
     findings = []
     for (name, text, *_), places in groups.items():
         times = f" ({len(places)} times)" if len(places) > 1 else ""
-        findings.append(
-            Finding("rewritten", "note", f"{name} became {text}{times}.", "", *places[0])
-        )
+        message = f"{name} became {text}{times}."
+        findings.append(Finding("rewritten", "note", message, "", *places[0]))
     return findings

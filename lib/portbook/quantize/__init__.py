@@ -6,11 +6,4 @@ from .port import make_port
 from .quantizer import quantize
 from .result import Quantization
 
-__all__ = [
-    "Quantization",
-    "in_words",
-    "judge",
-    "make_port",
-    "quantize",
-    "rank_layers",
-]
+__all__ = ["Quantization", "in_words", "judge", "make_port", "quantize", "rank_layers"]

@@ -32,9 +32,8 @@ def min_max_weights(layer: Any, arithmetic: Arithmetic) -> Weights:
     """Each weight goes to the nearest step, and the largest one to the last step."""
     weight = layer.weight.detach()
     largest = weight.abs().max()
-    if (
-        arithmetic.affine
-    ):  # Each filter has a scale. A much finer one could overflow the 32-bit bias.
+    if arithmetic.affine:
+        # Each filter has a scale. A much finer one could overflow the 32-bit bias.
         largest = weight.abs().flatten(1).amax(1).clamp(min=largest / 2**12)
     scale = scale_for(largest, arithmetic.weight_levels)
     steps = (weight * per_row(weight, scale)).round()

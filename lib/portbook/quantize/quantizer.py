@@ -81,9 +81,8 @@ def choose(work: Work) -> Chosen:
     seen = calibrate(work)
     if not work.arithmetic.integer:
         return with_one_rung(work, half_plan(work.graph), seen, "half precision")
-    return with_one_rung(
-        work, plain_plan(work.graph, work.arithmetic, seen.points), seen, "min-max"
-    )
+    plan = plain_plan(work.graph, work.arithmetic, seen.points)
+    return with_one_rung(work, plan, seen, "min-max")
 
 
 def calibrate(work: Work) -> Seen:
@@ -102,9 +101,8 @@ def with_one_rung(work: Work, plan: Plan, seen: Seen, name: str) -> Chosen:
 def result_of(work: Work, plan: Plan, seen: Seen, rungs: list[Rung]) -> Quantization:
     """This plan, on the CPU, with the widths that the recipe pins."""
     ranges = {name: moved(ranges, "cpu") for name, ranges in seen.points.items()}
-    bits = {
-        name: max(plan.weights[name].bits, work.pins.get(name, 0)) for name in work.graph.layers
-    }
+    layers = work.graph.layers
+    bits = {name: max(plan.weights[name].bits, work.pins.get(name, 0)) for name in layers}
     result = Quantization(work.arithmetic, ranges, on_device(plan, "cpu"), bits, work.optimizes)
     return replace(result, half=work.is_half, rungs=list(rungs), seconds=work.seconds)
 

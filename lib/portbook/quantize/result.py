@@ -75,11 +75,8 @@ class Quantization:
 
     def __repr__(self) -> str:
         widths = list(self.bits.values())
-        names = {
-            8: "int8",
-            16: "int16" if self.arithmetic.integer else "half precision",
-            32: "float",
-        }
+        sixteen_bits = "int16" if self.arithmetic.integer else "half precision"
+        names = {8: "int8", 16: sixteen_bits, 32: "float"}
         counts = [
             f"{widths.count(bits)} of {len(widths)} layers in {names[bits]}"
             for bits in sorted(set(widths))
@@ -97,27 +94,15 @@ class Quantization:
 
     def table(self, count: int = 10) -> Table:
         """The layers that cause most error."""
-        columns = [
-            "Rank",
-            "Layer",
-            "Bits",
-            "Alone, dB",
-            "Its weights",
-            "Its input",
-            "Own output",
-            "Accumulated",
-        ]
+        columns = ["Rank", "Layer", "Bits"]
+        sqnr_columns = ["Alone, dB", "Its weights", "Its input", "Own output", "Accumulated"]
         rows = []
         for layer in self.worst_first[:count]:
-            figures = (
-                f"{db:.1f}" if db < 150 else "exact"
-                for key, db in vars(layer).items()
-                if key.endswith("_db")
-            )
-            rows.append(
-                (f"{layer.rank} of {len(self.layers)}", layer.name, self.bits[layer.name], *figures)
-            )
-        return Table(columns, rows)
+            rank = f"{layer.rank} of {len(self.layers)}"
+            sqnrs = [db for key, db in vars(layer).items() if key.endswith("_db")]
+            figures = [f"{db:.1f}" if db < 150 else "exact" for db in sqnrs]
+            rows.append((rank, layer.name, self.bits[layer.name], *figures))
+        return Table(columns + sqnr_columns, rows)
 
     def layers_as_json(self) -> list[dict[str, Any]]:
         return [
@@ -127,18 +112,6 @@ class Quantization:
 
 
 # The classes that a cache may hold.
-PARTS = [
-    Quantization,
-    Arithmetic,
-    Rung,
-    Level,
-    Layer,
-    Ranges,
-    Plan,
-    Grid,
-    Weights,
-    Pixels,
-    Bill,
-    Counts,
-    Cost,
-]
+PLAN_PARTS = [Plan, Grid, Weights, Pixels]
+BILL_PARTS = [Bill, Counts, Cost]
+PARTS = [Quantization, Arithmetic, Rung, Level, Layer, Ranges, *PLAN_PARTS, *BILL_PARTS]

@@ -28,10 +28,8 @@ def chance_of(lost: int, count: int, rate: float) -> float:
 
 def losing_classes(classes: list[ClassScore]) -> list[ClassScore]:
     judged = [counts for counts in classes if counts.in_float >= FEWEST]
-    all_lost, all_count = (
-        sum(counts.lost for counts in classes),
-        sum(counts.in_float for counts in classes),
-    )
+    all_lost = sum(counts.lost for counts in classes)
+    all_count = sum(counts.in_float for counts in classes)
     found = []
     for counts in judged:
         among_others = (all_lost - counts.lost) / max(all_count - counts.in_float, 1)

@@ -52,11 +52,8 @@ def check_ranges(graph: Graph, seen: Seen, layers: list[Layer], arithmetic: Arit
     for name in (layer.name for layer in layers if layer.inputs_db < HARMED_DB):
         ranges = seen.points[graph.point_of[name]]
         like_scores = (ranges.low >= 0) & (ranges.high > 0) & (ranges.high <= 1)
-        if (
-            ranges.high.max() > 50
-            and like_scores.any()
-            and is_joined(graph.calls(name)[0].all_input_nodes[0])
-        ):
+        has_both = ranges.high.max() > 50 and like_scores.any()
+        if has_both and is_joined(graph.calls(name)[0].all_input_nodes[0]):
             message = (
                 f"The input of {name} joins values up to {float(ranges.high.max()):.0f}, such as"
                 " boxes, with values in 0..1, such as scores. Under one scale, the scores round to"

@@ -21,19 +21,17 @@ def check_calibration(
     findings, some_samples = Findings(), list(calibration.spread(16))
     both = spans(some_samples), spans(list(evaluation.spread(16)))
     for name, ours, theirs in zip(calibration.input_names, *both, strict=True):
-        if (
-            ours
-            and theirs
-            and not 1 / 3 < (ratio := (ours[1] - ours[0]) / (theirs[1] - theirs[0])) < 3
-        ):
+        if not ours or not theirs:
+            continue
+        ratio = (ours[1] - ours[0]) / (theirs[1] - theirs[0])
+        if not 1 / 3 < ratio < 3:
             message = (
                 f"{name} spans {ours[0]:.3g} to {ours[1]:.3g} in calibration, "
                 f"and {theirs[0]:.3g} to {theirs[1]:.3g} in evaluation."
             )
             severity: Severity = "warning" if 1 / 20 < ratio < 20 or not is_integer else "error"
-            findings.append(
-                Finding("range-mismatch", severity, message, "Preprocess both in the same way.")
-            )
+            fix = "Preprocess both in the same way."
+            findings.append(Finding("range-mismatch", severity, message, fix))
     findings += task.check(run_copy(model, evaluation[0]), evaluation)
     if not is_integer:  # Nothing is calibrated.
         return findings
@@ -87,18 +85,12 @@ def constant_inputs(samples: Samples, stamps: list[list[str]]) -> list[str]:
 
 def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
     """The lowest and highest value of each float input that varies."""
-    ends = [
-        torch.stack([torch.stack(x.float().aminmax()) for x in column])
-        for column in zip(*samples, strict=True)
-    ]
-    return [
-        (
-            (float(end.min()), float(end.max()))
-            if x.is_floating_point() and end.min() < end.max()
-            else None
-        )
-        for x, end in zip(samples[0], ends, strict=True)
-    ]
+    found = []
+    for column in zip(*samples, strict=True):
+        ends = torch.stack([torch.stack(x.float().aminmax()) for x in column])
+        low, high = float(ends.min()), float(ends.max())
+        found.append((low, high) if column[0].is_floating_point() and low < high else None)
+    return found
 
 
 def is_noise(x: Tensor) -> bool:

@@ -74,14 +74,8 @@ def not_measured(score: Score, recipe: Recipe, is_integer: bool) -> list[Finding
         return []
     if is_integer:
         message = f"The simulation loses too much. {errors[0].message}"
-        return [
-            Finding(
-                "not-measured",
-                "warning",
-                message,
-                "Save the port. The score of the saved file decides.",
-            )
-        ]
+        fix = "Save the port. The score of the saved file decides."
+        return [Finding("not-measured", "warning", message, fix)]
     message = (
         f"The saved model is float32, but model.half() would lose too much. {errors[0].message}"
     )
@@ -169,9 +163,8 @@ def lost_detections(score: Score, recipe: Recipe, change: str) -> list[Finding]:
     in_float, in_port = score.boxes
     most_changed = max(recipe.tolerance or 0, allowed_loss(None, False) + score.agreement_error)
     has_changed = bool(recipe.threshold) and 1 - (score.agreement or 0) > most_changed
-    if in_port >= 0.7 * in_float - 1 and not (
-        score.labelled and has_changed and in_port < in_float
-    ):
+    has_lost_some = score.labelled and has_changed and in_port < in_float
+    if in_port >= 0.7 * in_float - 1 and not has_lost_some:
         return []
     message = (
         f"From a score of {score.details['threshold']:g}, the float model finds {in_float} boxes"

@@ -45,9 +45,8 @@ class Choices:
     carried: Mapping[str, Tensor] = field(default_factory=dict)  # By point: its stream's gain.
     row_gains: Mapping[str, Tensor] = field(default_factory=dict)  # The same, by its writers.
     adapters: Mapping[str, Adapter] = field(default_factory=dict)  # By point.
-    headrooms: Mapping[str, Headroom] = field(
-        default_factory=dict
-    )  # By point, where it has a gain.
+    # By point, where it has a gain.
+    headrooms: Mapping[str, Headroom] = field(default_factory=dict)
     clips: Mapping[str, float] = field(default_factory=dict)  # By point: the share of its range.
 
     def gain_at(self, point: str) -> Tensor | None:

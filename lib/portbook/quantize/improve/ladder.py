@@ -48,14 +48,13 @@ class Ladder:
         self, name: str, choices: Choices, traffic: float | None = None, worth: float = WORTH_DB
     ) -> None:
         """Keep these choices if they raise the held-out SQNR. `traffic` is all that they add."""
-        graph, weights = self.graph, dict(self.plan.weights)
+        graph, arithmetic, ranges = self.graph, self.arithmetic, self.ranges
+        weights = dict(self.plan.weights)
         for layer in graph.layers:
             if not same_weights(graph, layer, self.choices, choices):
                 inputs = self.model.sensitivity.correlations.get(layer)
-                weights[layer] = make_weights(
-                    graph, self.arithmetic, self.ranges, choices, layer, inputs
-                )
-        grids = make_grids(graph, self.arithmetic, self.ranges, choices)
+                weights[layer] = make_weights(graph, arithmetic, ranges, choices, layer, inputs)
+        grids = make_grids(graph, arithmetic, ranges, choices)
         plan = Plan(grids, weights, carried=dict(choices.carried))
         sqnrs = self.validation.sqnrs(plan)
         least_change = float(np.subtract(sqnrs, self.plain_sqnrs).min())
@@ -73,9 +72,8 @@ class Ladder:
         self.attempt(name, replace(choices, feedback=self.model.has_enough), traffic)
 
     def round_with_feedback(self) -> None:
-        self.attempt(
-            "error-aware rounding", replace(self.choices, feedback=True), worth=HARMLESS_DB
-        )
+        choices = replace(self.choices, feedback=True)
+        self.attempt("error-aware rounding", choices, worth=HARMLESS_DB)
 
     def equalize(self) -> None:
         choices = stream_gains(self.model, self.streams, self.choices)

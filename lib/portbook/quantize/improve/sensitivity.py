@@ -27,9 +27,8 @@ class Sensitivity:
 
     items: int  # How many it is summed over.
     points: dict[str, Tensor] = field(default_factory=dict)
-    clipping: dict[str, Tensor] = field(
-        default_factory=dict
-    )  # By point: the noise for each headroom.
+    # By point: the noise for each headroom.
+    clipping: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)  # By layer.
     # By layer, the mean products of the inputs that the output depends on: (blocks, inputs,
     # inputs).

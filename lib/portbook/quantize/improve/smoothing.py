@@ -78,10 +78,8 @@ def best_gain(noises: list[Noise]) -> Smoothed:
         squares = (squares / squares.min()).clip(max=MOST_GAIN**2)
     # The steps followed smooth maxima, and the true ones may prefer milder gains.
     gains = [torch.tensor(squares ** (strength / 2)) for strength in (1, 0.8, 0.6, 0.4)]
-    found = min(
-        (Smoothed(gain.float(), noise_at(noises, gain)) for gain in gains),
-        key=lambda candidate: candidate.noise,
-    )
+    candidates = [Smoothed(gain.float(), noise_at(noises, gain)) for gain in gains]
+    found = min(candidates, key=lambda candidate: candidate.noise)
     return found if found.noise < 0.9 * plain.noise else plain
 
 
@@ -145,9 +143,8 @@ class NoiseModel:
             return [Noise((sensitivity.sum() * columns).numpy(), LARGEST, powers, SUM)]
         # Each row has its own largest weight. One smooth maximum stands in for them all.
         columns = (sensitivity[:, None] * sizes).unflatten(0, by_group).sum(1).flatten()
-        columns *= (sensitivity * sizes.amax(1)).sum() / max(
-            norm(columns.numpy(), NEARLY_LARGEST), TINY
-        )
+        smooth_maximum = max(norm(columns.numpy(), NEARLY_LARGEST), TINY)
+        columns *= (sensitivity * sizes.amax(1)).sum() / smooth_maximum
         return [Noise(columns.numpy(), NEARLY_LARGEST, powers, SUM)]
 
     def of_rows(self, name: str) -> list[Noise]:

@@ -48,7 +48,6 @@ class Validation:
         found = []
         for ours, theirs in zip(*counted, strict=False):
             signal = float(ours.norm())
-            found.append(
-                (signal, float(ours.dist(theirs)) if ours.shape == theirs.shape else signal)
-            )
+            noise = float(ours.dist(theirs)) if ours.shape == theirs.shape else signal
+            found.append((signal, noise))
         return found

@@ -58,9 +58,8 @@ def offers_for(model: NoiseModel, choices: Choices) -> list[Offer]:
             saving = model.saved_by_stretching(name, gain, choices.row_gains.get(name))
             offers.append(Offer("after", (name,), price, saving))
     # In a transformer, the free ones remove nearly all, and the rest is judged by what is left.
-    least = LEAST_SHARE * (
-        all_noise - sum(max(0, offer.saving) for offer in offers if not offer.price)
-    )
+    saved_for_free = sum(max(0, offer.saving) for offer in offers if not offer.price)
+    least = LEAST_SHARE * (all_noise - saved_for_free)
     return [offer for offer in offers if offer.saving > (least if offer.price else 0)]
 
 

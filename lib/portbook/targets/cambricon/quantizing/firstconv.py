@@ -23,9 +23,8 @@ def pixels_for(graph: Graph, samples: Samples, recipe: Recipe) -> Pixels | None:
         message = f"firstconv needs one mean and one std, or one for each of {channels} channels."
         raise InputError(message, "Correct them in the recipe.", "firstconv")
     white = recipe.pixel_max or 255
-    mean, std = (
-        white * torch.tensor(values).expand(channels) for values in (recipe.mean, recipe.std)
-    )
+    mean = white * torch.tensor(recipe.mean).expand(channels)
+    std = white * torch.tensor(recipe.std).expand(channels)
     if min(mean.min(), std.min()) < 0 or max(mean.max(), std.max()) > 255:
         message = (
             "firstconv takes a mean and a std within 0..255 pixel values, and the recipe's come to"

@@ -18,11 +18,8 @@ BITS = {1: 8, 2: 16, 3: 8, 4: 16}  # By quantized_mode; 3 and 4 have a weight sc
 def imported_plan(
     graph: Graph, saved: Mapping[str, Mapping[str, Tensor]], ranges: RangesAt
 ) -> tuple[Plan, Findings]:
-    usable = {
-        name
-        for name, keys in saved.items()
-        if "scale" in keys and int(keys["quantized_mode"]) in BITS
-    }
+    scaled = [name for name, keys in saved.items() if "scale" in keys]
+    usable = {name for name in scaled if int(saved[name]["quantized_mode"]) in BITS}
     made = graph.made_from  # The checkpoint cannot know these layers, so they get plain min-max.
     if missing := [name for name in graph.layers if name not in usable and name not in made]:
         message = (
@@ -33,9 +30,8 @@ def imported_plan(
             "Its quantizer skips functional convs and subclasses. Let portbook quantize the float"
             " checkpoint."
         )
-        raise ModelFault(
-            Finding("float-layer-on-mlu", "error", message, fix, *graph.places[missing[0]])
-        )
+        place = graph.places[missing[0]]
+        raise ModelFault(Finding("float-layer-on-mlu", "error", message, fix, *place))
     scales, findings, misfits = {}, Findings(), []
     for name in graph.layers:
         if name in made:
@@ -44,14 +40,12 @@ def imported_plan(
             continue
         keys = saved[name]
         scale, bits = keys["scale"].float(), BITS[int(keys["quantized_mode"])]
-        of_weight = keys.get(
-            "scale_weight_per_channel", scale[2:] if len(scale) > 2 else scale[1]
-        ).float()
+        of_weight = scale[2:] if len(scale) > 2 else scale[1]
+        of_weight = keys.get("scale_weight_per_channel", of_weight).float()
         if not (torch.cat([scale[:1], of_weight.flatten()]).nan_to_num(0, 0) > 0).all():
             message = f"The scales of {name} are {scale[:2].tolist()}, which no layer can use."
-            raise ModelFault(
-                Finding("vendor-scale", "error", message, "Calibrate again.", module=name)
-            )
+            fix = "Calibrate again."
+            raise ModelFault(Finding("vendor-scale", "error", message, fix, module=name))
         scales[name] = Scales(bits, scale[0], of_weight)
         covered = (2 ** (bits - 1) - 1) / float(scale[0])
         seen = float(ranges[graph.point_of[name]].largest.max())

@@ -28,9 +28,8 @@ class MluLadder(Ladder):
         """Give each filter a scale of its own, wherever a BatchNorm can undo that."""
         free = frozenset(name for name in self.graph.layers if price_after(self.graph, name) == 0)
         if free:
-            self.attempt(
-                "channel stretching", replace(self.choices, stretched=free), worth=HARMLESS_DB
-            )
+            choices = replace(self.choices, stretched=free)
+            self.attempt("channel stretching", choices, worth=HARMLESS_DB)
 
     @cached_property
     def adapter_offers(self) -> tuple[Choices, list[Offer], int]:

@@ -95,16 +95,14 @@ def cut(graph: Graph, names: Sequence[str], task: str) -> list[Finding]:
 
 
 def first_outside(graph: Graph, name: str) -> list[fx.Node]:
-    inside = [
-        node for node in graph.nodes.nodes if name in node.meta["within"] and node.op != "output"
-    ]
+    nodes = graph.nodes.nodes
+    inside = [node for node in nodes if name in node.meta["within"] and node.op != "output"]
     if not name or not inside:
         known: set[str] = set()
-        for node in graph.nodes.nodes:
+        for node in nodes:
             known.update(node.meta["within"])
-        raise InputError(
-            f"cut names {name!r}, which is no module that the model runs.", nearest(name, known)
-        )
+        message = f"cut names {name!r}, which is no module that the model runs."
+        raise InputError(message, nearest(name, known))
     computed = [node for node in inside if is_tensor(node) and node.op != "get_attr"]
     return [reader for reader in readers_of(computed) if reader not in inside]
 
@@ -117,7 +115,5 @@ def crossing(graph: Graph) -> list[fx.Node]:
     needed: set[fx.Node] = set()
     for node in [*takers, graph.nodes.output_node()]:
         needed.update(node.all_input_nodes)
-    computed = (
-        node for node in graph.nodes.nodes if node.op.startswith("call") and is_tensor(node)
-    )
-    return [node for node in computed if node in needed and not node.meta["host"]]
+    on_chip = [node for node in graph.nodes.nodes if node in needed and not node.meta["host"]]
+    return [node for node in on_chip if node.op.startswith("call") and is_tensor(node)]

@@ -54,9 +54,8 @@ def depthwise_limit(conv: nn.Conv2d, half: bool | None) -> tuple[str, str] | Non
     what = "depthwise conv's kernel area times min(channels / 64, 4)"
     size = math.prod(conv.kernel_size) * min(conv.in_channels / 64, 4)
     if half is False and size <= 676:
-        return over(
-            f"{what}, in float32,", size, 324, fix="Set half_input: true, which allows 676."
-        )
+        fix = "Set half_input: true, which allows 676."
+        return over(f"{what}, in float32,", size, 324, fix)
     return over(what, size, 676)
 
 
@@ -78,8 +77,7 @@ def past_limits(graph: Graph, half: bool | None = None, firstconv: bool = False)
     findings = []
     for node, limit in broken:
         if limit:
-            message = f"{limit[0]} That is known for CNML 7.2; a later SDK may allow more."
-            findings.append(
-                Finding("past-limit", "warning", message, limit[1], *node.meta["place"])
-            )
+            sentence, fix = limit
+            message = f"{sentence} That is known for CNML 7.2; a later SDK may allow more."
+            findings.append(Finding("past-limit", "warning", message, fix, *node.meta["place"]))
     return Findings(findings)

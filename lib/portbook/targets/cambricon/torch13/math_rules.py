@@ -29,13 +29,6 @@ formula("mish", "x * tanh(softplus(x))", lambda g, x: x * x.softplus().tanh())
 formula("log_sigmoid", "-softplus(-x)", lambda g, x: x.neg().softplus().neg())
 formula("selu", "a scaled elu", lambda g, x: x.elu(1.6732632423543772) * 1.0507009873554805)
 formula("celu", "a scaled elu", lambda g, x, alpha=1.0: (x / alpha).elu() * alpha)
-formula(
-    "glu",
-    "a * sigmoid(b)",
-    lambda g, x, dim=-1: (
-        x.slice(dim, 0, x.shape[dim] // 2) * x.slice(dim, x.shape[dim] // 2).sigmoid()
-    ),
-)
 formula("maximum", "max(a, b)", lambda g, a, b: bounded("max")(g, *promoted(g, a, b)))
 formula("minimum", "min(a, b)", lambda g, a, b: bounded("min")(g, *promoted(g, a, b)))
 formula("floor_divide", "floor(a / b)", lambda g, a, b: g.div(a, b, rounding_mode="floor"))
@@ -126,6 +119,13 @@ def gelu(g: Recorder, x: Value, approximate: str = "none") -> Any:
     return x * ((x * math.sqrt(0.5)).erf() + 1) * 0.5
 
 
+@rule(MATH_RULES, "glu")
+def glu(g: Recorder, x: Value, dim: int = -1) -> Any:
+    """a * sigmoid(b)"""
+    half = x.shape[dim] // 2
+    return x.slice(dim, 0, half) * x.slice(dim, half).sigmoid()
+
+
 @rule(MATH_RULES, "softplus")
 def softplus(g: Recorder, x: Value, beta: float = 1, threshold: float = 20) -> Any:
     return g.record(aten.softplus, x) if beta == 1 else (x * beta).softplus() / beta
@@ -133,14 +133,11 @@ def softplus(g: Recorder, x: Value, beta: float = 1, threshold: float = 20) -> A
 
 def may_overflow(node: fx.Node, depth: int = 6) -> bool:
     """Whether the last few operators before this value could give infinity or NaN on some input."""
-    name = operator_name(node)
-    if name in ("log", "exp", "sqrt", "rsqrt", "reciprocal", "pow") or (
-        name == "div" and node.all_input_nodes[1:]
-    ):
+    name, operands = operator_name(node), node.all_input_nodes
+    divides_by_tensor = name == "div" and len(operands) > 1
+    if divides_by_tensor or name in ("log", "exp", "sqrt", "rsqrt", "reciprocal", "pow"):
         return True
-    return bool(name and depth) and any(
-        may_overflow(used, depth - 1) for used in node.all_input_nodes
-    )
+    return bool(name and depth) and any(may_overflow(operand, depth - 1) for operand in operands)
 
 
 @rule(MATH_RULES, "where")

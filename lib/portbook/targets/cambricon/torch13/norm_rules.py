@@ -111,9 +111,8 @@ def rms_norm(
 ) -> Any:
     """its formula"""
     power = x.square().mean(list(range(-len(shape), 0)), True)
-    return scaled(
-        x * (power + (torch.finfo().eps if eps is None else eps)).rsqrt(), weight, None, shape
-    )
+    eps = torch.finfo().eps if eps is None else eps
+    return scaled(x * (power + eps).rsqrt(), weight, None, shape)
 
 
 @rule(NORM_RULES, "group_norm")

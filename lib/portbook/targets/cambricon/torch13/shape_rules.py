@@ -38,16 +38,12 @@ def reshape(g: Recorder, x: Value, shape: Any) -> Any:
 def filled(name: str) -> Rule:
     def constant(g: Recorder, *args: Any, **kwargs: Any) -> Any:
         """a constant"""
-        a, b = (
-            getattr(aten, name.replace("empty", "zeros"))(*example(args, i), **kwargs)
-            for i in (0, 1)
-        )
+        make = getattr(aten, name.replace("empty", "zeros"))
+        a, b = (make(*example(args, i), **kwargs) for i in (0, 1))
         if a.shape == b.shape:
             return a
-        shape = [
-            n if n == m else g.record(operator.mul, g.batch, n)
-            for n, m in zip(a.shape, b.shape, strict=True)
-        ]
+        lengths = zip(a.shape, b.shape, strict=True)
+        shape = [n if n == m else g.record(operator.mul, g.batch, n) for n, m in lengths]
         return g.expand(a.flatten()[:1].reshape([1] * a.dim()).clone(), shape)
 
     return constant
@@ -61,11 +57,10 @@ for stem in ("zeros", "ones", "full", "empty"):
 def whole_slice(
     g: Recorder, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Any:
-    keeps_all = (
-        aten.slice(*example((x, dim, start, end, step), i)).shape == example(x, i).shape
-        for i in (0, 1)
-    )
-    return x if all(keeps_all) else None
+    for i in (0, 1):
+        if aten.slice(*example((x, dim, start, end, step), i)).shape != example(x, i).shape:
+            return None
+    return x
 
 
 @rule(SHAPE_RULES, "split_with_sizes split")
@@ -191,16 +186,12 @@ def index_select(g: Recorder, x: Value, dim: int, index: Any) -> Any:
 def fixed_index(g: Recorder, x: Value, indices: Any) -> Any:
     """slices joined together"""
     *whole, index = indices
-    if (
-        any(other is not None for other in whole)
-        or not is_constant(index)
-        or index.dtype == torch.bool
-    ):
+    has_other_axes = any(other is not None for other in whole)
+    if has_other_axes or not is_constant(index) or index.dtype == torch.bool:
         return None
     dim = len(whole)
-    return take(g, x, dim, index.flatten().tolist()).reshape(
-        [*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]]
-    )
+    taken = take(g, x, dim, index.flatten().tolist())
+    return taken.reshape([*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]])
 
 
 @rule(SHAPE_RULES, "copy")
@@ -250,11 +241,8 @@ def select_write(g: Recorder, x: Value, source: Any, dim: int, index: int) -> An
 @rule(SHAPE_RULES, "channel_shuffle")
 def channel_shuffle(g: Recorder, x: Value, groups: int) -> Any:
     """reshape and transpose"""
-    return (
-        x.reshape([-1, groups, x.shape[1] // groups, math.prod(x.shape[2:])])
-        .transpose(1, 2)
-        .reshape(x.shape)
-    )
+    by_group = x.reshape([-1, groups, x.shape[1] // groups, math.prod(x.shape[2:])])
+    return by_group.transpose(1, 2).reshape(x.shape)
 
 
 @rule(SHAPE_RULES, "pixel_shuffle")

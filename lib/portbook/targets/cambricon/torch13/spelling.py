@@ -111,11 +111,8 @@ def max_pool(name: str, indices: bool | None = None) -> Callable[..., Code]:
     ) -> Code:
         dilated = set([dilation] if isinstance(dilation, int) else dilation) != {1}
         ceil = (ceil_mode or None) if dilated else needs_ceil(x, kernel, stride, padding, ceil_mode)
-        options = {
-            "dilation": dilation if dilated else None,
-            "ceil_mode": ceil,
-            "return_indices": indices,
-        }
+        gaps = dilation if dilated else None
+        options = {"dilation": gaps, "ceil_mode": ceil, "return_indices": indices}
         return call(f"F.{name}", x, kernel, stride or kernel, padding, **options)
 
     return spell
@@ -132,13 +129,11 @@ def avg_pool(name: str) -> Callable[..., Code]:
         divisor_override: Any = None,
     ) -> Code:
         options = {
+            "count_include_pad": None if count_include_pad else False,
             "ceil_mode": needs_ceil(x, kernel, stride, padding, ceil_mode),
             "divisor_override": divisor_override,
         }
-        padded = None if count_include_pad else False
-        return call(
-            f"F.{name}", x, kernel, stride or kernel, padding, count_include_pad=padded, **options
-        )
+        return call(f"F.{name}", x, kernel, stride or kernel, padding, **options)
 
     return spell
 
@@ -151,6 +146,18 @@ def elu(x: Code, alpha: float = 1.0, scale: float = 1, input_scale: float = 1) -
     if (scale, input_scale) != (1, 1):
         raise TypeError("elu")
     return call("F.elu", x, float(alpha))
+
+
+def grid_sample(x: Code, grid: Code, mode: int, padding: int, corners: bool) -> Code:
+    modes, paddings = ("bilinear", "nearest"), ("zeros", "border", "reflection")
+    return call("F.grid_sample", x, grid, modes[mode], paddings[padding], corners)
+
+
+def index_of_extreme(name: str) -> Callable[..., Code]:
+    def spell(x: Code, dim: int | None = None, keepdim: bool = False) -> Code:
+        return call(f"{tight(x)}.{name}", dim=dim, keepdim=keepdim or None)
+
+    return spell
 
 
 def spread(name: str) -> Callable[..., Code]:
@@ -187,24 +194,13 @@ SPELLINGS: dict[str, Callable[..., Code]] = {
     ),
     "max_pool2d_with_indices": max_pool("max_pool2d", True),
     "max_unpool2d": lambda x, indices, size: call("torch._C._nn.max_unpool2d", x, indices, size),
-    "grid_sampler": lambda x, grid, mode, padding, corners: call(
-        "F.grid_sample",
-        x,
-        grid,
-        ("bilinear", "nearest")[mode],
-        ("zeros", "border", "reflection")[padding],
-        corners,
-    ),
-    "argmax": lambda x, dim=None, keepdim=False: call(
-        f"{tight(x)}.argmax", dim=dim, keepdim=keepdim or None
-    ),
-    "argmin": lambda x, dim=None, keepdim=False: call(
-        f"{tight(x)}.argmin", dim=dim, keepdim=keepdim or None
-    ),
+    "grid_sampler": grid_sample,
+    "grid_sampler_2d": grid_sample,
+    "argmax": index_of_extreme("argmax"),
+    "argmin": index_of_extreme("argmin"),
     # From the bundle's detect.py.
     "nms": lambda boxes, scores, overlap: call("nms", boxes, scores, overlap),
 }
-SPELLINGS["grid_sampler_2d"] = SPELLINGS["grid_sampler"]
 SPELLINGS |= {name: spread(name) for name in ("reshape", "permute", "expand")}
 SPELLINGS |= {f"max_pool{rank}d": max_pool(f"max_pool{rank}d") for rank in (1, 2, 3)}
 SPELLINGS |= {f"avg_pool{rank}d": avg_pool(f"avg_pool{rank}d") for rank in (1, 2, 3)}

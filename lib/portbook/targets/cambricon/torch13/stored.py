@@ -66,20 +66,17 @@ def as_linear_layer(graph: Graph, product: fx.Node) -> None:
 def computed_from(graph: Graph, constant: fx.Node, seed: fx.Node) -> None:
     """A tensor of one value, such as an LSTM's first state, as `seed[0, 0] * 0 + value`."""
     tensor, readers = graph.constants[str(constant.target)], readers_on_chip(constant)
-    steps: list[tuple] = [
-        (aten.slice.Tensor, axis, 0, 1) for axis in range(len(seed.meta["shape"]))
-    ]
-    steps += [(aten.mul.Tensor, 0.0), (aten.reshape.default, [1] * tensor.dim())]
+    seed_axes, ones = range(len(seed.meta["shape"])), [1] * tensor.dim()
+    steps: list[tuple] = [(aten.slice.Tensor, axis, 0, 1) for axis in seed_axes]
+    steps += [(aten.mul.Tensor, 0.0), (aten.reshape.default, ones)]
     if value := only_value(tensor):
         steps.append((aten.add.Tensor, value))
     if tensor.numel() > 1:
         steps.append((aten.expand.default, list(tensor.shape)))
-    node, ones = seed, [1] * tensor.dim()
+    node = seed
     with graph.nodes.inserting_before(min(readers)):
-        for operator, *arguments in steps:
-            node = graph.nodes.create_node(
-                "call_function", operator, (node, *arguments), name="node"
-            )
+        for operator, *args in steps:
+            node = graph.nodes.create_node("call_function", operator, (node, *args), name="node")
             node.meta = constant.meta | {"shape": ones, "example_shape": ones, "host": False}
     node.meta |= {key: constant.meta[key] for key in ("shape", "example_shape")}
     for reader in readers:

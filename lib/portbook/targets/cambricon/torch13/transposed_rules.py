@@ -116,17 +116,13 @@ def by_phase(
     gaps = [axis.dilation // math.gcd(axis.dilation, axis.stride) for axis in axes]
     results = []
     for taps in product(*phases):
-        window = x
-        for dim, (axis, axis_taps, padded) in enumerate(
-            zip(axes, taps, before, strict=True), start=2
-        ):
-            window = window.slice(
-                dim, padded + min(axis_taps), padded + max(axis_taps) + axis.steps
-            )
+        window, dilation = x, []
+        for index, axis_taps in enumerate(taps):
+            start = before[index] + min(axis_taps)
+            end = before[index] + max(axis_taps) + axes[index].steps
+            window = window.slice(2 + index, start, end)
+            dilation.append(gaps[index] if len(axis_taps) > 1 else 1)
         kernel = weight[:, :, list(taps[0].values())][..., list(taps[1].values())]
-        dilation = [
-            gap if len(axis_taps) > 1 else 1 for gap, axis_taps in zip(gaps, taps, strict=True)
-        ]
         results.append(g.conv2d(window, kernel, bias, [1, 1], [0, 0], dilation, groups))
         results[-1].node.meta["suffix"] = "phase"
     x = g.cat(results, 1) if results[1:] else results[0]
@@ -167,7 +163,5 @@ def conv_transpose1d(
 ) -> Any:
     """ordinary convs and a pixel shuffle"""
     sizes = [1, pair(stride)[0]], [0, pair(padding)[0]], [0, pair(output_padding)[0]]
-    x = conv_transpose2d(
-        g, x.unsqueeze(2), weight.unsqueeze(2), bias, *sizes, groups, [1, pair(dilation)[0]]
-    )
-    return x.squeeze(2)
+    x, weight = x.unsqueeze(2), weight.unsqueeze(2)
+    return conv_transpose2d(g, x, weight, bias, *sizes, groups, [1, pair(dilation)[0]]).squeeze(2)

@@ -19,9 +19,8 @@ class Arguments(TorchFunctionMode):
         self.parameters: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.parameters.update(
-            id(x) for x in tree_leaves((args, kwargs)) if isinstance(x, nn.Parameter)
-        )
+        arguments = tree_leaves((args, kwargs))
+        self.parameters.update(id(x) for x in arguments if isinstance(x, nn.Parameter))
         return func(*args, **(kwargs or {}))
 
 
@@ -31,13 +30,11 @@ def unreached_layers(model: nn.Module, samples: Samples) -> Findings:
     for sample in samples.spread(2):
         with used:
             run_model(model, sample)
-    kinds = (Conv, nn.Linear)
-    layers = {name: module for name, module in model.named_modules() if isinstance(module, kinds)}
-    idle = [
-        name
-        for name, layer in layers.items()
-        if not used.parameters & set(map(id, layer.parameters()))
-    ]
+    idle = []
+    for name, module in model.named_modules():
+        is_layer = isinstance(module, Conv | nn.Linear)
+        if is_layer and used.parameters.isdisjoint(map(id, module.parameters())):
+            idle.append(name)
     if not idle:
         return Findings()
     message = (
