@@ -126,7 +126,7 @@ def ported(model, samples, folder=None, recipe=None, **keys):
     done = SimpleNamespace(recipe=job.recipe, graph=job.graph, findings=findings, folder=folder)
     done.result, done.port = job.quantization, job.port
     if folder:
-        done.examples = job.parts.examples
+        done.parts = job.parts
         findings += write_offline(job, folder)
     return done
 

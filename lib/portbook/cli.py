@@ -133,12 +133,8 @@ def finish_run(report: "Report", recipe: Recipe, out: Path) -> None:
     from .workbook.page import figures_of, next_command
 
     target, offline = target_for(recipe), out / "offline"
-    lines = [
-        report.title,
-        *figures_of(report, target),
-        f"Report: {out / 'report.html'}",
-        f"Next: {next_command(target, report, read_manifest(offline), str(offline))}",
-    ]
+    lines = [report.title, *figures_of(report, target), f"Report: {out / 'report.html'}"]
+    lines.append(f"Next: {next_command(target, report, read_manifest(offline), str(offline))}")
     finish(report.all, notes=False, summary="".join(f"{line}\n" for line in lines if line))
 
 

@@ -245,9 +245,8 @@ class Job:
 
     @result(3, "Step 3 of 5: checking the samples")
     def sample_check(self) -> Findings:
-        found = check_calibration(
-            self.front, *self.groups, self.task, self.target.arithmetic.integer
-        )
+        is_integer = self.target.arithmetic.integer
+        found = check_calibration(self.front, *self.groups, self.task, is_integer)
         return Findings(self.preprocessing.errors + found)  # Then calibration is useless.
 
     @result(1)
@@ -294,9 +293,8 @@ class Job:
 
     def quantized_by(self, recipe: Recipe) -> Quantization:
         scales = self.vendor_scales if recipe.vendor_checkpoint else None
-        return quantize.quantize(
-            self.graph, self.calibration, recipe, scales, task=self.task, evaluation=self.evaluation
-        )
+        parts = self.graph, self.calibration, recipe, scales
+        return quantize.quantize(*parts, task=self.task, evaluation=self.evaluation)
 
     @result(3)
     def port(self) -> Port:
@@ -597,9 +595,8 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
         The job. Display it for its verdict, or call its `save`.
     """
     if keys := recipe_keys.keys() & {"model_args", "import_paths"}:
-        raise InputError(
-            f"{min(keys)} is for building a model, and yours is built.", "Leave it out."
-        )
+        message = f"{min(keys)} is for building a model, and yours is built."
+        raise InputError(message, "Leave it out.")
     groups = {"calibration": calibration, "evaluation": evaluation}
     paths = {key: source for key, source in groups.items() if isinstance(source, str | os.PathLike)}
     given: dict[str, Any] = {"model": copy_of(model)[0]}

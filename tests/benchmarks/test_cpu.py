@@ -41,7 +41,7 @@ def test_latency_and_agreement(subject, tmp_path, name):
         "peer": tmp_path / "peer.onnx",
         "portbook": done.folder / "model.onnx",
     }
-    write_float(case.model, done.examples, files["float"])
+    write_float(case.model, done.parts.examples, files["float"])
     peer.quant_pre_process(files["float"], tmp_path / "prepared.onnx", skip_symbolic_shape=True)
     options = {"per_channel": True, "reduce_range": True, "activation_type": peer.QuantType.QUInt8}
     peer.quantize_static(

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import onnx
 import onnxruntime
@@ -42,7 +43,7 @@ def test_the_int8_file_runs_on_integer_kernels_and_matches_the_simulation(tmp_pa
 
     evaluation = evaluation.spread(100)
     simulated = evaluate(done.graph, done.port, evaluation, recipe.task)
-    measured = measure_onnx(done.folder, model, done.examples, evaluation, recipe.task, simulated)
+    measured = measure_onnx(done.folder, replace(done.parts, samples=evaluation), simulated)
     assert (
         measured.score.basis == "measured"
         and measured.score.agreement > 0.97
@@ -116,7 +117,7 @@ def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
     model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
     done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
     simulated = evaluate(done.graph, done.port, SAMPLES, "tensor")
-    measured = measure_onnx(done.folder, model, done.examples, SAMPLES, "tensor", simulated)
+    measured = measure_onnx(done.folder, done.parts, simulated)
     assert (
         measured.score.ported == pytest.approx(simulated.ported, abs=3)
         and measured.table().rows[-1][0] == "int8"

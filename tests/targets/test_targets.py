@@ -86,3 +86,22 @@ def test_a_finding_about_the_trace_counts_only_where_it_is_saved(name, counted):
 def test_an_unknown_target_is_refused_with_the_known_ones():
     with pytest.raises(InputError, match=r"one of mlu220, .*tiny, not 'tpu'"):
         portbook.port(small_model(), SAMPLES, target="tpu")
+
+
+@pytest.mark.parametrize("name", ["mlu220", "cpu"])
+@pytest.mark.parametrize("number", [torch.Tensor.item, float, int])
+def test_a_value_that_passes_through_python_fails_without_the_trace(name, number):
+    model = Net(lambda m, x: m.a(x) * number(x.max() + 2), a=nn.Conv2d(3, 4, 3))
+    (error,) = portbook.port(model, SAMPLES, target=name).findings().errors
+    assert error.code in ("unsupported-operator", "capture-failed") and error.file == __file__
+
+
+def test_a_model_that_no_tracer_follows_is_saved_from_its_graph(tmp_path):
+    def forward(m, x):
+        y = m.a(x)
+        y.data.mul_(2)
+        return y
+
+    job = portbook.port(Net(forward, a=small_model()), SAMPLES, target="cpu").save(tmp_path)
+    assert codes(job.findings()) == [] and job.outcome.score.ported > 25
+    assert codes(job.trace.findings, "error") == ["data-attribute"]

@@ -41,13 +41,13 @@ from .dead import fold_dead_channels
 from .eager import eager_graph
 from .exporting import export, quietly
 from .front import Split
-from .graph import Graph
+from .graph import Graph, operator_name
 from .layer_rules import LAYER_RULES
 from .naming import name_modules
 from .points import mark_points
 from .recorder import Rule
 from .rewrite import rewrite
-from .support import Support, Uses, is_operator, name_of
+from .support import BOOKKEEPING, Support, Uses, is_operator, name_of
 
 
 class Rules:
@@ -71,10 +71,15 @@ class Rules:
     def uses(self, graph: Graph) -> Uses:
         """Where each form of each operator is used."""
         uses: Uses = {}
-        for node in filter(is_operator, graph.nodes.nodes):
-            found = self.support(graph, node)
-            if node.meta["host"] and self.can_write(node):
-                found = Support(found.operator, "host")
+        for node in graph.nodes.nodes:
+            if operator_name(node) not in BOOKKEEPING and not self.can_write(node):
+                found = Support(name_of(graph, node), "unsupported")
+            elif not is_operator(node):
+                continue
+            elif node.meta["host"]:
+                found = Support(name_of(graph, node), "host")
+            else:
+                found = self.support(graph, node)
             uses.setdefault(found, []).append(node.meta["place"])
         return uses
 

@@ -10,7 +10,6 @@ from .graph import Graph, make_layer, operator_name
 
 NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 EPS = 1e-5
-MOST_NORM_CHANNELS = 41_999  # The vendor's limit, known for CNML 7.2.
 
 
 def shape_of(node: fx.Node) -> list[int]:

@@ -10,13 +10,7 @@ from typing import Any
 
 from ..core.files import write_json
 from ..core.findings import InputError, some
-from ..core.folders import (
-    checksums,
-    files_in,
-    finish_replacing,
-    refuse_file_as_folder,
-    write_plan,
-)
+from ..core.folders import checksums, files_in, finish_replacing, refuse_file_as_folder, write_plan
 
 Manifest = dict[str, Any]  # docs/files.md has its keys.
 MANIFEST = "manifest.json"
@@ -105,9 +99,8 @@ def plan_replacing(new: Path, folder: Path, patterns: Collection[str], keeps_wor
         if edits:
             print(f"Kept your edits of {some(edits, 8)}, which no check covers.", file=sys.stderr)
         # Of two offline models, the one that portbook itself has compiled before may go.
-        stay += edits + [
-            name for name in compiled if name not in earlier or not (new / name).exists()
-        ]
+        stay += edits
+        stay += [name for name in compiled if name not in earlier or not (new / name).exists()]
     else:
         earlier |= dict.fromkeys(compiled, "")
     if is_measured(read_manifest(folder)) and not is_measured(manifest):

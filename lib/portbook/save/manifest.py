@@ -39,11 +39,9 @@ def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[s
 def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
     if not recipe.reads_images:
         return None
-    steps = (
-        "Resize (bilinear), order the channels, divide by pixel_max, subtract mean, divide by std."
-    )
-    if not recipe.pixel_max:
-        steps = steps.replace("pixel_max", "255 (65535 for 16 bits)")
+    white = "pixel_max" if recipe.pixel_max else "255 (65535 for 16 bits)"
+    scaling = f"divide by {white}, subtract mean, divide by std"
+    steps = f"Resize (bilinear), order the channels, {scaling}."
     keys = recipe.model_dump(include={"resize", "antialias", "channel_order", "mean", "std"})
     return {"steps": steps, "padding_value": recipe.pad_value, "pixel_max": recipe.pixel_max} | keys
 
@@ -67,9 +65,8 @@ def make_manifest(parts: Parts) -> dict[str, Any]:
         },
     }
     if parts.port:
-        manifest["layer_bits"] = {
-            name: weights.bits for name, weights in parts.port.plan.weights.items()
-        }
+        layers = parts.port.plan.weights
+        manifest["layer_bits"] = {name: weights.bits for name, weights in layers.items()}
     return manifest
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..core.findings import Findings, where
+from ..core.findings import Finding, Findings, where
 from ..graph.bill import bill_text
 from ..tasks.score import score_text
 from .interface import Target
@@ -35,12 +35,14 @@ def figure_lines(
     return lines
 
 
+def is_urgent(found: Finding) -> bool:
+    return found.severity == "error" or (found.severity == "warning" and found.code in CAUSES)
+
+
 def first_correction(findings: Findings) -> str:
     """Empty if there is nothing to correct."""
     problems = [finding for finding in findings if finding.severity != "note"]
-    urgent = [
-        finding for finding in problems if finding.severity == "error" or finding.code in CAUSES
-    ]
+    urgent = list(filter(is_urgent, problems))
     for first in urgent or [finding for finding in problems if finding.code not in HANDLED]:
         place = f" ({where(first)})" if where(first) else ""
         return f"First correct {first.code}{place}. {first.fix}".strip()
@@ -50,8 +52,6 @@ def first_correction(findings: Findings) -> str:
 def what_next(findings: Findings, command: str) -> str:
     """What to correct first, if anything. `command` follows, unless the port must be run again."""
     first = first_correction(findings)
-    if findings.errors or any(
-        finding.code in CAUSES for finding in findings if finding.severity != "note"
-    ):
+    if any(map(is_urgent, findings)):
         return f"{first} Then run again."
     return f"{first} Then: {command}" if first else command

@@ -110,9 +110,8 @@ def run_notebook(
     executed = stage / "notebooks" / f"{name}.ipynb"
     notebook = nbformat.read(NOTEBOOKS / executed.name, as_version=4)
     # These cells redo slowly, for a reader, what the library does.
-    notebook.cells = [
-        cell for cell in notebook.cells if "lesson" not in cell.metadata.get("tags", [])
-    ]
+    cells = notebook.cells
+    notebook.cells = [cell for cell in cells if "lesson" not in cell.metadata.get("tags", [])]
     path = str(executed).replace("{", "{{").replace("}", "}}")  # Braces are placeholders there.
     if has_fault := not execute(notebook, name, timeout, kernel, path, {"out": str(out)}):
         notebook.cells = [nbformat.v4.new_code_cell("run.finish()")]  # It writes the report.

@@ -8,13 +8,7 @@ from typing import Any
 
 from ..core.files import write_json
 from ..core.findings import InputError
-from ..core.folders import (
-    checksums,
-    files_in,
-    refuse_file_as_folder,
-    replacing_folder,
-    write_plan,
-)
+from ..core.folders import checksums, files_in, refuse_file_as_folder, replacing_folder, write_plan
 from .report import Report, read_report
 
 MARK = "# Written by portbook."  # How a run folder's recipe begins.
@@ -78,10 +72,9 @@ def update_folder(
     with replacing_folder(folder) as stage:
         for name, content in files.items():
             (stage / name).parent.mkdir(exist_ok=True)
-            data = (
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
-            (stage / name).write_bytes(data)
+            if isinstance(content, str):
+                content = content.encode(errors="backslashreplace")
+            (stage / name).write_bytes(content)
         write_json(stage / RECORD, facts)
         plan_run(stage, folder, obsolete, users)
 

@@ -115,9 +115,8 @@ def mark_report(
     if errors:
         report.findings[OPENING_STEP] = errors
     if before != (report.out_of_date, errors):
-        write_report(
-            folder, TARGETS.get(recipe.target if recipe else "", TARGETS["mlu220"]), report
-        )
+        name = recipe.target if recipe else ""
+        write_report(folder, TARGETS.get(name, TARGETS["mlu220"]), report)
 
 
 def open_saved(out: Path) -> Run:

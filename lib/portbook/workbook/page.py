@@ -31,11 +31,8 @@ QUESTIONS = {
 
 
 def steps_left(report: Report) -> list[str]:
-    return [
-        name
-        for step, name in STEPS.items()
-        if not report.is_finished(step) or step in report.out_of_date
-    ]
+    done = set(filter(report.is_finished, STEPS)) - set(report.out_of_date)
+    return [name for step, name in STEPS.items() if step not in done]
 
 
 def next_command(target: Target, report: Report, manifest: Manifest, folder: str) -> str:
@@ -74,9 +71,8 @@ def write_report(
     saved = [MANIFEST, *manifest["checksums"]] if manifest and not report.earlier_offline else []
     sizes = {name: (offline / name).stat().st_size for name in saved if (offline / name).exists()}
     figures = {f"figures/{name}": png for name, png in (drawn or {}).items()}
-    page = render(
-        target, report, next_command(target, report, manifest, "offline"), sizes, folder, figures
-    )
+    command = next_command(target, report, manifest, "offline")
+    page = render(target, report, command, sizes, folder, figures)
     data = json.dumps(report.as_json(), indent=2, allow_nan=False) + "\n"
     shown = {f"figures/{name}" for entry in report.entries.values() for name in entry.figures}
     files: dict[str, str | bytes] = {**figures, "report.html": page, "report.json": data}

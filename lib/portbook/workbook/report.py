@@ -67,10 +67,7 @@ class Report:
         found = [finding for step in sorted(self.findings) for finding in self.counted(step)]
         if self.out_of_date:
             names = ", ".join(STEPS[step] for step in self.out_of_date)
-            message = (
-                f"The results of {names} are out of date: the model, its samples or the recipe"
-                " have changed since."
-            )
+            message = f"The results of {names} are out of date: a file or the recipe has changed."
             fix = "Run those notebooks again, or only the last, which runs every step."
             found.append(Finding("out-of-date", "warning", message, fix))
         if self.earlier_offline:

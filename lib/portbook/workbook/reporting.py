@@ -33,9 +33,8 @@ def report_of(job: Job, steps: Iterable[int], stored: Report) -> tuple[Report, d
         add_quantization(report, job)
     if 5 in found and job.outcome and job.outcome.score:
         report.answers = job.outcome.score.record or report.answers
-    report.metrics = (
-        report.entries.get(5, Entry()).metrics or report.entries.get(3, Entry()).metrics
-    )
+    measured = report.entries.get(5, Entry()).metrics
+    report.metrics = measured or report.entries.get(3, Entry()).metrics
     drawn = {}
     for step in found:
         for picture in pictures_of(job, step) if entries[step].finished else []:

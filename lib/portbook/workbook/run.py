@@ -99,9 +99,7 @@ class Run:
         for step in outdated:
             del earlier.findings[step], earlier.entries[step]
         if 3 not in earlier.entries:  # All the other figures go with step 3.
-            seconds = {
-                name: earlier.seconds[name] for name in STEPS.values() if name in earlier.seconds
-            }
+            seconds = {name: x for name, x in earlier.seconds.items() if name in STEPS.values()}
             earlier = Report(earlier.findings, earlier.entries, seconds=seconds)
         # Tracing needs no quantization, which may take minutes.
         steps = (1, 2, 4) if self.step == 4 else range(1, self.step + 1)
@@ -143,18 +141,16 @@ class Run:
         """Judge the outputs that `run_model run` wrote into `folder`, and record that verdict."""
         report, target = stored_report(self.folder), self.job.target
         is_reported = report.describes(read_manifest(self.offline))
-        outcome = self.job.measure(
-            folder, self.offline, report.all if is_reported else None
-        ).outcome
+        before = report.all if is_reported else None
+        outcome = self.job.measure(folder, self.offline, before).outcome
         assert outcome and outcome.score
         offline, manifest = f"{self.out}/offline", read_manifest(self.offline)
         if not is_reported:  # The report is about a later port, which was not saved.
             command = what_next(outcome.findings, target.next_command(offline, manifest))
             lines = [f"The port in {offline}.", repr(outcome.score), f"Next: {command}"]
             return Verdict("On the board", outcome.findings, lines)
-        report.findings[5] = with_measurement(
-            report.findings[5], target.judge(self.job, outcome.score)
-        )
+        found = target.judge(self.job, outcome.score)
+        report.findings[5] = with_measurement(report.findings[5], found)
         report.metrics = report.entries[5].metrics = outcome.score.as_json()
         report.answers = outcome.score.record
         write_report(self.folder, target, report)
@@ -170,12 +166,9 @@ def outdated_steps(folder: Path, recipe: Recipe) -> list[int]:
     files = {move(path): stamp for path, stamp in record.get("loaded", {}).items()}
     if "loaded" not in record or changed_files(files):
         return list(entries)
-    both = recipe, stored.before_move(folder, recipe)
-    return [
-        step
-        for step, entry in entries.items()
-        if all(entry.recipe != keys.digest(step) for keys in both)
-    ]
+    before = stored.before_move(folder, recipe)
+    current = {step: (recipe.digest(step), before.digest(step)) for step in entries}
+    return [step for step, entry in entries.items() if entry.recipe not in current[step]]
 
 
 def refuse_failed_switch(folder: Path) -> None:

@@ -16,7 +16,7 @@ from ...core.findings import InputError, ModelFault
 from ...core.samples import largest_of, stack, varying_axes
 from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, subsampled
 from ...core.torch_private import refuse_broken, without_graph_dump
-from ...graph.exporting import quietly
+from ...graph.exporting import Axes, quietly
 from ...graph.recorder import free_name
 from ...graph.traced import Examples
 from .failures import frame_of, why_not
@@ -45,10 +45,11 @@ class Attempt(NamedTuple):
     """One way to export a model."""
 
     example: Tensors
-    free_axes: list[list[int]]  # For each input, the axes whose size may vary.
+    free_axes: Axes  # For each input, the axes whose size may vary.
     checks: list[Check]
 
 
+Run = Callable[[Tensors], Tensors]
 Exporter = Callable[[nn.Module, Attempt, Names, Path, int], None]
 
 
@@ -60,9 +61,7 @@ class Session:
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # Only fatal errors.
         options.enable_cpu_mem_arena = bool(threads)  # It is quicker, and never gives memory back.
-        self.session = onnxruntime.InferenceSession(
-            path, options, providers=["CPUExecutionProvider"]
-        )
+        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.names = self.session.get_modelmeta().custom_metadata_map["inputs"].split("\n")
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
@@ -155,12 +154,26 @@ def numbered(word: str, tensors: Tensors) -> list[str]:
     return [f"{word}_{index}" for index in range(len(tensors))]
 
 
+def attempts_for(
+    run: Run, samples: list[Tensors], in_fixed: Axes, in_free: Axes, copies: int = 2
+) -> list[Attempt]:
+    """First with a free batch of so many `copies`, and then with a fixed one."""
+    largest = largest_of(samples)
+    checks = [Check(sample, subsampled(run(sample))) for sample in samples]
+    attempts = [Attempt(largest, in_fixed, checks)]
+    if in_free != in_fixed:
+        with suppress(Exception):  # The model may refuse another batch size in any way.
+            batch = stack([largest] * copies) if copies > 1 else largest
+            check = Check(batch, subsampled(run(batch)))
+            attempts.insert(0, Attempt(batch, in_free, [*checks, check]))
+    return attempts
+
+
 def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
     """Raise ModelFault if ONNX lacks an operator of the model. Step 5 judges the file's values."""
     outputs = run_copy(model, example)
     names = Names(numbered("input", example), numbered("output", outputs))
-    check = Check(example, subsampled(outputs))
-    attempt = Attempt(example, free_axes=[[] for _ in example], checks=[check])
+    attempt = Attempt(example, [[] for _ in example], [Check(example, subsampled(outputs))])
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         path = Path(scratch, "model.onnx")
         try:
@@ -172,15 +185,9 @@ def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
 
 def write_float(model: nn.Module, examples: Examples, path: Path, opset: int = OPSET) -> None:
     """Write the float model, with a free batch if the model allows one."""
-    largest = largest_of(examples.samples)
-    free_axes = varying_axes(examples.samples)
-    checks = [Check(sample, subsampled(run_copy(model, sample))) for sample in examples.samples]
-    attempts = [Attempt(largest, free_axes, checks)]
-    with suppress(Exception):  # The model may refuse another batch size in any way.
-        doubled = stack([largest, largest])
-        check = Check(doubled, subsampled(run_copy(model, doubled)))
-        with_batch = [sorted({0, *axes}) for axes in free_axes]
-        attempts.insert(0, Attempt(doubled, with_batch, [*checks, check]))
+    varying = varying_axes(examples.samples)
+    with_batch = [sorted({0, *axes}) for axes in varying]
+    attempts = attempts_for(partial(run_copy, model), examples.samples, varying, with_batch)
     names = Names(examples.input_names, examples.output_names)
     write_verified(lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset)
 
@@ -251,5 +258,5 @@ def explained(failures: dict[Exporter, Exception], opset: int) -> Exception:
     return fault
 
 
-def largest_error(run: Callable[[Tensors], Tensors], checks: list[Check]) -> float:
+def largest_error(run: Run, checks: list[Check]) -> float:
     return max(relative_error(check.outputs, subsampled(run(check.inputs))) for check in checks)

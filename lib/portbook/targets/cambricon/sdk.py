@@ -118,9 +118,8 @@ def compile_offline(folder: str | Path, vendor_python: str | None) -> tuple[Find
     """
     folder = Path(folder)
     later = "In the SDK's environment, run: python compile.py --mode offline"
-    ready = Finding(
-        "ready-to-compile", "note", "The bundle is ready for the vendor's compiler.", later
-    )
+    message = "The bundle is ready for the vendor's compiler."
+    ready = Finding("ready-to-compile", "note", message, later)
     if not vendor_python:
         return Findings([ready]), ""
     for mode in ("cpu", "offline"):
@@ -178,8 +177,6 @@ def check_twins(folder: Path) -> Findings:
         "run_model converts the type. For a correct simulation, set half_input: true if the"
         " offline model uses float16, and else false."
     )
-    other_types = [
-        Finding("twins-differ", "warning", sentence, fix)
-        for sentence in twins.other_types(listed, manifest)
-    ]
+    sentences = twins.other_types(listed, manifest)
+    other_types = [Finding("twins-differ", "warning", sentence, fix) for sentence in sentences]
     return Findings([Finding("compiled", "note", message), *other_types])

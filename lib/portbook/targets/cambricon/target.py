@@ -41,13 +41,7 @@ KEYS = """
 
 class Cambricon(Target):
     arithmetic = Arithmetic(widths=(8, 16), float_depthwise=True)
-    compiled = (
-        "*.cambricon*",
-        "compile.log",
-        "failure.txt",
-        "failing_model/*",
-        "*/build/run_model",
-    )
+    compiled = ("*.cambricon*", "compile.log", "failure.txt", "failing_model/*", "*/run_model")
 
     def __init__(self, chip: str, core_counts: tuple[int, ...]) -> None:
         self.title = f"Cambricon {chip}"

@@ -45,9 +45,8 @@ class Libtorch(Target):
             with quietly(), (folder / PROGRAM_FILE).open("wb") as file:
                 torch.export.save(program, file)
             # The bytes of these files differ with every save.
-            manifest["stamp"] = str(
-                Stamp(str(program.graph), program.state_dict, program.constants)
-            )
+            tensors = program.state_dict, program.constants
+            manifest["stamp"] = str(Stamp(str(program.graph), tensors))
         write_cpp(folder / "cpp", trace)
         export = partial(write_float, parts.model, trace, folder / "model.onnx")
         return as_findings(parts.recipe.onnx_opset, export)

@@ -1,6 +1,5 @@
 """Measure the saved int8 file on ONNX Runtime: its metric, its latency and its size."""
 
-import math
 import statistics
 import tempfile
 import time
@@ -10,26 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import nn
-
-from ...core.findings import Finding, Findings, InputError, ModelFault
-from ...core.samples import Samples, rows_of, stack
+from ...core.findings import Finding, Findings
+from ...core.samples import rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
 from ...graph.plan import Port
-from ...graph.traced import Examples
-from ...save.onnx.export import Session, write_float
+from ...save.onnx.export import Session
 from ...save.parts import Parts
-from ...tasks import Task
 from ...tasks.compare import compare
 from ...tasks.score import Score
-from .qdq import write_quantized
+from .qdq import write_in_float, write_quantized
 
 QUICK_MS = 1  # A model this quick mostly times the call itself, and int8 has nothing to save.
 
 
 class Pair(NamedTuple):
-    in_float: float  # NaN if no float ONNX file can be written.
+    in_float: float
     in_int8: float
 
 
@@ -42,10 +37,7 @@ class Measured:
 
     def table(self) -> Table:
         files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
-        rows = []
-        for name, milliseconds, megabytes in files:
-            if not math.isnan(milliseconds):
-                rows.append((name, f"{milliseconds:.2f} ms", f"{megabytes:.2f} MB"))
+        rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files]
         return Table(["Measured here", "Latency, one thread", "File"], rows)
 
 
@@ -69,7 +61,7 @@ def takes_one(session: Session) -> bool:
     return session.session.get_inputs()[0].shape[:1] == [1]
 
 
-def score_of_file(path: Path, model: nn.Module, samples: Samples, task: str | Task) -> Score:
+def score_of_file(path: Path, parts: Parts) -> Score:
     session = Session(path)
 
     def int8(inputs: Tensors) -> Tensors:
@@ -77,7 +69,7 @@ def score_of_file(path: Path, model: nn.Module, samples: Samples, task: str | Ta
             return stack([session(row) for row in rows_of(inputs)])
         return session(inputs)
 
-    score = compare(partial(run_model, fresh_copy(model)), int8, samples, task)
+    score = compare(partial(run_model, fresh_copy(parts.model)), int8, parts.samples, parts.task)
     score.basis = "measured"
     return score
 
@@ -87,52 +79,35 @@ def score_as_file(parts: Parts, port: Port) -> Score:
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         path = Path(scratch, "model.onnx")
         write_quantized(port, parts.examples, path)
-        return score_of_file(path, parts.model, parts.samples, parts.task)
+        return score_of_file(path, parts)
 
 
-def measure_onnx(
-    folder: Path,
-    model: nn.Module,
-    trace: Examples,
-    samples: Samples,
-    task: str | Task,
-    simulated: Score | None,
-) -> Measured:
-    """Run `folder/model.onnx` on ONNX Runtime, beside the float model.
+def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measured:
+    """Run `folder/model.onnx` on ONNX Runtime, beside the same graph in float.
 
     Args:
         folder: An offline folder for the cpu target.
-        model: The float model, to compare with.
-        trace: Its trace or its examples, with which a float ONNX file is written for timing.
-        samples: To score on. The first is timed.
-        task: What judges the outputs.
+        parts: What it was made from: `job.parts`. The first of its samples is timed.
         simulated: Step 3's score, to warn if the file's differs; or None.
 
     Returns:
         The file's score, and both files' latencies and sizes, with findings.
     """
-    path = Path(folder, "model.onnx")
-    score = score_of_file(path, model, samples, task)
-    example = next(rows_of(samples[0])) if takes_one(Session(path)) else samples[0]
+    assert parts.port
+    path, first = Path(folder, "model.onnx"), parts.samples[0]
+    score = score_of_file(path, parts)
+    example = next(rows_of(first)) if takes_one(Session(path)) else first
     with tempfile.TemporaryDirectory() as scratch:
-        files = {"float": Path(scratch, "float.onnx"), "int8": path}
-        try:
-            write_float(model, trace, files["float"])
-        except (ModelFault, InputError):  # It is only there to compare with.
-            del files["float"]
-        calls = [partial(Session(file, threads=1), example) for file in files.values()]
-        times = dict(zip(files, latencies(calls), strict=True))
-        sizes = {name: file.stat().st_size / 1e6 for name, file in files.items()}
-    milliseconds = Pair(times.get("float", math.nan), times["int8"])
-    megabytes = Pair(sizes.get("float", math.nan), sizes["int8"])
-    findings = Findings([speed(milliseconds)] if "float" in times else [])
+        files = Path(scratch, "float.onnx"), path
+        write_in_float(parts.port.graph, parts.examples, files[0])
+        calls = [partial(Session(file, threads=1), example) for file in files]
+        milliseconds = Pair(*latencies(calls))
+        megabytes = Pair(*(file.stat().st_size / 1e6 for file in files))
+    findings = Findings([speed(milliseconds)])
     if simulated:
         score.details["simulated"] = simulated.ported
     if simulated and differ(score, simulated):
-        message = (
-            f"The saved file scores {score.ported:.3f}, where the simulation gave"
-            f" {simulated.ported:.3f}."
-        )
+        message = f"The file scores {score.ported:.3f}, and the simulation {simulated.ported:.3f}."
         fix = "Trust the measured figure."
         findings.append(Finding("simulation-differs", "warning", message, fix))
     return Measured(score, milliseconds, megabytes, findings)

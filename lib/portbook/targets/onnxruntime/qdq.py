@@ -14,14 +14,22 @@ from torch import Tensor, nn
 
 from ...core.findings import Findings, ModelFault
 from ...core.running.source import Place
-from ...core.samples import largest_of, rows_of, stack
-from ...core.tensors import SAME, Tensors, shapes_of, subsampled
+from ...core.samples import rows_of
+from ...core.tensors import SAME, Tensors, shapes_of
 from ...core.torch_private import is_tracing
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Plan, Port, apply_layer, per_row
 from ...graph.traced import Examples
-from ...save.onnx.export import OPSET, Attempt, Check, Exporter, Names, numbered, write_verified
+from ...save.onnx.export import (
+    OPSET,
+    Attempt,
+    Exporter,
+    Names,
+    attempts_for,
+    numbered,
+    write_verified,
+)
 from ...save.onnx.rewrites import traceable
 
 # By point, the tensors that it has rounded in this run: a layer's bias depends on its input's step.
@@ -138,27 +146,27 @@ def point_that_gave(x: Tensor, rounded: Rounded) -> str:
 
 
 def write_quantized(port: Port, examples: Examples, path: Path) -> None:
-    """Write the int8 file, with a free batch if the graph allows one.
+    """Write the int8 file.
 
     Real kernels round a few values the other way, and on one sample that can move the output far.
     So the float graph, whose outputs must be exact, shows which way of exporting is right. Step 5
     then measures the int8 file on all the evaluation samples.
     """
-    graph = port.graph
+    attempt, export = write_in_float(port.graph, examples, path)
+    names = Names(examples.input_names, examples.output_names)
+    write_port(port, [attempt], names, path, math.inf, [export])
+
+
+def write_in_float(graph: Graph, examples: Examples, path: Path) -> tuple[Attempt, Exporter]:
+    """Write the graph with no rounding, and with a free batch if it allows one."""
     accepted = [sample for sample in examples.samples if graph.accepts(shapes_of(sample))]
     samples = accepted[1:] or [graph.example]
     if graph.separable:
         samples = [next(rows_of(sample)) for sample in samples]
-    checks = [Check(sample, subsampled(graph(sample))) for sample in samples]
-    largest = largest_of(samples)
-    attempts = [Attempt(largest, without_batch(graph.free_axes), checks)]
-    if any(0 in axes for axes in graph.free_axes):
-        doubled = stack([largest, largest]) if graph.separable else largest
-        check = Check(doubled, subsampled(graph(doubled)))
-        attempts.insert(0, Attempt(doubled, graph.free_axes, [*checks, check]))
+    axes, copies = graph.free_axes, 2 if graph.separable else 1
+    attempts = attempts_for(graph, samples, without_batch(axes), axes, copies)
     names = Names(examples.input_names, examples.output_names)
-    attempt, export = write_port(Port(graph, Plan()), attempts, names, path, SAME)
-    write_port(port, [attempt], names, path, math.inf, [export])
+    return write_port(Port(graph, Plan()), attempts, names, path, SAME)
 
 
 def without_batch(free_axes: list[list[int]]) -> list[list[int]]:
@@ -175,11 +183,11 @@ def check_onnx(graph: Graph) -> Findings:
         An error with the operator's line, or nothing.
     """
     names = Names(numbered("input", graph.example), graph.output_names)
-    check = Check(graph.example, subsampled(graph(graph.example)))
-    attempt = Attempt(graph.example, without_batch(graph.free_axes), [check])
+    axes = without_batch(graph.free_axes)
+    attempts = attempts_for(graph, [graph.example], axes, axes)
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         try:  # The file only has to run. Step 5 judges the values of the real one.
-            write_port(Port(graph, Plan()), [attempt], names, Path(scratch, "model.onnx"), math.inf)
+            write_port(Port(graph, Plan()), attempts, names, Path(scratch, "model.onnx"), math.inf)
         except ModelFault as fault:
             return fault.findings
     return Findings()

@@ -30,10 +30,8 @@ class OnnxRules(Rules):
         findings = []
         for found, places in uses.items():
             if found.operator in STAY_FLOAT:
-                message = (
-                    f"{found.operator} stays in float on this target, so it gets no smaller and no"
-                    f" faster: {some(modules_at(places))}."
-                )
+                modules = some(modules_at(places))
+                message = f"{found.operator} stays in float, so it gains nothing: {modules}."
                 findings.append(Finding("stays-float", "note", message, "", *places[0]))
         return findings
 
@@ -61,13 +59,8 @@ class OnnxRuntime(Target):
         return Findings()
 
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
-        measured = measure_onnx(
-            folder, parts.model, parts.examples, parts.samples, parts.task, simulated
-        )
+        measured = measure_onnx(folder, parts, simulated)
         return Outcome(measured.findings, measured.score, measured.table(), readme=README)
 
     def next_command(self, folder: str, manifest: Manifest) -> str:
-        return (
-            f"Run {folder}/model.onnx with ONNX Runtime. "
-            "manifest.json describes its inputs and outputs."
-        )
+        return f"Run {folder}/model.onnx with ONNX Runtime, as {folder}/README.md shows."

@@ -146,9 +146,8 @@ def levels_of(decoding: dict[str, Any]) -> list[YoloLevel]:
         maps = decoding["head_outputs"]
         return list(map(YoloLevel, strides, maps, maps, decoding["anchors"]))
     no_anchors: list[Any] = [[]] * len(strides)
-    return list(
-        map(YoloLevel, strides, decoding["box_outputs"], decoding["class_outputs"], no_anchors)
-    )
+    boxes, classes = decoding["box_outputs"], decoding["class_outputs"]
+    return list(map(YoloLevel, strides, boxes, classes, no_anchors))
 
 
 def score_grid(manifest: dict[str, Any], output: int, task: ClassScores | Text) -> ScoreGrid | None:

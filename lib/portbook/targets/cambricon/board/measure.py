@@ -44,9 +44,8 @@ class BoardTrip:
         self.half = bundle.chip["half_input"]
         self.shapes = tuple(tuple(spec["shape"]) for spec in bundle.manifest["chip_inputs"])
         self.by_row = bool(separate_rows(model, [inputs for inputs, _ in bundle.float_samples[:2]]))
-        self.samples = samples.only(
-            name for name in samples.names if self.fits(samples.shapes[name])
-        )
+        fitting = [name for name in samples.names if self.fits(samples.shapes[name])]
+        self.samples = samples.only(fitting)
         rows = self.samples.items if self.by_row else len(self.samples)
         self.count = -(-rows // self.copies)  # Of batches.
         self.stamp = [bundle.chip["stamp"], str(self.count), inputs_stamp(self.samples)]

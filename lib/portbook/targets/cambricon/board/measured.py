@@ -73,9 +73,8 @@ def record_measurement(folder: Path, findings: Findings, score: Score) -> None:
     with replacing_folder(folder) as new:
         earlier = as_written(folder)
         write_verdict(folder, new, findings, score, README_TEMPLATE)
-        write_plan(
-            new, {name: earlier.get(name, "") for name in (README, MANIFEST)}, last=[MANIFEST]
-        )
+        replaced = {name: earlier.get(name, "") for name in (README, MANIFEST)}
+        write_plan(new, replaced, last=[MANIFEST])
 
 
 def earlier_measurement(parts: Parts, new: Path, simulated: Score) -> Score | None:

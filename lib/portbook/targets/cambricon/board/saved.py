@@ -26,10 +26,8 @@ class SavedBundle:
         self.manifest = read_manifest(folder)
         self.chip = self.manifest.get("chip", {})
         if not self.manifest:
-            raise InputError(
-                f"{folder} has no readable {MANIFEST}, so it holds no saved port.",
-                "Save a port that passes first.",
-            )
+            message = f"{folder} has no readable {MANIFEST}, so it holds no saved port."
+            raise InputError(message, "Save a port that passes first.")
         if not self.chip:
             raise not_an_mlu(self.manifest["target"])
         if "stamp" not in self.chip:

@@ -32,7 +32,6 @@ def write_board(folder: Path, manifest: dict[str, Any], parts: Parts) -> None:
     answers = write_answers(board / "vectors", parts) if has_work and is_by_item else []
     constants = config_source(manifest, decoder, vectors, answers, least_score(parts))
     (board / "src/model_config.cpp").write_text(constants, encoding="utf-8")
-    own_decode = TEMPLATES.get_template("targets/cambricon/board/own_decode.cpp.jinja").render(
-        manifest=manifest, decoder=decoder, text=cpp_text
-    )
+    template = TEMPLATES.get_template("targets/cambricon/board/own_decode.cpp.jinja")
+    own_decode = template.render(manifest=manifest, decoder=decoder, text=cpp_text)
     (folder / OWN_DECODE).write_text(own_decode, encoding="utf-8")

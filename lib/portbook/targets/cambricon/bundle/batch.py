@@ -30,9 +30,7 @@ def copies_for(recipe: Recipe, graph: Graph) -> int:
         is_given = "batch_size" in recipe.model_fields_set
         asked = "batch_size is" if is_given else "input_shape asks for a batch of"
         shapes = shape_text(shapes_of(graph.example))
-        message = (
-            f"{asked} {recipe.board_batch}, but the model works only on inputs of shape {shapes}."
-        )
+        message = f"{asked} {recipe.board_batch}, but the model works only on the shape {shapes}."
         fix = "Set batch_size: 1, or let forward take its batch size from the input."
         raise InputError(message, fix)
     return 1

@@ -77,11 +77,8 @@ def fix_for(node: fx.Node, recipe: Recipe) -> str:
     """The recipe key that takes this operator off the chip."""
     if node.meta.get("added_for"):
         return "Set optimize: false." if node.meta.get("is_free") else "Set extra_traffic: 0."
-    before = [
-        earlier
-        for earlier in upstream(node)
-        if earlier.meta["place"].module not in node.meta["within"]
-    ]
+    within = node.meta["within"]
+    before = [earlier for earlier in upstream(node) if earlier.meta["place"].module not in within]
     modules = [earlier.meta["place"].module for earlier in before if earlier.meta["place"].module]
     if not modules or not any(earlier.op == "call_module" for earlier in before):
         return "Write that line with other operators. No layer runs before it, so cut cannot help."

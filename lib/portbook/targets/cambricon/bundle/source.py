@@ -28,12 +28,8 @@ class Held(NamedTuple):
 
 
 def is_plain(name: str) -> bool:
-    return (
-        name.isidentifier()
-        and name.isascii()
-        and not keyword.iskeyword(name)
-        and not name.startswith("__")
-    )
+    is_reserved = keyword.iskeyword(name) or name.startswith("__")
+    return name.isidentifier() and name.isascii() and not is_reserved
 
 
 def path_code(name: str) -> str:

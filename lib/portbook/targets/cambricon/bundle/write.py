@@ -58,9 +58,7 @@ def chip_state(port: Port) -> dict[str, Tensor]:
     state = state_of(graph, nodes, port.scales)
     if port.plan.half:
         modules, buffers = held_by(graph, nodes)
-        tables = [
-            f"{name}.weight" for name, module in modules.items() if isinstance(module, nn.Embedding)
-        ]
+        tables = [f"{name}.weight" for name in modules if isinstance(modules[name], nn.Embedding)]
         for key in [*tables, *buffers.values()]:
             state[key] = state[key].half() if state[key].is_floating_point() else state[key]
     if pixels := port.plan.pixels:  # The open quantizer's keys. The legacy one's are inferred.
@@ -162,10 +160,7 @@ def too_large_for_half(examples: Examples) -> list[Finding]:
     findings, columns = [], zip(*examples.samples, strict=True)
     for name, column in zip(examples.input_names, columns, strict=True):
         if any(x.is_floating_point() and x.half().isinf().any() for x in column):
-            message = (
-                f"half_input is on, but {name} holds values past 65504, which half precision makes"
-                " infinite."
-            )
+            message = f"{name} holds values past 65504, which half_input makes infinite."
             fix = "Set half_input: false, or scale that input."
             findings.append(Finding("half-overflow", "error", message, fix))
     return findings

@@ -11,7 +11,6 @@ from torch import Tensor, fx, nn
 
 from ....graph import Graph
 from ....graph.channels import (
-    MOST_NORM_CHANNELS,
     NORMS,
     affine_norm,
     axis_after_reshape,
@@ -28,6 +27,7 @@ from ....graph.graph import operator_name
 from ....graph.points import norm_after
 from ....graph.recorder import aten
 from ....quantize.improve.inlets import Inlet, markers_of
+from ..torch13.limits import MOST_NORM_CHANNELS
 
 
 def absorber(graph: Graph, inlet: Inlet, source: fx.Node) -> fx.Node | None:

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from ....graph.channels import MOST_NORM_CHANNELS
 from ....quantize.improve.choices import Adapter, Choices
 from ....quantize.improve.inlets import inlets
 from ....quantize.improve.smoothing import Noise, NoiseModel, best_gain, noise_at
+from ..torch13.limits import MOST_NORM_CHANNELS
 from .adapters import price_after, price_before
 
 LEAST_SHARE = 0.002  # Of all the noise. An adapter that removes less is not worth an operator.

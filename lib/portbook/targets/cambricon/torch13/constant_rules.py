@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ....graph.channels import MOST_NORM_CHANNELS, affine_norm
+from ....graph.channels import affine_norm
 from ....graph.recorder import Recorder, Value, aten, example
+from .limits import MOST_NORM_CHANNELS
 
 
 class Affine(NamedTuple):

@@ -9,9 +9,10 @@ from typing import Any
 from torch import fx, nn
 
 from ....core.findings import Finding, Findings
-from ....graph.channels import MOST_NORM_CHANNELS, NORMS, module_of, shape_of
+from ....graph.channels import NORMS, module_of, shape_of
 from ....graph.graph import Graph, is_depthwise, operator_name
 
+MOST_NORM_CHANNELS = 41_999  # The vendor's limit, known for CNML 7.2.
 SMALLER = "Make it smaller, or set cut to a module before it."
 
 

@@ -109,9 +109,8 @@ def largest_error(expected: Tensor, actual: Tensor) -> float:
         return float("inf")
     if not expected.numel():
         return 0.0
-    largest, gap = torch.tensor(
-        [[x.abs().max() for x in pair] for pair in pieces(expected, actual)]
-    ).t()
+    by_piece = [[x.abs().max() for x in pair] for pair in pieces(expected, actual)]
+    largest, gap = torch.tensor(by_piece).t()
     return float(gap.max()) / max(float(largest.max()), 1e-12)
 
 

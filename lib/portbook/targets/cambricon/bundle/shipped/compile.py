@@ -192,11 +192,7 @@ def run(arguments: Any) -> int:
     is_in_sdk = False
     try:
         manifest = json.loads(read_text("manifest.json"))
-        chip, state, samples = (
-            manifest["chip"],
-            read("weights.pth"),
-            read("samples.pth"),
-        )
+        chip, state, samples = manifest["chip"], read("weights.pth"), read("samples.pth")
         if arguments.mode == "cpu":
             checks.check_on_cpu(manifest, state, samples)
             checks.check_arithmetic(chip, state, samples[0])
@@ -258,12 +254,11 @@ def write_report(arguments: Any, status: int, log: str, operator: str = "") -> N
     departures = [line for line in log.splitlines() if DEPARTS in line]
     unknown = "Unknown. Only --mode layerwise on a card, or --mode cpu, can tell."
     neuware = os.environ.get("NEUWARE_HOME", "/usr/local/neuware")
+    version = read_text(os.path.join(neuware, "version.txt")).strip()
     versions = [
         "Python {} on {}".format(platform.python_version(), platform.platform()),
         "torch {}".format(torch.__version__),
-        "Neuware: {}".format(
-            read_text(os.path.join(neuware, "version.txt")).strip() or "not found"
-        ),
+        "Neuware: {}".format(version or "not found"),
     ]
     sections = [
         ("Command", "compile.py {}, with exit status {}".format(" ".join(sys.argv[1:]), status)),

@@ -30,13 +30,8 @@ def to_board(x: Tensor) -> Tensor:
 
 def from_board(values: Any, shape: list) -> Tensor:
     n, c, h, w = list(shape) + [1] * (4 - len(shape))
-    return (
-        torch.as_tensor(values)
-        .float()
-        .reshape(-1, h, w, c)
-        .permute(0, 3, 1, 2)
-        .reshape([-1] + shape[1:])
-    )
+    nhwc = torch.as_tensor(values).float().reshape(-1, h, w, c)
+    return nhwc.permute(0, 3, 1, 2).reshape([-1] + shape[1:])
 
 
 def placement(width: int, height: int) -> tuple:
@@ -115,9 +110,8 @@ def nms(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
         kept.append(int(best))
-        sides = torch.min(boxes[best, 2:], boxes[waiting, 2:]) - torch.max(
-            boxes[best, :2], boxes[waiting, :2]
-        )
+        top_left = torch.max(boxes[best, :2], boxes[waiting, :2])
+        sides = torch.min(boxes[best, 2:], boxes[waiting, 2:]) - top_left
         shared = sides.clamp(min=0)[:, 0] * sides.clamp(min=0)[:, 1]
         waiting = waiting[shared <= overlap * (areas[best] + areas[waiting] - shared)]
     return torch.tensor(kept, dtype=torch.long)
@@ -142,9 +136,8 @@ def boxes_on_photo(
     item: int = 0,
 ) -> Tensor:
     """Rows of x1, y1, x2, y2, score and class, in the photo's pixels, for one item of the batch."""
-    outputs = [
-        from_board(values, spec["shape"]) for values, spec in zip(outputs, MANIFEST["chip_outputs"])
-    ]
+    shapes = [spec["shape"] for spec in MANIFEST["chip_outputs"]]
+    outputs = list(map(from_board, outputs, shapes))
     if MANIFEST["host_code"]:
         import host
 

@@ -77,11 +77,9 @@ def weights_for(path: str) -> dict:
     net = runpy.run_path(path)["build"]()
     needed = set(net.state_dict())
     layers = {name for name, _ in checks.layers_of(net)}
-    return OrderedDict(
-        (key, value)
-        for key, value in read("weights.pth").items()
-        if key in needed or key.rpartition(".")[0] in layers
-    )
+    state = read("weights.pth")
+    keys = [key for key in state if key in needed or key.rpartition(".")[0] in layers]
+    return OrderedDict((key, state[key]) for key in keys)
 
 
 def compile_part(operators: list, tensors: dict, chip: dict, compile_folder: Callable) -> int:
