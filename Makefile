@@ -64,7 +64,7 @@ test-newest: bytecode .venv-legacy/.ready
 	$(BIN)/uv pip install --quiet --upgrade --compile-bytecode --python $(NEWEST)/bin/python --editable ".[dev]"
 	$(NEWEST)/bin/python -c "import torch; print('torch', torch.__version__)"
 	$(NEWEST)/bin/python -m pytest $(PARALLEL) $(NBVAL) -m "newest or not full" notebooks/04_trace.ipynb notebooks/cases/albef.ipynb \
-		tests/test_every_target.py tests/core/test_torch_private.py tests/check/test_cases.py tests/trace tests/save
+		tests/test_every_target.py tests/core/test_torch_private.py tests/check/test_cases.py tests/trace tests/save tests/targets
 
 bench: env
 	$(PYTEST) -s -q tests/benchmarks

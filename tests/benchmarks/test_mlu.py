@@ -23,7 +23,7 @@ ZOO = ["fastestdet", "ultraface", "text_direction", "alike"]
 # Where the goal of 15 is missed: the level that was reached, with room for another machine.
 MOST_PASSES = {"text_direction": 45, "ultraface": 18, "alike": 18}
 # The ViT has a class token and position embeddings, and returns a dict.
-WARNINGS = {"vit": {"stored-operand", "dict-output"}}
+WARNINGS = {"vit": {"stored-operand"}}
 
 
 def job_of(subject, data, name, **keys):

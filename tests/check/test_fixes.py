@@ -212,7 +212,7 @@ LINES = [
     (
         "data-attribute",
         ".detach()",
-        either(lambda m, x: m.b(m.a(x).data), lambda m, x: m.b(m.a(x).detach()), target="mlu220"),
+        either(lambda m, x: m.b(m.a(x).data), lambda m, x: m.b(m.a(x).detach())),
     ),
     (
         "capture-failed",

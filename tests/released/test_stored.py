@@ -57,7 +57,8 @@ def test_its_recipe_runs_again_into_it_with_its_report_as_the_baseline(tmp_path,
     done = portbook("run", stored / "recipe.yaml", *options, cwd=tmp_path)
     assert done.returncode == 0 and "Verdict: pass" in done.stdout, done.text
     for name in ("report.json", "offline/manifest.json"):
-        assert keys_of(read_json(frozen / name)) <= keys_of(read_json(stored / name))
+        lost = keys_of(read_json(frozen / name)) - keys_of(read_json(stored / name))
+        assert {key[-1] for key in lost} <= {"model.torchscript.pt", "4-trace_errors.png"}
     # Nothing records that the earlier report is unedited. The manifest does, for offline/.
     assert read_json(stored / "replaced/1/report.json") == read_json(frozen / "report.json")
     assert not (stored / "offline/replaced").exists()

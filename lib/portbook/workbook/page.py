@@ -28,6 +28,7 @@ QUESTIONS = {
     5: "Save: do the files work alone?",
     BASELINE_STEP: "What has changed since the baseline?",
 }
+NO_TRACE = "Trace: this target does not save it, so it does not count"
 
 
 def steps_left(report: Report) -> list[str]:
@@ -106,11 +107,11 @@ def render(
     folder: Path,
     new: Mapping[str, bytes],
 ) -> str:
-    findings = report.all
+    findings, questions = report.all, QUESTIONS | ({4: NO_TRACE} if target.rules else {})
     steps = [
         {
             "number": step,
-            "question": QUESTIONS[step],
+            "question": questions[step],
             "findings": report.counted(step),
             "is_out_of_date": step in report.out_of_date,
             "evidence": shown_figures(report.entries.get(step, Entry()), folder, new),

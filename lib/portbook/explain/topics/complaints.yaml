@@ -73,14 +73,14 @@ entries:
   fix:
   - Run it in float32. Half overflows above 65504, and `portbook check` names weights that hold NaN.
   - Check the input's type and range. Bytes divided by 255 as integers are all zero.
-  - In a trace or an export, whatever passed through NumPy, .item() or .data is a constant. `portbook check` names the line.
+  - In a trace or an export, whatever passed through NumPy, .item() or .data is a constant. `portbook check RECIPE -p target cuda` names the line.
   - In C++, clone() what from_blob wraps, and wait for the device before copying the outputs back.
   - Calibrate on real samples, preprocessed as in use.
   cause_zh: 输出是 NaN、全零，或者不随输入变化，说明数值溢出了，或者输入根本没有传到输出。
   fix_zh:
   - 先用 float32 运行。半精度超过 65504 就会溢出；`portbook check` 会指出含 NaN 的权重。
   - 检查输入的类型和范围。uint8 按整数除以 255 会全部变成 0。
-  - 追踪或导出时，经过 NumPy、.item() 或 .data 的值都会变成常量。`portbook check` 会指出是哪一行。
+  - 追踪或导出时，经过 NumPy、.item() 或 .data 的值都会变成常量。`portbook check RECIPE -p target cuda` 会指出是哪一行。
   - C++ 中 from_blob 得到的张量要 clone()；取回输出之前要等设备算完。
   - 用真实样本校准，预处理要与实际使用时一致。
 - code: tolerance-missed
@@ -129,13 +129,13 @@ entries:
   fix:
   - Feed both the same saved tensor. If they then agree, the preprocessing differs in RGB or BGR, range, resizing, or NCHW against NHWC.
   - Call eval() before tracing or exporting, and load the weights strictly.
-  - Run `portbook check`. It names the branches, loops and shapes that a trace freezes.
+  - Run `portbook check RECIPE -p target cuda`. It names the branches, loops and shapes that a trace freezes.
   - On a GPU, turn TF32 and half off to compare. In C++, call contiguous() before reading a tensor's memory.
   cause_zh: 同一个模型两处结果不同，是因为输入、模式或计算图不同。1e-5 量级的差异只是舍入误差。
   fix_zh:
   - 两边输入同一个保存好的张量。如果这时结果一致，就是预处理不同：RGB 与 BGR、像素范围、缩放方式，或 NCHW 与 NHWC。
   - 追踪或导出之前调用 eval()，并严格加载权重。
-  - 运行 `portbook check`，它会指出被 trace 固定下来的分支、循环和形状。
+  - 运行 `portbook check RECIPE -p target cuda`，它会指出被 trace 固定下来的分支、循环和形状。
   - 在 GPU 上对比时，先关闭 TF32 和半精度。C++ 中读取张量内存之前要调用 contiguous()。
 - code: no-speedup
   example: The int8 model is slower than float

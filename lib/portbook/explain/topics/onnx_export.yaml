@@ -71,9 +71,9 @@ entries:
     Unsupported FX nodes[^\n]{0,80}
     UnsupportedOperatorError
   cause: The ONNX exporter has no translation for that operator, in this version of torch and this opset.
-  fix: Try a newer torch, a higher opset and dynamo=True. Otherwise write it with simpler operators (max_unpool2d is a scatter into zeros), or cut the model before it. `portbook check` names its line.
+  fix: Try a newer torch, a higher opset and dynamo=True. Otherwise write it with simpler operators (max_unpool2d is a scatter into zeros), or cut the model before it. `portbook check RECIPE -p target cuda` names its line.
   cause_zh: 在当前的 torch 版本和 opset 下，ONNX 导出器不支持这个算子。
-  fix_zh: 先试试更新的 torch、更高的 opset 和 dynamo=True。仍然不行，就用更基础的算子改写（例如 max_unpool2d 就是向全零张量 scatter），或者在它之前切分模型。`portbook check` 会指出它在哪一行。
+  fix_zh: 先试试更新的 torch、更高的 opset 和 dynamo=True。仍然不行，就用更基础的算子改写（例如 max_unpool2d 就是向全零张量 scatter），或者在它之前切分模型。`portbook check RECIPE -p target cuda` 会指出它在哪一行。
 - code: onnx-not-constant
   example: Failed to export an ONNX attribute 'onnx::Gather', since it's not constant
   match: |

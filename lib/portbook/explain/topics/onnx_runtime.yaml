@@ -110,9 +110,9 @@ entries:
     The dimension with value zero exceeds the dimension size
     Cannot split using values in 'split' attribute
   cause: The file accepts this input's shape, but a size inside it does not follow. The export froze the example's size, the input is no multiple of the stride, or a tensor is empty.
-  fix: Try the shape that it was exported with. If that works, take sizes from x.shape without int(), len() or a cached tensor, and export again; `portbook check` with samples of two shapes names the line.
+  fix: Try the shape that it was exported with. If that works, take sizes from x.shape without int(), len() or a cached tensor, and export again; `portbook check RECIPE -p target cuda` with samples of two shapes names the line.
   cause_zh: 文件接受这个输入形状，但内部某个尺寸没有跟着变：导出时固定成了示例输入的尺寸、输入不是步长的整数倍，或者出现了空张量。
-  fix_zh: 先试试导出时的形状。如果正常，就让尺寸直接取自 x.shape，不要用 int()、len() 或缓存的张量，然后重新导出；给 `portbook check` 两种形状的样本，它会指出是哪一行。
+  fix_zh: 先试试导出时的形状。如果正常，就让尺寸直接取自 x.shape，不要用 int()、len() 或缓存的张量，然后重新导出；给 `portbook check RECIPE -p target cuda` 两种形状的样本，它会指出是哪一行。
 - code: ort-unknown-operator
   example: No Op registered for DeformConv2d with domain_version of 11
   match: |

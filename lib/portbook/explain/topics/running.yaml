@@ -83,9 +83,9 @@ entries:
     arguments are located on different GPUs
     to have the same device as tensor
   cause: A tensor stayed on the CPU. It may be a plain attribute, made in forward, frozen into a trace, or an input whose .to() was discarded.
-  fix: Move both the model and the input. Run `portbook check` on the recipe or the traced file to get the line. In C++, write x = x.to(torch::kCUDA).
+  fix: Move both the model and the input. Run `portbook check` on the traced file, or on the recipe with `-p target cuda`, to get the line. In C++, write x = x.to(torch::kCUDA).
   cause_zh: 有张量留在了 CPU 上。它可能是普通属性、在 forward 里新建的、被写死在 trace 里的，也可能是 .to() 的结果没有赋值回去的输入。
-  fix_zh: 模型和输入都要移到设备上。对 recipe 或追踪文件运行 `portbook check` 可以定位到具体的行。C++ 中要写 x = x.to(torch::kCUDA)。
+  fix_zh: 模型和输入都要移到设备上。对追踪文件或 recipe（加 `-p target cuda`）运行 `portbook check` 可以定位到具体的行。C++ 中要写 x = x.to(torch::kCUDA)。
 - code: index-type
   example: 'Expected tensor for argument #1 ''indices'' to have one of the following scalar types: Long, Int'
   match: |

@@ -76,9 +76,9 @@ entries:
     Unsupported value kind: \w+
     Unknown type (?:name|constructor) \S+
   cause: torch.jit.script compiles only a typed subset of Python, and the line marked HERE is outside it.
-  fix: Use torch.jit.trace, which runs any Python; `portbook check` says whether the trace can be trusted. If you need script, annotate the types and rewrite that line.
+  fix: Use torch.jit.trace, which runs any Python; `portbook check RECIPE -p target cuda` says whether the trace can be trusted. If you need script, annotate the types and rewrite that line.
   cause_zh: torch.jit.script 只能编译带类型的 Python 子集，标有 HERE 的那一行超出了这个范围。
-  fix_zh: 改用 torch.jit.trace，它对 Python 写法没有限制；`portbook check` 会告诉你 trace 是否可信。必须用 script 的话，请补上类型注解并改写那一行。
+  fix_zh: 改用 torch.jit.trace，它对 Python 写法没有限制；`portbook check RECIPE -p target cuda` 会告诉你 trace 是否可信。必须用 script 的话，请补上类型注解并改写那一行。
 - code: trace-input
   example: Type 'Tuple[Tensor, int]' cannot be traced
   match: |
@@ -121,9 +121,9 @@ entries:
     Trace had nondeterministic nodes
     Tracing failed sanity checks
   cause: The trace gives other outputs than the model. Dropout is still on, or forward uses random numbers, state or values that the tracer cannot see.
-  fix: Call eval() before tracing. If it remains, `portbook check` names the line; check_trace=False would only hide it.
+  fix: Call eval() before tracing. If it remains, `portbook check RECIPE -p target cuda` names the line; check_trace=False would only hide it.
   cause_zh: trace 的输出与模型不一致：Dropout 还开着，或者 forward 用到了随机数、内部状态或追踪器看不到的值。
-  fix_zh: 追踪前先调用 eval()。如果仍然不一致，`portbook check` 会指出是哪一行；check_trace=False 只会掩盖问题。
+  fix_zh: 追踪前先调用 eval()。如果仍然不一致，`portbook check RECIPE -p target cuda` 会指出是哪一行；check_trace=False 只会掩盖问题。
 - code: untraced-output
   example: output of traced region did not have observable data dependence with trace inputs
   match: |
@@ -198,9 +198,9 @@ entries:
     \.numpy\(\) is not supported for tensor subclasses
     Cannot access data pointer of Tensor \(e\.g\. FakeTensor
   cause: torch.export cannot follow something in forward, such as NumPy, an extension or a Python side effect.
-  fix: Run `portbook check` to get the line. For ONNX, dynamo=False uses the tracer, which accepts more; compare its outputs with the model's.
+  fix: Run `portbook check RECIPE -p target cuda` to get the line. For ONNX, dynamo=False uses the tracer, which accepts more; compare its outputs with the model's.
   cause_zh: torch.export 无法处理 forward 里的某些内容，例如 NumPy、扩展或 Python 的副作用。
-  fix_zh: 运行 `portbook check` 定位到具体的行。导出 ONNX 时可以加 dynamo=False 改用追踪器，它的限制更少，但要核对输出是否与模型一致。
+  fix_zh: 运行 `portbook check RECIPE -p target cuda` 定位到具体的行。导出 ONNX 时可以加 dynamo=False 改用追踪器，它的限制更少，但要核对输出是否与模型一致。
 - code: newer-torchscript
   example: terminate called after throwing an instance of 'torch::jit::ErrorReport'
   rank: general
@@ -222,9 +222,9 @@ entries:
     create_script_module
     is being compiled since it was called from
   cause: torch.jit.script cannot compile the line marked HERE. It takes only a typed subset of Python, and treats an argument without a type as a tensor.
-  fix: Use torch.jit.trace, which runs any Python; `portbook check` says whether the trace can be trusted. If you need script, annotate the types and rewrite that line.
+  fix: Use torch.jit.trace, which runs any Python; `portbook check RECIPE -p target cuda` says whether the trace can be trusted. If you need script, annotate the types and rewrite that line.
   cause_zh: torch.jit.script 无法编译标有 HERE 的那一行。它只接受带类型的 Python 子集，没有注解的参数一律当作张量。
-  fix_zh: 改用 torch.jit.trace，它对 Python 写法没有限制；`portbook check` 会告诉你 trace 是否可信。必须用 script 的话，请补上类型注解并改写那一行。
+  fix_zh: 改用 torch.jit.trace，它对 Python 写法没有限制；`portbook check RECIPE -p target cuda` 会告诉你 trace 是否可信。必须用 script 的话，请补上类型注解并改写那一行。
 - code: script-run-failed
   example: The following operation failed in the TorchScript interpreter
   rank: general
@@ -241,6 +241,6 @@ entries:
     TracerWarning
     might cause the trace to be incorrect
   cause: The tracer froze a Python value. That is harmless for a fixed shape, and wrong for a tensor's values.
-  fix: Run `portbook check`, which tells the two apart.
+  fix: Run `portbook check RECIPE -p target cuda`, which tells the two apart.
   cause_zh: 追踪器把一个 Python 值固定成了常量。如果它来自固定的形状则无妨，来自张量的值就会出错。
-  fix_zh: 运行 `portbook check`，它能区分这两种情况。
+  fix_zh: 运行 `portbook check RECIPE -p target cuda`，它能区分这两种情况。
