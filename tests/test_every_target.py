@@ -17,9 +17,10 @@ def test_the_demo_passes(tmp_path, request, target):
     offline = tmp_path / "runs/demo/offline"
     manifest = json.loads((offline / "manifest.json").read_text())
     assert manifest["metrics"]["agreement"] > 0.99
-    assert "model.torchscript.pt" in manifest["checksums"] or "file-left-out" in done.stdout
+    has_script = "model.torchscript.pt" in manifest["checksums"] or "file-left-out" in done.stdout
+    assert has_script == ("model.pt2" in manifest["checksums"]) == (target == "cuda")
     if target.startswith("mlu"):
         done = compile_py(request.getfixturevalue("legacy_python"), offline)
         assert done.returncode == 0 and "torch 1.3.1" in done.stdout, done.stdout
     else:
-        assert {"model.pt2", "model.onnx"} <= manifest["checksums"].keys()
+        assert "model.onnx" in manifest["checksums"]
