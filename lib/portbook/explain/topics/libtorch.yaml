@@ -220,3 +220,28 @@ entries:
   fix: Include torch/torch.h as well as torch/script.h, and use the version that the project names. offline/cpp/main.cpp shows today's calls.
   cause_zh: 这段代码是为另一个版本的 libtorch 写的（它的 C++ 接口各版本之间会变），或者少包含了头文件。
   fix_zh: 同时包含 torch/torch.h 和 torch/script.h，并使用项目指定的版本。当前的写法可以参考 offline/cpp/main.cpp。
+- code: no-compiler
+  example: 'InvalidCxxCompiler: No working C++ compiler found'
+  match: |
+    No working C\+\+ compiler found
+  cause: AOTInductor compiles the model as C++, and finds no compiler.
+  fix: Install g++, or set CXX to a compiler.
+  cause_zh: AOTInductor 需要把模型编译成 C++，但没有找到编译器。
+  fix_zh: 安装 g++，或者用 CXX 指定编译器。
+- code: no-cuda-toolkit
+  example: 'OSError: CUDA_HOME environment variable is not set'
+  match: |
+    CUDA_HOME environment variable is not set
+    fatal error: cuda\.h: No such file
+  cause: Compiling for a GPU needs the CUDA toolkit. PyTorch's own package does not include it.
+  fix: Install the toolkit for the CUDA version of your torch, and set CUDA_HOME to its folder.
+  cause_zh: 为 GPU 编译需要 CUDA toolkit，PyTorch 的安装包里没有它。
+  fix_zh: 安装与 torch 的 CUDA 版本一致的 toolkit，并把 CUDA_HOME 设为它的目录。
+- code: no-triton
+  example: 'TritonMissing: Cannot find a working triton installation'
+  match: |
+    Cannot find a working triton installation
+  cause: AOTInductor writes GPU kernels with Triton, which is missing or too old.
+  fix: Install the version of triton that your torch requires.
+  cause_zh: AOTInductor 用 Triton 生成 GPU 算子，但 Triton 没有安装或版本太旧。
+  fix_zh: 安装你的 torch 所要求版本的 triton。
