@@ -52,7 +52,7 @@ from .save.folder import read_manifest, refuse_other_files
 from .save.manifest import write_verdict
 from .save.offline import causes_in_log, plan_offline, write_files
 from .save.parts import Outcome, Parts
-from .targets import Target, compiled_files, target_for
+from .targets import TARGETS, Target, compiled_files, target_for
 from .targets.advice import figure_lines, what_next
 from .targets.cambricon.board.jobs import board_trip, measure_job
 from .tasks import Task
@@ -102,7 +102,7 @@ class Job:
 
     @property
     def target(self) -> Target:
-        return target_for(self.recipe)
+        return TARGETS[self.recipe.target]
 
     @classmethod
     def from_recipe(cls, recipe: Recipe | Mapping[str, Any] | str | Path, **keys: Any) -> "Job":

@@ -60,7 +60,8 @@ class Cambricon(Target):
         # Step 2 has the limits that depend on neither half_input nor firstconv.
         pixels = pixels_for(graph, graph.fitting(job.calibration), recipe)
         found = past_limits(graph, recipe.half_input, firstconv=bool(pixels))
-        return Findings(finding for finding in found if finding not in past_limits(graph))
+        reported = past_limits(graph)
+        return Findings(finding for finding in found if finding not in reported)
 
     def choose(self, work: Work) -> Chosen:
         return choose_level(work)
