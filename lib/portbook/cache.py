@@ -38,8 +38,8 @@ def graph_stamp(graph: Graph) -> str:
 
 def keys_stamp(recipe: Recipe) -> str:
     """Of the keys that step 3 reads. A file counts by what it holds, so a project may move."""
-    without_paths = dict.fromkeys([*PATH_KEYS, "import_paths", "model_args"])
-    return str(Stamp(recipe.model_copy(update=without_paths).digest(3), bool(recipe.labels)))
+    left_out = dict.fromkeys([*PATH_KEYS, "import_paths", "model_args", "accept"])
+    return str(Stamp(recipe.model_copy(update=left_out).digest(3), bool(recipe.labels)))
 
 
 def lines_stamp(graph: Graph, result: object) -> str:

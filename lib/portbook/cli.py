@@ -87,6 +87,8 @@ def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
     for finding in findings:
         if notes or finding.severity != "note" or finding.code in ALWAYS_SHOWN:
             print(describe(finding, full_path=True))
+    if findings.accepted:
+        summary += f"Accepted errors: {', '.join(findings.accepted)}\n"
     print(f"{summary}Verdict: {findings.verdict}")
     raise typer.Exit(1 if findings.errors else 0)
 

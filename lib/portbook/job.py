@@ -36,17 +36,20 @@ from .graph.plan import Port
 from .graph.traced import Trace, examples_of
 from .load import changes
 from .load.arguments import pass_by_name
+from .load.batches import from_iterable, has_class_labels
 from .load.model import Loaded, copy_of
 from .load.outputs import spare_outputs
 from .load.samples import SampleSets
 from .load.task import fit_task, load_task
-from .load.tensors import as_input, flat_inputs, from_iterable
+from .load.tensors import as_input, flat_inputs
+from .load.untrained import untrained_weights
 from .quantize import Quantization
 from .quantize.advice import Advisor
 from .quantize.checks.classes import unseen_classes
 from .quantize.checks.overflow import check_half
-from .quantize.checks.sanity import check_calibration
-from .quantize.checks.verdict import Fix
+from .quantize.checks.readings import ask_for_task
+from .quantize.checks.sanity import check_calibration, no_samples
+from .quantize.checks.verdict import Fix, needs_fix
 from .quantize.evaluation import Evaluator
 from .save.folder import read_manifest, refuse_other_files
 from .save.manifest import write_verdict
@@ -63,6 +66,7 @@ STEPS = range(1, 6)
 KEYS_OF: dict[str, int] = {}  # By result: the last step whose recipe keys it reads.
 # With one of these, a capture or a trace could only fail again, further from the cause.
 FATAL = ("hard-coded-device", "random-output")
+UNTIL_SAVING = "Checks and quantizing go on. To save the port, add checkpoint to the recipe."
 REUSED = Finding(
     "reused", "note", "Nothing has changed since the last run, so its quantization is reused."
 )
@@ -122,7 +126,10 @@ class Job:
 
     def for_recipe(self, recipe: Recipe, cache: Path | None = None) -> "Job":
         self.refuse_edits()
-        same = [step for step in STEPS[:-1] if recipe.digest(step) == self.recipe.digest(step)]
+        before = self.recipe.model_copy(
+            update={"accept": recipe.accept}
+        )  # No result depends on it.
+        same = [step for step in STEPS[:-1] if recipe.digest(step) == before.digest(step)]
         job = Job(recipe, self.given, self.source, cache, dict(self.files) if same else {})
         vars(job).update({name: x for name, x in vars(self).items() if KEYS_OF.get(name) in same})
         return job
@@ -188,6 +195,10 @@ class Job:
     @result(1)
     def spare_outputs(self) -> Findings:
         return spare_outputs(self.recipe, self.loaded.model, self.calibration, self.load_task())
+
+    @result(1)
+    def untrained(self) -> Findings:
+        return untrained_weights(self.loaded.model, self.calibration[0])
 
     @result(3, "Step 1 of 5: reading the outputs")
     def task(self) -> Task:
@@ -258,7 +269,8 @@ class Job:
     def cache_stamp(self) -> str:
         """Of all that step 3 is made from."""
         stamp = Stamp(library_stamp(), keys_stamp(self.recipe), graph_stamp(self.graph))
-        stamp.add(list(map(samples_stamp, self.groups)), self.vendor_scales, self.task.class_names)
+        groups = filter(None, [*self.groups, self.evaluation.held_out_from])
+        stamp.add(list(map(samples_stamp, groups)), self.vendor_scales, self.task.class_names)
         # The user's code that runs in step 3 is in no graph. It counts by the files that it reads.
         if self.runs_users_code or not self.target.rules:
             stamp.add(list(self.outputs), sorted(self.files.values()))
@@ -322,7 +334,8 @@ class Job:
     @result(3)
     def simulated(self) -> Evaluator:
         """Gives the score of any port of this graph."""
-        return Evaluator(self.graph, self.evaluation, self.task)
+        recipe = self.recipe if self.target.arithmetic.integer else None
+        return Evaluator(self.graph, self.evaluation, self.task, recipe)
 
     @result(3, "Step 3 of 5: scoring the port")
     def score(self) -> Score:
@@ -337,6 +350,22 @@ class Job:
         if self.target.arithmetic.integer:
             causes += unseen_classes(self.graph, self.calibration, self.score, self.task)
         return Findings(causes + self.target.judge(self, self.score))
+
+    @result(3, "Step 3 of 5: reading the outputs as other tasks")
+    def other_tasks(self) -> Findings:
+        """An error if no task is set, and the port would fail under one that it seems to have."""
+        is_open = "task" not in self.recipe.model_fields_set and not self.runs_users_code
+        if not is_open or not self.target.arithmetic.integer or self.judgement.errors:
+            return Findings()
+
+        def score_as(task: Task) -> Score:
+            return replace(self.simulated, task=task)(self.port)
+
+        return ask_for_task(tuple(self.outputs.values()), score_as, self.recipe)
+
+    def needs_fix(self, score: Score) -> bool:
+        """On made-up samples, a search for a better port would only waste time."""
+        return needs_fix(score, self.recipe) and not self.calibration.is_noise
 
     def overflows(self, port: Port) -> Findings:
         worst = self.evaluation.only(self.score.worst_first[:8])
@@ -372,6 +401,12 @@ class Job:
         return self.target.check(self, 5)
 
     @property
+    def unsavable(self) -> Findings:
+        """Errors that stop only the saving: weights or scales that come from random numbers."""
+        noise = no_samples(self.calibration) if self.target.arithmetic.integer else []
+        return Findings(self.untrained + noise)
+
+    @property
     def outcome(self) -> Outcome | None:
         """What the latest save or measurement has shown."""
         return self.outcomes[-1] if self.outcomes else None
@@ -380,7 +415,8 @@ class Job:
     def parts(self) -> Parts:
         samples = self.graph.fitting(self.evaluation)
         if not self.target.rules:
-            return Parts(self.recipe, self.front, self.trace, None, self.trace, self.task, samples)
+            trace = self.trace.where_right()
+            return Parts(self.recipe, self.front, trace, None, trace, self.task, samples)
         examples = examples_of(self.front, *self.groups)
         return Parts(self.recipe, self.front, examples, self.port, None, self.task, samples)
 
@@ -390,7 +426,8 @@ class Job:
         `folder` must be new, empty, or from an earlier save. A port that fails raises ModelFault,
         and leaves the folder as it was.
         """
-        self.write(Path(folder).expanduser()).findings.or_stop()  # A board may have failed it.
+        # An earlier measurement on a board may fail it.
+        self.write(Path(folder).expanduser()).findings.or_stop(self.recipe.accept)
         if sys.stderr.isatty():  # A notebook displays the job, and a log needs no advice.
             print(*self.verdict.lines[-2:], sep="\n", file=sys.stderr)
         return self
@@ -421,7 +458,7 @@ class Job:
         except ModelFault as fault:
             return Outcome(fault.findings)
         found += save.verify_offline(folder)
-        if found.errors:
+        if found.under(self.recipe.accept).errors:
             return Outcome(found)
         outcome = self.target.run(folder, parts, self.score)
         judged = self.target.judge(self, outcome.score) if outcome.score else []
@@ -460,6 +497,7 @@ class Job:
             yield self.samples.findings
             self.run_on_samples()
             yield self.spare_outputs
+            yield [replace(found, severity="note", fix=UNTIL_SAVING) for found in self.untrained]
         elif step == 2:
             yield self.host.findings
             yield self.rehearsal
@@ -467,13 +505,15 @@ class Job:
             yield self.preprocessing
             yield self.operators.findings
         elif step == 3:
-            yield self.sample_check.or_stop()
+            yield self.sample_check.or_stop(self.recipe.accept)
             yield self.limits
             yield self.quantization.findings
             yield self.judgement
+            yield self.other_tasks
         elif step == 4:
             yield [] if self.target.rules else self.trace.findings
         elif step == 5:
+            yield self.unsavable
             yield self.batch_check
             yield self.outcome.findings if self.outcome else []
         else:
@@ -491,7 +531,7 @@ class Job:
                     findings += more
             except ModelFault as fault:
                 findings += fault.findings
-            found[step] = Findings(findings)
+            found[step] = Findings(findings).under(self.recipe.accept)
             is_fatal = any(step == 1 or error.code in FATAL for error in found[step].errors)
             if is_fatal or (self.stops(found[step]) and not go_on):
                 break
@@ -499,14 +539,15 @@ class Job:
         return found
 
     def stops(self, findings: Findings) -> bool:
-        judged = self.judgement if self.has("judgement") else []
-        return any(error not in judged for error in findings.errors)
+        judged = self.judgement + self.other_tasks if self.has("judgement") else []
+        counted = Findings(judged).under(self.recipe.accept)
+        return any(error not in counted for error in findings.errors)
 
     def findings(self, step: int | None = None) -> Findings:
         """Those of one step; or of all, up to the first fault. Step 5 has most after `save`."""
         if step is None and self.outcome and self.outcome.is_whole:
             self.refuse_changes()
-            return self.outcome.findings
+            return self.outcome.findings.under(self.recipe.accept)
         found = self.by_step(STEPS if step is None else [step])
         if 3 in found and self.outcome and self.outcome.score:  # It takes the simulation's place.
             found[3] = without_forecast(found[3])
@@ -608,4 +649,10 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     for key, samples in groups.items():
         if samples is not None and key not in paths:
             job.given[key] = from_iterable(samples, key, job.loaded.model, job.recipe.task)
+    judged = job.given.get("calibration" if evaluation is None else "evaluation")
+    is_open = (
+        not job.recipe.model_fields_set & {"task", "metric", "decode"} and "decode" not in given
+    )
+    if is_open and judged and has_class_labels(judged, job.loaded.model):
+        return job.replace(task="classification")
     return job

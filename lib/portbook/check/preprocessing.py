@@ -23,6 +23,8 @@ def check_preprocessing(
     model: nn.Module, calibration: Samples, evaluation: Samples, recipe: Recipe, task: Task
 ) -> Findings:
     """Name the swap of channels or the scaling that suits the model far better, if there is one."""
+    if calibration.is_noise:  # No preprocessing makes it look like training's samples.
+        return Findings()
     evidence = ask_model(model, calibration, recipe)
     finding, suspect = evidence.finding, evidence.change
     if evaluation.labels and task.has_answers:
@@ -31,10 +33,9 @@ def check_preprocessing(
             standard_errors = 2 if change == suspect else 3
             if -score.loss > max(LEAST_GAIN, standard_errors * score.uncertainty):
                 return Findings([by_labels(change, score)])
-            # An error means a factor of 255. No picture is that much brighter than another, so
-            # labels cannot excuse it.
+            # No picture is 255 times as bright as another, so labels cannot excuse that factor.
             is_refuted = change == suspect and score.loss > score.uncertainty
-            if is_refuted and finding and finding.severity != "error":
+            if is_refuted and 1 / 15 < change.gain_and_offset()[0].mean() < 15:
                 finding = None
     return Findings([finding] if finding else [])
 

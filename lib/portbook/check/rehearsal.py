@@ -177,7 +177,7 @@ def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
         model: It is run as a copy, and not changed.
         samples: Only the first is run.
         target: For cuda the model itself moves, so a clash of devices is an error, and a real
-            GPU is tried too if there is one. For the others a clash is a warning.
+            GPU is tried too if there is one. For the others a clash is a note.
 
     Returns:
         Each clash with the line that causes it; or, if there is none, how the outputs compare
@@ -205,9 +205,9 @@ def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
             message = f"The rehearsal stopped early ({why}). The stand-in device may be the cause."
             found.append(Finding("rehearsal-stopped", "note", message, "", *failing_line(error)))
     named_gpus = [hard_coded_device(place) for place in redirect.lines]
-    clashes = [chosen_at_start(on_target(finding, target)) for finding in found]
+    clashes = [on_target(chosen_at_start(finding), target) for finding in found]
     findings = Findings(named_gpus + clashes)
-    if outputs and findings.verdict == "pass":
+    if outputs and not findings:
         with seeded(), Redirect():
             expected = run_copy(model, inputs)
         if not target.rules and has_gpu():
@@ -227,9 +227,12 @@ def hard_coded_device(place: Place) -> Finding:
 
 def on_target(finding: Finding, target: ForTarget) -> Finding:
     """Capture turns stray tensors into buffers, and the model itself then never moves."""
-    if target.rules and finding.severity == "error":
+    if not target.rules or finding.severity == "note":
+        return finding
+    if finding.code == "host-read":  # The capture shows whether that matters.
         return replace(finding, severity="warning")
-    return finding
+    message = f"{finding.message} That does not affect this port, whose graph holds the tensor."
+    return replace(finding, severity="note", message=message)
 
 
 def compared(model: nn.Module, inputs: Tensors, error_share: float) -> Finding:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, Severity, some
+from ..core.findings import Finding, Findings, some
 from ..core.running.seeds import seeded
 from ..core.running.source import Place, assignment_line, is_model_code
 from ..core.running.standin import Redirect
@@ -21,12 +21,11 @@ from ..core.tensors import (
     fresh_copy,
     relative_error,
     run_model,
-    shape_text,
-    shapes_of,
 )
 from ..core.torch_private import HOLDERS, BatchNorm, own_buffers, write_count
 
 NOISE = 1e-5  # Two runs of one computation differ by less than this.
+LONGEST_STREAM = 34  # Calls. A model may act only on every 30th or 32nd frame.
 
 
 class Held:
@@ -147,47 +146,54 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
 
     Args:
         model: It is run as copies, and not changed.
-        groups: Sets of samples. Two of the usual shape are run; another shape among them makes
-            a stored tensor an error.
+        groups: Sets of samples. A few run as a stream, and each on a fresh copy too.
 
     Returns:
-        The lines that draw random numbers, keep state, or mix the items of a batch.
+        The lines that draw random numbers, mix the items of a batch, or keep state that changes a
+        result. A cache that changes none is healthy.
     """
-    first, second, *other_shapes = probes(*groups, count=2, shapes=1)
-    copy = fresh_copy(model)
-    fresh = watched_call(copy, first)
+    stream = probes(*groups, count=3, shapes=1)
+    first = stream[0]
+    fresh = [watched_call(fresh_copy(model), sample) for sample in stream]
     reseeded = watched_call(fresh_copy(model), first, seed=1)
-    if relative_error(fresh.outputs, reseeded.outputs) > NOISE:
+    if relative_error(fresh[0].outputs, reseeded.outputs) > NOISE:
         message = "This line draws random numbers in eval mode, so two runs on one input differ."
         fix = "Draw them only if self.training; functional.dropout needs training=self.training."
         place = line_that_changes(random_state, fresh_copy(model), first)
         return Findings([Finding("random-output", "error", message, fix, *place)])
-    findings = batch_statistics(model)
-    if not fresh.changed:
-        return findings
-    rewritten = watched_call(copy, second).changed
-    repeated = watched_call(copy, first)
-    drifts = relative_error(fresh.outputs, repeated.outputs) > NOISE
-    severity: Severity = "error" if drifts or other_shapes else "warning"
-    for attribute in fresh.changed:
-        owner = copy.get_submodule(attribute.module)
-        is_cached = attribute not in rewritten and flatten(getattr(owner, attribute.name))
-        if not drifts and not is_cached:
-            continue  # Written on every call and never read, such as a saved attention map.
-        message = f"forward stores {attribute.name!r}, so results depend on earlier calls"
-        if drifts:
-            message += ": the same input gave another output the second time."
-            fix = "Pass the state in as an input and return it as an output."
-        else:
-            message += (
-                f". After one call, a trace takes only the shape {shape_text(shapes_of(first))},"
-                " and .to(device) does not move the stored tensor."
-            )
-            fix = "Compute that tensor on every call, or register it as a buffer of fixed size."
-        place = line_that_stores(attribute, model, first)
-        if not any(known.file == place.file and known.line == place.line for known in findings):
-            findings.append(Finding("cached-state", severity, message, fix, *place))
+    findings, stored = batch_statistics(model), fresh[0].changed
+    if call := first_wrong_call(model, stream, fresh):
+        message = (
+            f"The output depends on earlier calls: in a stream of samples, call {call} differs from"
+            " that of a fresh model. A saved model keeps nothing between calls."
+        )
+        fix = (
+            "Pass the state in as an input and return it as an output. If it is a cache, compute"
+            " it on every call."
+        )
+        if not stored:  # In a list of numbers, say, or in an object that is no module.
+            return Findings([*findings, Finding("cached-state", "error", message, fix)])
+        for attribute in stored:
+            place = line_that_stores(attribute, model, first)
+            text = f"forward stores {attribute.name!r}. {message}"
+            if not any((known.file, known.line) == place[:2] for known in findings):
+                findings.append(Finding("cached-state", "error", text, fix, *place))
     return findings
+
+
+def first_wrong_call(model: nn.Module, stream: list[Tensors], fresh: list[Call]) -> int | None:
+    """Run one copy over the samples, again and again while it goes on changing. Counts from 1."""
+    copy = fresh_copy(model)
+    for index in range(LONGEST_STREAM):
+        try:
+            call = watched_call(copy, stream[index % len(stream)])
+        except Exception:  # It may fail in any way. A fresh copy has run this sample.
+            return index + 1
+        if relative_error(fresh[index % len(stream)].outputs, call.outputs) > NOISE:
+            return index + 1
+        if index >= len(stream) and not call.changed:
+            break
+    return None
 
 
 def line_that_stores(attribute: Attribute, model: nn.Module, inputs: Tensors) -> Place:

@@ -32,11 +32,11 @@ def unused_keys(recipe: Recipe, step: int, target_keys: Collection[str]) -> Find
         idle("weights_key", "without a checkpoint")
     if recipe.model in ("yolov5", "demo:shapes"):
         idle("model_args", f"with model: {recipe.model}")
-    if recipe.task in ("tensor", "text"):
+    if recipe.task in ("tensor", "text", "embedding", "image"):
         idle("threshold", f"with task: {recipe.task}")
     if not recipe.labels or recipe.task not in ("classification", "text"):
         idle("label_column", "without a table of labels")
-    given = recipe.model_dump(exclude_defaults=True)
+    given = recipe.model_dump(exclude_defaults=True, exclude_unset=True)
     keys = [key for key in reasons if key in given and FIRST_USED_IN.get(key, 1) == step]
     return Findings(
         Finding("unused-key", "note", f"{key} has no effect {reasons[key]}.") for key in keys

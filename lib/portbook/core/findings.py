@@ -3,13 +3,16 @@
 import difflib
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any, Literal
 
+from .codes import ACCEPTABLE
+
 Severity = Literal["error", "warning", "note"]
 COLOURS = {"error": "#cf222e", "warning": "#d4870b", "note": "#9aa5b1"}
+OFFER = " To go on with this fault, write accept: "
 FROM_THE_TOP = "After you correct a file or a parameter, run the notebook again from the top."
 
 
@@ -19,12 +22,13 @@ class Finding:
 
     Args:
         code: A stable name; docs/findings.md lists them.
-        severity: An error fails the port, a warning makes its verdict warn, a note only informs.
+        severity: An error is known to be wrong, a warning is not known, a note says what was done.
         message: What happened.
         fix: What to do about it.
         file: The user's source file, where it is known.
         line: The line in that file.
         module: The name of the model's submodule.
+        accepted: It was an error, and counts as a warning because the recipe's `accept` names it.
     """
 
     code: str
@@ -34,6 +38,18 @@ class Finding:
     file: str | None = None
     line: int | None = None
     module: str | None = None
+    accepted: bool = False
+
+    def under(self, accept: Collection[str]) -> "Finding":
+        """As it counts for a recipe that accepts these codes."""
+        if self.code not in ACCEPTABLE or not (self.severity == "error" or self.accepted):
+            return self
+        is_accepted = self.code in accept
+        fix = self.fix.partition(OFFER)[0]
+        if not is_accepted:
+            fix += f"{OFFER}[{', '.join([*accept, self.code])}]"
+        severity: Severity = "warning" if is_accepted else "error"
+        return replace(self, severity=severity, fix=fix, accepted=is_accepted)
 
 
 class Findings(list[Finding]):
@@ -60,17 +76,28 @@ class Findings(list[Finding]):
         return "pass"
 
     @property
+    def accepted(self) -> list[str]:
+        """The codes of the errors that the recipe has accepted."""
+        return list(dict.fromkeys(finding.code for finding in self if finding.accepted))
+
+    @property
     def summary(self) -> str:
         """The verdict, with the codes that led to it."""
         codes = dict.fromkeys(finding.code for finding in self if finding.severity != "note")
         if not codes:
             return self.verdict
-        return f"{self.verdict}, because of {', '.join(codes)}"
+        named = [f"{code} (accepted)" if code in self.accepted else code for code in codes]
+        return f"{self.verdict}, because of {', '.join(named)}"
 
-    def or_stop(self) -> "Findings":
-        """Raise ModelFault if there is an error among these."""
-        if self.errors:
-            raise ModelFault(*self)
+    def under(self, accept: Collection[str]) -> "Findings":
+        """As they count for a recipe that accepts these codes."""
+        return Findings(finding.under(accept) for finding in self)
+
+    def or_stop(self, accept: Collection[str] | None = None) -> "Findings":
+        """Raise ModelFault if there is an error among these, other than those to `accept`."""
+        counted = self if accept is None else self.under(accept)
+        if counted.errors:
+            raise ModelFault(*counted)
         return self
 
     def __repr__(self) -> str:
@@ -109,7 +136,8 @@ def describe(finding: Finding, full_path: bool = False) -> str:
 
     Notebooks show only the file's name, so that their outputs are the same on every machine.
     """
-    heading = f"{finding.severity} [{finding.code}] {where(finding, full_path)}".rstrip()
+    kind = "warning (accepted error)" if finding.accepted else finding.severity
+    heading = f"{kind} [{finding.code}] {where(finding, full_path)}".rstrip()
     lines = [heading, finding.message]
     if finding.fix:
         label = "" if finding.severity == "note" else "Fix: "  # A note has nothing to fix.

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from .codes import ACCEPTABLE, MILD
+from .findings import nearest
 from .typed_yaml import parse_yaml
 
 MOST_INPUT_VALUES = 4 * 8192 * 8192
@@ -36,6 +38,13 @@ FIRST_USED_IN = {
 }
 READ_BY_EVERY_TARGET = {"target", "layer_bits", "tolerance", "min_sqnr_db", "threshold"}
 TARGET_KEYS = FIRST_USED_IN.keys() - READ_BY_EVERY_TARGET  # Those that only some targets read.
+# Defaults that differ by task. A crop would hide the sides of the picture from these tasks.
+BY_TASK: dict[str, dict[str, object]] = {
+    "detection": {"resize": "letterbox"},
+    "segmentation": {"resize": "stretch"},
+    "text": {"resize": "pad"},
+    "image": {"resize": "stretch", "min_sqnr_db": 45.0},
+}
 
 
 def number(value: object) -> object:
@@ -58,9 +67,9 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
-def parsed(value: object) -> object:
+def parsed(value: object, as_text: bool = False) -> object:
     """papermill's -p passes lists and mappings as text."""
-    return parse_yaml(value, "The value") if isinstance(value, str) else value
+    return parse_yaml(value, "The value", as_text) if isinstance(value, str) else value
 
 
 def names(value: object) -> list[str]:
@@ -68,18 +77,29 @@ def names(value: object) -> list[str]:
     if isinstance(value, str):
         if not value.startswith("["):
             return [name.strip() for name in value.split(",")]
-        value = parsed(value)
+        value = parsed(value, as_text=True)
     if isinstance(value, list | tuple):
         return [str(name) for name in value]
     return [str(value)]
 
 
 def text_keys(value: object) -> object:
-    value = parsed(value)
+    value = parsed(value, as_text=True)
     return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
 
 
-TaskName = Literal["classification", "detection", "segmentation", "text", "tensor"]
+def codes(value: object) -> list[str]:
+    found = [word for name in names(value) for word in name.lower().replace("_", "-").split()]
+    for code in found:
+        if code not in ACCEPTABLE + MILD:
+            reason = "has {}, which is no code, or an error that leaves nothing to save. {}"
+            raise ValueError(reason.format(code, nearest(code, ACCEPTABLE).rstrip(".")))
+    return found
+
+
+TaskName = Literal[
+    "classification", "detection", "segmentation", "text", "embedding", "image", "tensor"
+]
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Number = Annotated[float, BeforeValidator(number)]
 Count = Annotated[int, BeforeValidator(number), Field(ge=1)]
@@ -96,7 +116,7 @@ class Recipe(BaseModel):
 
     model: str
     model_args: Annotated[dict[str, Any] | list[Any], BeforeValidator(parsed)] = {}
-    forward_args: Annotated[dict[str, Any], BeforeValidator(text_keys)] = {}
+    forward_args: Annotated[dict[str, Any], BeforeValidator(parsed)] = {}
     outputs: Annotated[list[str], BeforeValidator(names)] = []
     checkpoint: str | None = None
     weights_key: str | None = None
@@ -135,6 +155,7 @@ class Recipe(BaseModel):
     antialias: bool = True
     # The default is the grey that YOLO models are trained with.
     pad_value: Annotated[int, BeforeValidator(number), Field(ge=0, le=255)] = 114
+    accept: Annotated[list[str], BeforeValidator(codes)] = []
 
     @property
     def board_batch(self) -> int:
@@ -166,7 +187,8 @@ class Recipe(BaseModel):
         keys = self.model_dump(exclude=later, exclude_defaults=True)
         if "batch_size" not in later and self.board_batch != self.batch_size:
             keys["batch_size"] = self.board_batch
-        for key in ("int16_share", "half_input"):  # Setting these to their default has an effect.
+        # Setting these to their default has an effect.
+        for key in ("int16_share", "half_input", "task"):
             if key in self.model_fields_set - later:
                 keys[key] = getattr(self, key)
         return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()[:16]
@@ -177,8 +199,11 @@ class Recipe(BaseModel):
             raise ValueError("tolerance should be at most 1; write one point as 0.01")
         if min(self.std) <= 0:
             raise ValueError("std should be above 0, since pixels are divided by it")
-        if self.labels and self.task == "tensor":
+        if self.labels and self.task in ("tensor", "embedding", "image"):
             raise ValueError("labels need a task: classification, detection, segmentation or text")
         if math.prod(self.input_shape or []) > MOST_INPUT_VALUES:
             raise ValueError(f"input_shape has more than {MOST_INPUT_VALUES:,} values")
+        for key, default in BY_TASK.get(self.task, {}).items():
+            if key not in self.model_fields_set:  # It stays unset, and so follows another task.
+                vars(self)[key] = default
         return self

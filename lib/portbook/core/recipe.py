@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from .findings import Findings, InputError
 from .keys import Recipe, names
 from .text import noting_code_pages, read_text
-from .typed_yaml import key_name, map_strings, parse_yaml, tidy_yaml
+from .typed_yaml import key_name, map_strings, parse_yaml, tidy_yaml, without_title
 
 PATH_KEYS = (
     "model",
@@ -28,6 +28,7 @@ PATH_KEYS = (
     "decode",
     "metric",
 )
+NAME_KEYS = (*PATH_KEYS, *"import_paths weights_key label_column outputs cut layer_bits".split())
 # What these models imply, for the keys that a recipe leaves out.
 IMPLIED: dict[str, dict[str, Any]] = {
     "yolov5": {"task": "detection", "resize": "letterbox", "input_shape": [1, 3, 640, 640]},
@@ -165,11 +166,18 @@ def argument_path(folder: Path, text: str) -> str:
 
 
 def keys_in(text: str, source: str) -> dict[str, Any]:
-    data = parse_yaml(tidy_yaml(text), source)
+    text = without_title(tidy_yaml(text), Recipe.model_fields, source)
+    data = parse_yaml(text, source)
     if not isinstance(data, dict):
         fix = "Write one `key: value` on each line, starting with model."
         raise InputError(f"{source} is not a recipe.", fix)
-    return {key_name(key): value for key, value in data.items()}
+    keys = {key_name(key): value for key, value in data.items()}
+    for key, typed in parse_yaml(text, source, as_text=True).items():
+        if (name := key_name(key)) in NAME_KEYS and keys[name] is not None:
+            keys[name] = typed
+    if isinstance(widths := keys.get("layer_bits"), dict):  # Only its keys are names.
+        keys["layer_bits"] = {name: parse_yaml(str(widths[name]), source) for name in widths}
+    return keys
 
 
 def read_keys(path: Path) -> dict[str, Any]:

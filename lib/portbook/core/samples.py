@@ -18,7 +18,6 @@ from .tensors import (
     run_copy,
     shape_text,
     shapes_of,
-    subsampled,
     vary,
 )
 
@@ -38,6 +37,7 @@ class Samples:
         labels: Gives the label of a name; None if there are no labels.
         is_noise: They are made up, since the recipe names no samples.
         is_bgr: Their images have blue first, which only pictures need to know.
+        held_out_from: If these were held out of calibration: some of the samples that stayed.
     """
 
     names: list[str]
@@ -47,6 +47,7 @@ class Samples:
     labels: Callable[[str], Any] | None = None
     is_noise: bool = False
     is_bgr: bool = False
+    held_out_from: "Samples | None" = None
 
     @staticmethod
     def of(inputs: Iterable[Tensors]) -> "Samples":
@@ -141,11 +142,19 @@ def rows_of(batch: Sequence[torch.Tensor]) -> Iterator[Tensors]:
     return zip(*(x.split(1) for x in batch), strict=True)
 
 
-def treats_rows_alone(model: nn.Module, rows: Sequence[Tensors]) -> bool:
-    """Whether these batches of one give the same outputs alone as in one batch."""
+def treats_rows_alone(model: nn.Module, rows: Sequence[Tensors], or_constant: bool = False) -> bool:
+    """Whether these batches of one give the same outputs alone as in one batch.
+
+    With `or_constant`, an output may also be the same for any batch, as a detector's priors are.
+    """
+
+    def joined(whole: torch.Tensor, *parts: torch.Tensor) -> torch.Tensor:
+        return whole if or_constant and all(map(whole.equal, parts)) else torch.cat(parts)
+
     try:
-        alone = subsampled(stack([run_copy(model, row) for row in rows]))
-        return relative_error(alone, subsampled(run_copy(model, stack(rows)))) < SAME
+        together = run_copy(model, stack(rows))
+        alone = list(map(joined, together, *(run_copy(model, row) for row in rows)))
+        return relative_error(alone, together) < SAME
     except Exception:  # The model may refuse another batch size in any way.
         return False
 

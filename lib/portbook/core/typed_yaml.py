@@ -1,8 +1,9 @@
 """YAML as people type it, within limits of size and nesting."""
 
+import difflib
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import yaml
@@ -17,7 +18,8 @@ TOO_LARGE = f"nests deeper than {MAX_NESTING} levels or has over {MAX_VALUES:,} 
 CURLY_VALUE = re.compile(r"(?m)((?:: |^ *- |[\[{,]) *)[“‘]([^“”‘’\n]*)[”’](?= *(?:[,:\]}#]|\r?$))")
 
 
-def parse_yaml(text: str, what: str) -> Any:
+def parse_yaml(text: str, what: str, as_text: bool = False) -> Any:
+    """With `as_text`, every value stays as it was typed: the name 1.10 is no number."""
     try:
         check_size(text, what)
         root = yaml.compose(text, yaml.SafeLoader)
@@ -25,7 +27,7 @@ def parse_yaml(text: str, what: str) -> Any:
         for key, count in Counter(key_name(key.value) for key, _ in pairs).items():
             if count > 1:
                 raise InputError(f"{what} gives {key!r} twice.", "Keep one of them.")
-        return yaml.safe_load(text)
+        return yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
@@ -68,9 +70,20 @@ def key_name(key: object) -> str:
 
 
 def tidy_yaml(text: str) -> str:
-    """Undo what editors do to typed YAML: tabs, wide colons, curly quotes, a title, a fence."""
+    """Undo what editors do to typed YAML: tabs, wide colons, curly quotes, a fence."""
     text = text.replace("\u00a0", " ").replace("\u200b", "").replace("\t", "  ")
     text = re.sub(r"(?m)^(\w+) *(?:：|=|:(?=\S)) *", r"\1: ", text)
     text = CURLY_VALUE.sub(r"\1'\2'", text)
-    text = re.sub(r"(?m)^([ ,;]+|```\w*)$", "", text)
-    return re.sub(r"\A(\s*)(\w[^:\n]*\n\s*\w+:)", r"\1# \2", text)
+    return re.sub(r"(?m)^([ ,;]+|```\w*)$", "", text)
+
+
+def without_title(text: str, keys: Collection[str], what: str) -> str:
+    """A first line with no colon is a title, unless it begins like one of these keys."""
+    if not (title := re.match(r"\s*(\w[^:\n]*)\n\s*[\w -]+:", text)):
+        return text
+    start = re.split(r"[\s=]+", title[1])
+    for words in (start[:2], start[:1]):
+        for key in difflib.get_close_matches(key_name(" ".join(words)), keys, n=1, cutoff=0.85):
+            message = f"{what} begins with {title[1].strip()!r}, which may be a key or a title."
+            raise InputError(message, f"For the key, write `{key}: VALUE`. Put # before a title.")
+    return f"{text[: title.start(1)]}# {text[title.start(1) :]}"

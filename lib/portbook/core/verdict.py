@@ -6,7 +6,8 @@ from html import escape
 from .findings import COLOURS, Finding, Findings
 
 VERDICT_COLOURS = {"pass": "#1a7f37", "warn": COLOURS["warning"], "fail": COLOURS["error"]}
-SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup")
+SHOWN_NOTES = ("own-quantization", "half-passes", "speedup", "no-speedup", "judged-by-decibels")
+UNDECIDED = "These samples cannot show that the port passes."
 # What a score is judged with.
 ON_A_SCORE = (
     "not-measured",
@@ -15,12 +16,14 @@ ON_A_SCORE = (
     "lost-detections",
     "class-lost",
     "faint-output",
+    "judged-by-decibels",
 )
 
 
 def without_forecast(findings: Findings) -> Findings:
     """Once the saved file has been measured, its simulation no longer counts."""
-    return Findings(finding for finding in findings if finding.code not in ON_A_SCORE)
+    others = [finding for finding in findings if finding.code not in ON_A_SCORE]
+    return Findings(finding for finding in others if not finding.message.startswith(UNDECIDED))
 
 
 def is_reason(finding: Finding) -> bool:

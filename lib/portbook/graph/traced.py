@@ -1,6 +1,6 @@
 """What step 4 hands to step 5."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from ..core.findings import Findings, some
 from ..core.samples import Samples, probes
-from ..core.tensors import Tensors, nested_outputs, output_names
+from ..core.tensors import SAME, Tensors, nested_outputs, output_names
 from ..core.torch_private import is_script
 
 SCRIPT_FILE = "model.torchscript.pt"
@@ -42,6 +42,11 @@ class Trace(Examples):
     @property
     def has_torchscript(self) -> bool:
         return is_script(self.module)
+
+    def where_right(self) -> "Trace":
+        """Without the samples that show a fault. It is saved with one only if that is accepted."""
+        pairs = zip(self.samples, self.errors, strict=True)
+        return replace(self, samples=[x for x, error in pairs if error <= SAME] or self.samples)
 
     def __repr__(self) -> str:
         if self.module is None:

@@ -1,15 +1,14 @@
 """Match the samples' tensors with the arguments of the model's forward."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from inspect import Parameter, signature
 
 import yaml
-from torch import nn
+from torch import Tensor, nn
 
-from ..core.findings import Finding, InputError, some
+from ..core.findings import InputError, some
 from ..core.running.calling import BINDINGS, Binding
-from ..core.running.source import return_line
 
 LABEL_NAMES = ("label", "labels", "target", "targets", "y", "gt")
 TRAINING_FLAGS = ("train", "training", "is_train", "is_training")
@@ -35,7 +34,7 @@ def names_of_kind(model: nn.Module, kind: int) -> set[str]:
     return {each.name for each in open_parameters(model) if each.kind == kind}
 
 
-def input_arguments(model: nn.Module) -> list[str] | None:
+def input_arguments(model: nn.Module, labels: Collection[str] = LABEL_NAMES) -> list[str] | None:
     """Those that a batch's tensors go to, in order; None if forward takes any number.
 
     An optional flag takes none, and nor do optional labels, for which forward would return a loss.
@@ -45,7 +44,7 @@ def input_arguments(model: nn.Module) -> list[str] | None:
         if parameter.kind == parameter.VAR_POSITIONAL:
             return None
         is_input = parameter.default is parameter.empty or (
-            parameter.default is None and parameter.name not in LABEL_NAMES
+            isinstance(parameter.default, Tensor | None) and parameter.name not in labels
         )
         if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or not is_input:
             break
@@ -128,20 +127,13 @@ def training_flags(model: nn.Module) -> list[str]:
     return [flag.name for flag in flags if flag.default is True or flag.default is flag.empty]
 
 
+def flags_that_are_on(model: nn.Module) -> list[str]:
+    parameters = signature(model.forward).parameters
+    return [flag for flag in training_flags(model) if parameters[flag].default is True]
+
+
 def forward_args_line(model: nn.Module, values: Mapping[str, object]) -> str:
     """The recipe's line that sets these arguments too, and turns any training flag off."""
     constants = constants_of(model) | dict(values) | dict.fromkeys(training_flags(model), False)
     text = yaml.safe_dump(constants, default_flow_style=True, sort_keys=False, width=1000)
     return f"forward_args: {text.strip()}"
-
-
-def left_training(model: nn.Module, names: list[str]) -> list[Finding]:
-    """Report an argument of forward that is left in its training setting.
-
-    `names` are the samples' inputs.
-    """
-    if not (flags := [flag for flag in training_flags(model) if flag not in names]):
-        return []
-    message = f"forward's argument {flags[0]} is not turned off, so it may compute a loss."
-    fix = f"Write {forward_args_line(model, {})}"
-    return [Finding("training-mode", "warning", message, fix, *return_line(model.forward))]

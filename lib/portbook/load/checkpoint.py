@@ -1,7 +1,7 @@
 """Load a checkpoint strictly. Say what made it fit, or name the cause when it does not."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from ..core.torch_private import Conv
 from .configs import config_hint, follow_pickled
 from .pickles import read_checkpoint
 from .trained import WRAPPED, plain_weights, without_fake_quantizers
-from .weights import Match, match_weights, tensors_in
+from .weights import AVERAGED, Match, match_weights, splits, tensors_in, unwrapped
 
 VENDOR_KEYS = [
     "scale",
@@ -27,10 +27,10 @@ VENDOR_KEYS = [
     "input_std",
 ]
 LEARNED = re.compile(r"weight|bias|running_mean|running_var|gamma|beta")
-OTHER_ARCHITECTURE = ("class-count", "weight-shapes", "missing-weights", "unused-weights")
 CLASS_COUNTS = ("nc", "num_classes", "n_classes", "n_class", "num_labels")
 TABLES = re.compile(r"inv_freq|grid|anchor|mean|std|window")  # Computed, and never learned.
-TRAINING_ONLY = re.compile(r"loss|criterion|optim|metric|scaler|sched", re.IGNORECASE)
+TRAINING_ONLY = re.compile(r"(?i)loss|criterion|optim|metric|scaler|sched|\bstate\.\d|exp_avg")
+ADDED_LAYER = re.compile(r"(?i)\.weight$|lora|adapter")
 
 
 class Gaps(NamedTuple):
@@ -64,6 +64,7 @@ def load_weights(
     vendor: bool = False,
     known: Mapping[str, Tensor] | None = None,
     class_argument: str | None = None,
+    accept: Collection[str] = (),
 ) -> Findings:
     """Put a checkpoint's weights into a model, without running any code in the file.
 
@@ -75,9 +76,10 @@ def load_weights(
         known: Tensors from elsewhere, which the checkpoint may lack.
         class_argument: For a fix: the argument that sets the model's number of classes. "" if it
             has none, and None for the model's own word.
+        accept: The codes of errors that are returned, and not raised.
 
     Returns:
-        Notes and warnings on what made the weights fit.
+        What made the weights fit.
 
     Raises:
         ModelFault: If the weights do not fill the model.
@@ -99,13 +101,8 @@ def load_weights(
         raise ModelFault(Finding("vendor-quantized", "error", message, fix))
     for layer in quantized:
         drop_vendor_tensors(model, match.weights, layer)
-    try:
-        return Findings(fill(model, match) + follow_pickled(model, checkpoint, match.prefix))
-    except ModelFault as fault:
-        first, *others = fault.findings
-        if first.code in OTHER_ARCHITECTURE:
-            first = replace(first, fix=f"{first.fix} {config_hint(checkpoint)}".strip())
-        raise ModelFault(first, *others) from None
+    found = fill(model, match, config_hint(checkpoint)).or_stop(accept)
+    return Findings(found + follow_pickled(model, checkpoint, match.prefix)).or_stop(accept)
 
 
 def drop_vendor_tensors(model: nn.Module, weights: dict[str, Tensor], layer: str) -> None:
@@ -116,19 +113,21 @@ def drop_vendor_tensors(model: nn.Module, weights: dict[str, Tensor], layer: str
         del weights[bias]  # The vendor's loader adds a bias of zeros.
 
 
-def fill(model: nn.Module, match: Match) -> Findings:
-    """Load the matched weights and say what that took, or raise ModelFault."""
+def fill(model: nn.Module, match: Match, hint: str = "") -> Findings:
+    """Load the matched weights. Say what that took, or what is wrong. `hint` is on a config."""
     state = model.state_dict()
     wanted = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     found = {name: match.weights[name] for name in wanted if name in match.weights}
     gaps = load_what_fits(model, wanted, match)
     faults = mismatches(model, wanted, match, gaps)
+    faults[:1] = [replace(first, fix=f"{first.fix} {hint}".strip()) for first in faults[:1]]
     if broken := [name for name, tensor in found.items() if is_broken(name, tensor)]:
         message = f"{len(broken)} tensors of the checkpoint hold NaN or infinity: {some(broken)}."
         fix = "Training diverged or overflowed. Use an earlier checkpoint."
         faults.append(Finding("nan-weights", "error", message, fix, module=owner(broken[0])))
+    rivals = [several_weights(match)] if match.rivals else []
     if faults:
-        raise ModelFault(*faults)
+        return Findings(faults + rivals)
 
     done = [f"Loaded all {len(wanted)} tensors"]
     if match.prefix:
@@ -137,17 +136,7 @@ def fill(model: nn.Module, match: Match) -> Findings:
         done.append("converted from half precision")
     if gaps.ignored:
         done.append(f"ignored {len(gaps.ignored)} other entries ({some(gaps.ignored, 3)})")
-    findings = Findings([Finding("checkpoint-loaded", "note", "; ".join(done) + ".")])
-    if match.rivals:
-        findings.append(several_weights(match))
-    if gaps.unused:
-        message = (
-            f"The model does not use {len(gaps.unused)} of the checkpoint's weights:"
-            f" {some(gaps.unused)}."
-        )
-        fix = "That is fine for a head used only in training. Otherwise build the trained model."
-        findings.append(Finding("unused-weights", "warning", message, fix))
-    return findings
+    return Findings([Finding("checkpoint-loaded", "note", "; ".join(done) + "."), *rivals])
 
 
 def load_what_fits(model: nn.Module, wanted: Mapping[str, Tensor], match: Match) -> Gaps:
@@ -170,7 +159,11 @@ def load_what_fits(model: nn.Module, wanted: Mapping[str, Tensor], match: Match)
     parts = {top_part(name) for name in wanted}
     for name in result.unexpected_keys:
         holder = modules.get(owner(name) or "")
-        if LEARNED.search(name):
+        # GPT-2 calls its causal mask a bias.
+        is_mask = (
+            name.endswith("bias") and weights[name].dim() != 1 and not is_varied(weights[name])
+        )
+        if LEARNED.search(name) and not is_mask:
             # Inside the model's own parts they mean another architecture; a spare part may be a
             # training head.
             is_learned, is_inside = True, top_part(name) in parts or top_part(name).isdigit()
@@ -183,7 +176,23 @@ def load_what_fits(model: nn.Module, wanted: Mapping[str, Tensor], match: Match)
             continue
         unused.append(name)
         inside += [name] if is_inside else []
-    return Gaps(missing, misfits, unused, inside, ignored + match.elsewhere)
+    for name, tensor in match.elsewhere.items():
+        is_learned = not match.is_named and is_addition(name, tensor, modules, wanted)
+        (unused if is_learned else ignored).append(name)
+    return Gaps(missing, misfits, unused, inside, ignored)
+
+
+def is_addition(
+    name: str, tensor: Tensor, modules: Mapping[str, nn.Module], wanted: Mapping[str, Tensor]
+) -> bool:
+    """Whether a tensor beside the model's weights was learned with them, as an adapter is."""
+    endings = [unwrapped(ending) for _, ending in splits(name)]
+    is_copy = any(getattr(wanted.get(ending), "shape", None) == tensor.shape for ending in endings)
+    if is_copy or TRAINING_ONLY.search(name) or AVERAGED.search(name) or not is_varied(tensor):
+        return False
+    holders = [modules.get(owner(ending) or "?") for ending in endings]
+    is_at_a_layer = any(isinstance(holder, nn.Linear | Conv) for holder in holders)
+    return is_at_a_layer or (tensor.dim() > 1 and bool(ADDED_LAYER.search(name)))
 
 
 def is_varied(tensor: Tensor) -> bool:
@@ -197,12 +206,14 @@ def is_varied(tensor: Tensor) -> bool:
 def several_weights(match: Match) -> Finding:
     taken = match.prefix.removesuffix(".")
     others = [prefix.removesuffix(".") for prefix in match.rivals]
-    opening = f"The checkpoint holds several sets of weights. Took {taken!r}"
-    fix = f"For another set, write weights_key: {others[0]}"
+    opening = "The checkpoint holds several sets of weights"
     if match.is_averaged:
-        message = f"{opening}, the averaged (EMA) ones, over {some(others)}."
+        message = f"{opening}. Took {taken!r}, the averaged (EMA) ones, over {some(others)}."
+        fix = f"For another set, write weights_key: {others[0]}"
         return Finding("several-weights", "note", message, fix)
-    return Finding("several-weights", "warning", f"{opening} over {some(others)}.", fix)
+    message = f"{opening}: {some([taken, *others])}."
+    fix = f"Name the trained one, as in weights_key: {others[-1]}. Otherwise {taken} is taken."
+    return Finding("several-weights", "error", message, fix)
 
 
 def is_broken(name: str, tensor: Tensor) -> bool:
@@ -238,6 +249,15 @@ def mismatches(
         fix = "Build the architecture that was trained; this one is smaller."
         module = owner(gaps.inside[0])
         findings.append(Finding("unused-weights", "error", message, fix, module=module))
+    elif gaps.unused and not findings:
+        message = (
+            f"The model does not use {len(gaps.unused)} of the checkpoint's learned tensors:"
+            f" {some(gaps.unused)}."
+        )
+        fix = "Build the model that was trained. Only a part for training alone may be left out."
+        if set(gaps.unused) <= match.elsewhere.keys() and match.prefix:
+            fix += f" If these are such a part, write weights_key: {match.prefix[:-1]}."
+        findings.append(Finding("unused-weights", "error", message, fix))
     return findings
 
 
@@ -271,7 +291,7 @@ def missing_weights(model: nn.Module, total: int, match: Match, gaps: Gaps) -> F
     if gaps.unused:
         message += f" It has {some(gaps.unused)} instead."
     elif match.elsewhere and len(missing) > total / 2:
-        message += f" It has {some(match.elsewhere)} instead."
+        message += f" It has {some(list(match.elsewhere))} instead."
     fix = (
         "Build the architecture that was trained. With strict=False these layers would stay random."
     )

@@ -156,6 +156,6 @@ def other_activations(model: nn.Module, pickled: Inert, path: str = "") -> Itera
         if their_kind != our_kind and their_kind in ACTIVATIONS and our_kind in ACTIVATIONS:
             message = f"The checkpoint's model has {their_kind} here, and yours has {our_kind}."
             fix = "Build the model with the version of the code that trained it."
-            yield Finding("other-activation", "warning", message, fix, module=path + name)
+            yield Finding("other-activation", "error", message, fix, module=path + name)
         elif ours is not None and is_module(theirs):
             yield from other_activations(ours, theirs, f"{path}{name}.")

@@ -3,12 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from ..core.findings import Finding, Findings, InputError, first_line, nearest, some
+from ..core.findings import Finding, Findings, InputError, first_line, nearest
 from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.running.copies import deep_copy
@@ -16,12 +17,13 @@ from ..core.running.source import Place, return_line
 from ..core.running.standin import Redirect
 from ..core.torch_private import BatchNorm, Dropout, is_script, uncompiled
 from ..models import demo, yolov5, yolov5_edits
-from .arguments import set_constants
+from .arguments import flags_that_are_on, set_constants
 from .checkpoint import fill, load_weights
 from .code import find_callable, user_code
 from .configs import PREFIX, config_hint, model_arguments
 from .outputs import keep_outputs
 from .pickles import Inert, read_checkpoint
+from .untrained import UNTRAINED, Draws
 from .weights import Match, tensors_in
 
 CLASSES = re.compile(
@@ -48,62 +50,51 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
     """
     checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
     hub, _, name = recipe.model.partition(":")
-    findings = Findings()
+    findings, draws = Findings(), Draws()
     known: dict[str, Tensor] = {}
     class_argument: str | None = ""
-    if given is not None:
-        model, findings = copy_of(given)
-    elif recipe.model == "yolov5":
-        model, findings = load_yolov5(recipe)
-        checkpoint = recipe.vendor_checkpoint
-        # A file for the chip may leave these out, since the host decodes.
-        known = {key: buffer for key, buffer in model.named_buffers() if key.endswith(".anchors")}
-    elif hub in ("timm", "torchvision"):
-        model = hub_model(hub, name, model_arguments(recipe), pretrained=not checkpoint)
-        class_argument = None
-    elif hub == "demo":
-        if name != "shapes":
-            raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
-        model = demo.shapes()
-    else:
-        model, findings, class_argument = own_model(recipe)
+    with nullcontext() if checkpoint or given is not None else draws:
+        if given is not None:
+            model, findings = copy_of(given)
+        elif recipe.model == "yolov5":
+            model, findings = load_yolov5(recipe)
+            checkpoint = recipe.vendor_checkpoint
+            # A file for the chip may leave these out, since the host decodes.
+            known = {key: x for key, x in model.named_buffers() if key.endswith(".anchors")}
+        elif hub in ("timm", "torchvision"):
+            model = hub_model(hub, name, model_arguments(recipe), pretrained=not checkpoint)
+            class_argument = None
+        elif hub == "demo":
+            if name != "shapes":
+                raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
+            model = demo.shapes()
+        else:
+            model, findings, class_argument = own_model(recipe)
+    untrained = draws.left_in(model)
     model.float()
     if checkpoint:
         vendor = bool(recipe.vendor_checkpoint)
         key = None if vendor else recipe.weights_key
-        findings += load_weights(model, checkpoint, key, vendor, known, class_argument)
-        findings += unmerged(model)
-    model.eval()  # After loading, as PyTorch's users do: it may merge an adapter into its layer.
-    return Loaded(as_called(model, recipe), findings)
+        model.train()  # This takes an adapter out of its layer, and .eval() merges the loaded one.
+        options = key, vendor, known, class_argument, recipe.accept
+        findings += load_weights(model, checkpoint, *options)
+    model.eval()
+    flags = [flag for flag in flags_that_are_on(model) if flag not in recipe.forward_args]
+    for flag in flags:
+        message = f"forward's argument {flag} is True by default. portbook passes False."
+        findings.append(Finding("training-mode", "note", message, "", *return_line(model.forward)))
+    model = as_called(model, dict.fromkeys(flags, False) | recipe.forward_args, recipe.outputs)
+    vars(model)[UNTRAINED] = untrained
+    return Loaded(model, findings)
 
 
-def unmerged(model: nn.Module) -> list[Finding]:
-    """A layer whose .eval() changes its weights, and had been called before they were loaded."""
-    for name, module in model.named_modules():
-        if module.training or type(module).train is nn.Module.train:
-            continue
-        trained = deep_copy(module)
-        trained.train()
-        after = dict(trained.named_parameters())
-        same = {key: x.equal(after.get(key, x)) for key, x in module.named_parameters()}
-        if not all(same.values()):
-            others = [key for key in same if same[key] and key != "bias"]
-            message = (
-                "This layer's .eval() changes its weight, and was called before the checkpoint"
-                f" was loaded. So the loaded {some(others)} may never be merged into the weight."
-            )
-            fix = "Remove .eval() where the model is built. portbook calls it after loading."
-            return [Finding("unused-weights", "warning", message, fix, module=name or None)]
-    return []
-
-
-def as_called(model: nn.Module, recipe: Recipe) -> nn.Module:
+def as_called(model: nn.Module, constants: dict[str, object], outputs: list[str]) -> nn.Module:
     """A copy that follows forward_args and outputs. The user's callable may keep the original."""
     model = deep_copy(model)
-    if recipe.forward_args:
-        set_constants(model, recipe.forward_args)
-    if recipe.outputs:
-        keep_outputs(model, recipe.outputs)
+    if constants:
+        set_constants(model, constants)
+    if outputs:
+        keep_outputs(model, outputs)
     return model
 
 
@@ -155,15 +146,10 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, str]:
     model = unwrapped(model)
     place = Place() if inspect.isclass(build) else return_line(build)
     findings = Findings(training_mode(model, place))
-    if not (recipe.checkpoint or recipe.vendor_checkpoint):
-        message = (
-            "The recipe names no checkpoint, so the weights are random unless your code loads them."
-        )
-        findings.append(Finding("no-checkpoint", "note", message))
     if cuda.lines:
         message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
         fix = "Leave the device out here, and move the finished model with .to(device)."
-        findings.append(Finding("hard-coded-device", "warning", message, fix, *cuda.lines[0]))
+        findings.append(Finding("hard-coded-device", "note", message, fix, *cuda.lines[0]))
     return model, findings, next(filter(CLASSES.search, inspect.signature(build).parameters), "")
 
 
@@ -259,12 +245,12 @@ def load_yolov5(recipe: Recipe) -> Loaded:
     try:
         parts = vars(holder[best])["_modules"]
         pickled = parts.get("module", holder[best])  # Inside DataParallel, if any.
-        edits = yolov5_edits.check_edits(pickled, best).or_stop()
+        edits = yolov5_edits.check_edits(pickled, best).or_stop(recipe.accept)
         model, weights = yolov5.from_checkpoint(pickled, dict(tensors_in(pickled)))
     except (AttributeError, KeyError, TypeError) as error:
         message = f"{recipe.checkpoint} is not a YOLOv5 model ({first_line(error)})."
         raise InputError(message, fix, "bad-checkpoint") from None
     edits += yolov5_edits.check_width(model, has_decode=bool(recipe.decode)).or_stop()
-    match = Match(f"{best}.", weights, [f"{key}." for key in others], [], is_averaged=best == "ema")
-    findings = fill(model, match)
+    match = Match(f"{best}.", weights, [f"{key}." for key in others], {}, is_averaged=best == "ema")
+    findings = fill(model, match).or_stop(recipe.accept)
     return Loaded(model, Findings(findings + edits + yolov5.anchor_findings(model)))

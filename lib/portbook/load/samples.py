@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,18 +21,20 @@ from ..core.text import noting_code_pages
 from ..models import demo
 from ..preprocessing.images import check_depth, find_files, input_shape, open_image, preprocess
 from ..tasks import Task, task_of
+from ..tasks.labels.masks import masks_among
 from .arguments import (
     arguments_filled,
     arguments_of,
     in_order,
-    left_training,
     pass_by_name,
     positional_names,
 )
+from .batches import Batches
 from .task import class_names
-from .tensors import MAX_SAMPLES, Batches, as_input, from_callable
+from .tensors import MAX_SAMPLES, as_input, from_callable
 
 FEWEST_TO_SPLIT = 8
+MOST_RESCORED = 96  # Calibration samples. Only a clear miss counts there, and this many show one.
 UNPACKED = "portbook-unpacked-"  # How the temporary folder of an .npz begins.
 
 
@@ -81,13 +84,17 @@ def load_samples(
         if recipe.labels:
             evaluation, found = with_labels(evaluation, source, task, recipe)
             findings += found
+        if len(groups) == 1 and len(groups[0]) >= FEWEST_TO_SPLIT:
+            rest = calibration.spread(MOST_RESCORED)
+            with suppress(InputError):  # The labels need cover only the evaluation samples.
+                rest = with_labels(rest, source, task, recipe)[0] if recipe.labels else rest
+                evaluation = replace(evaluation, held_out_from=rest)
     findings += code_pages
     if calibration.is_noise:
         message = "The recipe has no calibration samples, so portbook uses random ones."
-        fix = "That serves checks; quantizing needs real samples."
+        fix = "That serves checks. Saving an integer port needs real samples."
         findings.append(Finding("noise-samples", "note", message, fix))
     pass_by_name(model, calibration.input_names)
-    findings += left_training(model, calibration.input_names)
     return SampleSets(calibration, evaluation, findings)
 
 
@@ -133,6 +140,8 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
         if not (files := find_files(path)):
             fix = "Put JPEG or PNG files there, or give an .npz or FILE.py:callable."
             raise InputError(f"{path} holds no images.", fix)
+        for name in masks_among(files, recipe.task):
+            del files[name]
         check_depth(files.values(), recipe)
         return from_images(list(files), lambda name: open_image(files[name]), recipe, model)
     if path.is_file() and path.suffix.lower() != ".py":

@@ -4,8 +4,6 @@ import operator
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,21 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.findings import Finding, InputError, Severity, some
+from ..core.findings import InputError, some
 from ..core.keys import Recipe
-from ..core.running.copies import deep_copy
 from ..core.running.standin import Redirect
-from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
+from ..core.samples import Samples
 from ..core.tensors import Tensors, as_tensor, items_of
-from ..tasks.labels.masks import as_classes, is_black_and_white
 from .arguments import (
-    LABEL_NAMES,
     arguments_filled,
     arguments_of,
     forward_args_line,
     in_order,
     input_arguments,
-    pass_by_name,
     positional_names,
     required_arguments,
 )
@@ -43,16 +37,6 @@ class Sample(NamedTuple):
     label: int | Tensor | None = None  # A class number or a mask.
 
 
-class Batch(NamedTuple):
-    inputs: object
-    extras: list[object]  # What forward cannot take, which may be labels.
-
-
-class BatchLabels(NamedTuple):
-    task: str | None  # The task that they suit; "" for none, and None without labels.
-    by_item: Sequence[int | Tensor | None]
-
-
 class Spot(NamedTuple):
     """Where a tensor lies in a `Spool`."""
 
@@ -66,70 +50,6 @@ def from_callable(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     with user_code(f"Calling {source}"), Redirect():
         given = enumerate(each_sample(make(), source, model))
         return stored((as_sample(item, index, model, source) for index, item in given), source)
-
-
-@dataclass
-class Batches:
-    """What an iterable held. It is read once, since it may shuffle or run out."""
-
-    samples: Samples
-    source: str
-    labels_for: str | None  # The task that its labels suit; "" for none, and None without labels.
-    drops_inputs: bool = False
-
-    def samples_for(self, task: str) -> Samples:
-        """With their labels, if those suit this task."""
-        if self.labels_for in (None, task):
-            return self.samples
-        return replace(self.samples, labels=None)
-
-    def findings_for(self, task: str) -> list[Finding]:
-        if self.labels_for is None:
-            return []
-        if self.drops_inputs:
-            message = f"Batches of {self.source} hold more inputs than forward takes."
-            fix = (
-                "The extra tensors are ignored. If they are samples too, give them all in one list."
-            )
-            return [Finding("batch-labels", "warning", message, fix)]
-        return [about_labels(self.source, task, used=self.labels_for == task)]
-
-
-def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batches:
-    """Batches become samples of one item each, and what forward cannot take is their label."""
-    if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
-        message = f"{source} is a {type(given).__name__}, which holds no samples."
-        raise InputError(message, "Give a DataLoader, a list of batches, or a path.")
-    if isinstance(given, np.ndarray):  # One batch, as a tensor is.
-        given = [given]
-    tasks: set[str | None] = set()
-    are_inputs: list[bool] = []  # By batch: whether what is left out looks like more samples.
-    black_and_white: list[bool] = []  # By mask.
-
-    def items() -> Iterator[Sample]:
-        splits = None  # The first batch of several items decides it for all.
-        for index, returned in enumerate(each_sample(given, source, model)):
-            batch = without_labels(returned, model, task)
-            sample = as_sample(batch.inputs, index, model, source)
-            count = batch_size(sample.inputs)
-            if splits is None and count > 1:
-                splits = can_split(model, sample)
-            rows = list(rows_of(sample.inputs)) if splits and count else [sample.inputs]
-            labels = as_labels(batch.extras, len(rows))
-            tasks.add(labels.task)
-            are_inputs.append(len(batch.extras) > 1 and are_alike([*sample.inputs, *batch.extras]))
-            if labels.task == "segmentation":
-                masks = map(np.asarray, labels.by_item)
-                black_and_white.extend(map(is_black_and_white, masks))
-            for row, label in zip(rows, labels.by_item, strict=True):
-                yield Sample(sample.names, row, label)
-
-    with user_code(f"Reading {source}"), Redirect():
-        samples = stored(items(), source)
-    if black_and_white and (read := samples.labels):
-        is_binary = all(black_and_white)
-        samples = replace(samples, labels=lambda name: as_classes(read(name), is_binary))
-    return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "", any(are_inputs))
 
 
 def are_alike(values: Sequence[object]) -> bool:
@@ -279,68 +199,3 @@ def stored(samples: Iterable[Sample], source: str) -> Samples:
 
     is_labelled = len(labels) == len(spots)
     return Samples(list(spots), read, shapes, input_names, read_label if is_labelled else None)
-
-
-def is_text(value: object) -> bool:
-    return isinstance(value, str | PurePath) or (
-        isinstance(value, list | tuple) and bool(value) and all(map(is_text, value))
-    )
-
-
-def without_labels(batch: object, model: nn.Module, task: str) -> Batch:
-    taken, required = arguments_of(model), required_arguments(model)
-    if isinstance(batch, Mapping):
-        keys = [key for key in LABEL_NAMES if key in batch and key not in required]
-        if "mask" in batch and (
-            "mask" not in taken or (task == "segmentation" and "mask" not in required)
-        ):
-            keys.append("mask")
-        unread = [key for key in batch if is_text(batch[key]) and key not in taken]  # As a path.
-        inputs = {key: value for key, value in batch.items() if key not in keys + unread}
-        extras = [batch[key] for key in keys]
-        if len(inputs) == 1 and not inputs.keys() & set(taken):  # A lone input may have any key.
-            return Batch(list(inputs.values()), extras)
-        return Batch(inputs, extras)
-    if not isinstance(batch, tuple | list):
-        return Batch(batch, extras=[])
-    count = len(input_arguments(model) or batch)
-    parts = [part for place, part in enumerate(batch) if place < len(required) or not is_text(part)]
-    last = len(parts) - 1
-    # An optional argument does not take the task's labels. Lengths only look like classes.
-    if max(len(required), 1) <= last < count and "len" not in "".join(taken[last : last + 1]):
-        items = len(parts[0]) if isinstance(parts[0], Tensor | np.ndarray) and parts[0].ndim else 0
-        count = last if as_labels(parts[last:], items).task == task else count
-    return Batch(parts[:count], extras=parts[count:])
-
-
-def can_split(model: nn.Module, sample: Sample) -> bool:
-    model = deep_copy(model)
-    pass_by_name(model, sample.names)
-    return treats_rows_alone(model, list(rows_of(sample.inputs))[:2])
-
-
-def as_labels(extras: list[object], count: int) -> BatchLabels:
-    """A class number or a mask for each of `count` items, and the task that has such labels."""
-    if not extras:
-        return BatchLabels(None, [None] * count)
-    if len(extras) == 1 and is_array(extras[0]):
-        given = as_input(extras[0])
-        labels = given.long()
-        is_whole = bool((labels == given).all())
-        if is_whole and labels.numel() == count:
-            return BatchLabels("classification", labels.flatten().tolist())
-        if is_whole and labels.dim() > 2 and len(labels) == labels.shape[:-2].numel() == count:
-            return BatchLabels("segmentation", list(labels.flatten(0, -3)))
-    return BatchLabels("", [None] * count)
-
-
-def about_labels(source: str, task: str, used: bool) -> Finding:
-    message = f"The batches of {source} hold more than forward takes."
-    if used:
-        return Finding("batch-labels", "note", f"{message} The rest is taken as their labels.")
-    fix = (
-        "To use the extra values as labels, set task='classification' (one class number per item)"
-        " or task='segmentation' (one mask of class numbers per item)."
-    )
-    severity: Severity = "note" if task == "tensor" else "warning"
-    return Finding("batch-labels", severity, f"{message} The rest is left out.", fix)

@@ -75,8 +75,9 @@ class Match:
     prefix: str
     weights: dict[str, Tensor]
     rivals: list[str]  # Other prefixes that fit as well, and hold other values.
-    elsewhere: list[str]  # Entries outside the prefix.
+    elsewhere: dict[str, Tensor]  # Entries outside the prefix.
     is_averaged: bool = False
+    is_named: bool = False  # By the recipe's weights_key, which says that the rest is not needed.
     class_argument: str | None = None  # As in `load_weights`.
 
 
@@ -129,14 +130,15 @@ def match_weights(
     model_names = {unwrapped(name): name for name in wanted}
     votes = vote(saved, {bare: wanted[name] for bare, name in model_names.items()}, key)
     if not votes:
-        return Match(prefix="", weights={}, rivals=[], elsewhere=list(saved))
+        return Match(prefix="", weights={}, rivals=[], elsewhere=saved)
 
     def renamed(renaming: Renaming) -> dict[str, Tensor]:
         tensors = {}
         for name, tensor in saved.items():
             if name.startswith(renaming.dropped):
                 bare = renaming.added + unwrapped(name.removeprefix(renaming.dropped))
-                tensors[model_names.get(bare, bare)] = tensor
+                usual = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", bare))  # BERT's.
+                tensors[model_names.get(bare) or model_names.get(usual, bare)] = tensor
         return tensors
 
     def preference(renaming: Renaming) -> tuple[bool, bool, int]:
@@ -158,8 +160,8 @@ def match_weights(
         if not renaming.dropped.startswith(best.dropped) and differs(renamed(renaming)):
             prefixes.append(renaming.dropped)
     rivals = innermost(prefixes)
-    elsewhere = [name for name in saved if not name.startswith((best.dropped, *rivals))]
-    return Match(best.dropped, weights, rivals, elsewhere, is_averaged(best.dropped, saved))
+    others = {name: x for name, x in saved.items() if not name.startswith((best.dropped, *rivals))}
+    return Match(best.dropped, weights, rivals, others, is_averaged(best.dropped, saved), bool(key))
 
 
 def innermost(prefixes: list[str]) -> list[str]:

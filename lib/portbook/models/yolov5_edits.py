@@ -40,14 +40,14 @@ def check_edits(pickled: Any, key: str) -> Findings:
         *edits_in(blocks, "model", own_code),
         *other_wiring(vars(blocks)["_modules"], own_code),
     ]
-    if errors := Findings(edits).errors:
-        return first_of_each(errors)
+    if edits:
+        return first_of_each(edits)
     message = (
         "The model is rebuilt from its blocks' class names, with YOLOv5's stock forward for each. A"
         " pickle holds no code, so it cannot show a changed forward, such as another box formula."
     )
     fix = f"If you changed one, do not trust this port. {own_code}"
-    return Findings([*first_of_each(edits), Finding("stock-forward", "note", message, fix)])
+    return Findings([Finding("stock-forward", "note", message, fix)])
 
 
 def own_code_fix(pickled: Any, key: str) -> str:
@@ -67,7 +67,8 @@ def first_of_each(findings: list[Finding]) -> Findings:
     firsts: dict[str, Finding] = {}
     for finding in findings:
         firsts.setdefault(finding.message, finding)
-    return Findings(list(firsts.values())[:3])
+    unknown_first = sorted(firsts.values(), key=lambda finding: finding.code != "unknown-block")
+    return Findings(unknown_first[:3])
 
 
 def check_width(model: Model, has_decode: bool) -> Findings:
@@ -127,9 +128,9 @@ def other_settings(saved: object, name: str, fix: str) -> Iterator[Finding]:
     if added := [key for key in vars(saved) if key[0] != "_" and key not in STOCK_SETTINGS]:
         message = (
             f"This {kind_of(saved)} has the settings {some(added)}, which YOLOv5's own does not"
-            " read. Its forward may have been changed."
+            " read. So its forward was changed."
         )
-        yield Finding("edited-block", "warning", message, fix, module=name)
+        yield Finding("edited-block", "error", message, fix, module=name)
 
 
 def other_wiring(blocks: dict[str, object], fix: str) -> Iterator[Finding]:

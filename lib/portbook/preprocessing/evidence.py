@@ -209,7 +209,8 @@ def ask_declaration(
 def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: float = 1) -> Finding:
     """The finding for preprocessing that differs from training's.
 
-    `ratio` is the samples' spread over training's. Past 15, it can only be a factor of 255.
+    It is known to be wrong if a `change` fits far better. `ratio` is the samples' spread over
+    training's. Past 15, it can only be a factor of 255.
     """
     fix = PREPROCESSING
     if change:
@@ -218,11 +219,11 @@ def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: floa
         ratio = float(1 / gain.mean())
     if change and change.only_swaps:
         cause = "The channels seem swapped: OpenCV reads BGR, and most else RGB."
-        return Finding("channel-order", "warning", f"{evidence} {cause}", fix)
+        return Finding("channel-order", "error", f"{evidence} {cause}", fix)
     cause = "The normalisation (mean and std) seems to differ from training's."
     if ratio > 15:
         cause = "Pixels seem to be in the range 0..255, where the model expects about 0..1."
     elif ratio < 1 / 15:
         cause = "Pixels seem to be divided by 255 once too often."
-    severity: Severity = "warning" if 1 / 15 < ratio < 15 else "error"
+    severity: Severity = "error" if change or not 1 / 15 < ratio < 15 else "warning"
     return Finding("pixel-range", severity, f"{evidence} {cause}", fix)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from ..core.findings import InputError, first_line
@@ -20,6 +20,8 @@ MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 MOST_PIXELS = 8192 * 8192
 LONGEST_SIDE = 1000  # In lengths of the other side.
 FULL_16_BITS = 65535
+UPRIGHT = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+TURNS = dict(zip("2345678", UPRIGHT.split(), strict=True))  # By EXIF orientation.
 
 
 def is_ignored(name: str) -> bool:
@@ -65,7 +67,9 @@ def open_image(path: Path) -> Image.Image:
     """The image as a viewer shows it: turned as its EXIF data says."""
     with opened(path) as image:
         image.load()
-        return ImageOps.exif_transpose(image)
+        # ImageOps.exif_transpose writes all the tags again, and fails on a mistyped one.
+        turn = TURNS.get(str(image.getexif().get(ExifTags.Base.Orientation)))
+        return image.transpose(Image.Transpose[turn]) if turn else image.copy()
 
 
 def depth_of(image: Image.Image) -> str:

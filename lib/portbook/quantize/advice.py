@@ -3,10 +3,11 @@
 import json
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..core.findings import line_text
+from ..core.findings import ModelFault, line_text
 from ..core.keys import Recipe
 from ..core.running.source import Place
 from ..core.samples import Samples
@@ -57,7 +58,9 @@ class Advisor:
     quantized_by: Callable[[Recipe], Quantization]
 
     def passes(self, port: Port) -> bool:
-        return not misses(self.score_of(port), self.recipe)
+        with suppress(ModelFault):  # The user's metric has no number for this port.
+            return not misses(self.score_of(port), self.recipe)
+        return False
 
     def fix(self) -> Fix:
         fixes = [fix for fix in (self.by_key(), self.by_widths()) if fix]
@@ -77,10 +80,11 @@ class Advisor:
         if self.result.half and not recipe.vendor_checkpoint:
             changes = {"Set half_input: false": {"half_input": False}} | changes
         for words, keys in changes.items():
-            result = self.quantized_by(recipe.model_copy(update=keys))
-            port = make_port(self.graph, result)
-            if not misses(result.score or self.score_of(port), recipe):
-                return f"{words}; that passed with {self.cost_of(port)}"
+            with suppress(ModelFault):  # As in `passes`.
+                result = self.quantized_by(recipe.model_copy(update=keys))
+                port = make_port(self.graph, result)
+                if not misses(result.score or self.score_of(port), recipe):
+                    return f"{words}; that passed with {self.cost_of(port)}"
         return ""
 
     def by_widths(self) -> str:

@@ -25,7 +25,7 @@ from .templates import TEMPLATES
 
 FORMAT = 1
 README = "README.md"
-FINDING_KEYS = ("code", "severity", "message", "fix")
+FINDING_KEYS = ("code", "severity", "message", "fix", "accepted")
 
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:
@@ -82,6 +82,7 @@ def write_verdict(
     problems = [finding for finding in findings if finding.severity != "note"]
     manifest = read_manifest(folder) | {
         "verdict": findings.verdict,
+        "accepted": findings.accepted,
         "steps": [1, 2, 3, 4, 5],
         "within_tolerance": all(finding.code != "tolerance-missed" for finding in problems),
         "metrics": score.as_json(),

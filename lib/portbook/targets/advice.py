@@ -9,16 +9,8 @@ from .interface import Target
 
 # These warnings make every later figure wrong, so they come before the errors that they cause.
 CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
-# These need no correction first: portbook has fixed them, or the command itself does.
-HANDLED = (
-    "baked-device",
-    "tensor-constant",
-    "dict-output",
-    "out-of-date",
-    "not-saved",
-    "not-measured",
-    "no-speedup",
-)
+# These need no correction first. The command itself may remove them.
+HANDLED = ("out-of-date", "not-saved", "not-measured", "no-speedup")
 
 
 def figure_lines(
@@ -36,12 +28,14 @@ def figure_lines(
 
 
 def is_urgent(found: Finding) -> bool:
-    return found.severity == "error" or (found.severity == "warning" and found.code in CAUSES)
+    is_cause = found.severity == "warning" and found.code in CAUSES and not found.accepted
+    return found.severity == "error" or is_cause
 
 
 def first_correction(findings: Findings) -> str:
     """Empty if there is nothing to correct."""
     problems = [finding for finding in findings if finding.severity != "note"]
+    problems = [finding for finding in problems if not finding.accepted]
     urgent = list(filter(is_urgent, problems))
     for first in urgent or [finding for finding in problems if finding.code not in HANDLED]:
         place = f" ({where(first)})" if where(first) else ""

@@ -12,7 +12,6 @@ from ..core.keys import Recipe
 from ..graph.capture import Rules
 from ..graph.plan import Port
 from ..quantize import Quantization, judge
-from ..quantize.checks.verdict import needs_fix
 from ..quantize.quantizer import Chosen, choose
 from ..quantize.work import Work
 from ..save.folder import Manifest
@@ -52,7 +51,7 @@ class Target(ABC):
     def judge(self, job: "Job", score: Score) -> Findings:
         """The verdict on a simulated or measured score, with a fix that has been tried."""
         decides = self.arithmetic.simulation_decides
-        fix = job.fix(job.simulated) if decides and needs_fix(score, job.recipe) else None
+        fix = job.fix(job.simulated) if decides and job.needs_fix(score) else None
         return judge(score, job.quantization, job.recipe, fix)
 
     @abstractmethod

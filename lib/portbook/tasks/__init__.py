@@ -3,13 +3,16 @@
 from ..core.keys import Recipe
 from .classification import Classification
 from .detection import Detection
+from .embedding import Embedding
+from .image import Picture
 from .segmentation import Segmentation
 from .task import Task
 from .tensor import AnyTensors
 from .text import Text
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classification, Detection, Segmentation, Text, AnyTensors)
+    task.name: task
+    for task in (Classification, Detection, Segmentation, Text, Embedding, Picture, AnyTensors)
 }
 
 

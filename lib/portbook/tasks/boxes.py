@@ -154,19 +154,20 @@ def draw_mask(axes: "Axes", cells: list[float], extent: tuple[float, float, floa
     axes.imshow(tint, extent=extent)
 
 
-def oddities(corners: Tensor, scores: Tensor, image: Tensor) -> list[Finding]:
+def oddities(corners: Tensor, scores: Tensor, image: Tensor, is_decoded: bool) -> list[Finding]:
     """Boxes and scores in other units than portbook takes them to be in."""
     found: list[Finding] = []
 
-    def warn(message: str, fix: str) -> None:
-        found.append(Finding("odd-detections", "warning", message, fix))
+    def report(message: str, fix: str, is_known: bool) -> None:
+        found.append(Finding("odd-detections", "error" if is_known else "warning", message, fix))
 
     if not scores.numel():
         return found
     low, high = float(scores.min()), float(scores.max())
     if low < 0 or high > 1.001:
         message = f"The detector's scores span {low:.3g} to {high:.3g}, so they seem to be logits."
-        warn(message, "Return probabilities: end forward with a sigmoid or a softmax.")
+        fix = "Return probabilities, from forward or from decode: end with a sigmoid or a softmax."
+        report(message, fix, is_known=not is_decoded)
     elif scores.shape[2] > 1 and (scores.sum(2) - 1).abs().max() < 1e-3:
         share, winner = (scores > 0.5).float().mean((0, 1)).max(0)
         if share > 0.7:
@@ -174,11 +175,11 @@ def oddities(corners: Tensor, scores: Tensor, image: Tensor) -> list[Finding]:
                 f"Class {int(winner)} wins nearly every box, so it seems to be the background, but"
                 " portbook counts it as an object."
             )
-            warn(message, "Leave that column out of the scores, after the softmax.")
+            fix = "Leave that column out of the scores after the softmax, in forward or in decode."
+            report(message, fix, is_known=scores.shape[1] > 16)  # Fewer may all be objects.
     if corners.abs().max() < 4 and max(image.shape[2:], default=0) >= 32:
-        largest = corners.max()
-        message = f"No box reaches past {largest:.2g}, so they seem to be shares of the image."
-        warn(message, "Return them in the input's pixels.")
+        message = f"No box reaches past {corners.max():.2g}, so they are shares of the image."
+        report(message, "Return them in the input's pixels, from forward or from decode.", True)
     return found
 
 

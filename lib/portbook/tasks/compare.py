@@ -40,7 +40,7 @@ def compare(
             "No evaluation sample has the shape that the port takes, which is the most common "
             "calibration shape."
         )
-        raise InputError(message, "Resize or pad every input to one shape.")
+        raise InputError(message, "Give every sample one shape, and the same batch size.")
     task = as_task(task).fitted(map(original, samples.spread(64)))
     scoring = Scoring(task, samples)
     join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
@@ -165,13 +165,13 @@ class Scoring:
 
     def score(self) -> Score:
         task = self.task
-        covered: Sequence[int] = task.reads if task.has_answers or task.decode else ()
+        covered: Sequence[int] = task.reads if task.metric != "sqnr" or task.decode else ()
         if task.own_metric:
             score, covered = self.own_score(task.own_metric), range(len(self.outputs))
         else:
             score = self.answers_score() if task.has_answers else self.tensor_score()
         score.outputs = [tally.score(index in covered) for index, tally in enumerate(self.outputs)]
-        score.outputs += [tally.score(in_metric=False) for tally in self.decoded]
+        score.outputs += [tally.score(in_metric=task.metric == "psnr") for tally in self.decoded]
         score.classes = [self.classes[number] for number in sorted(self.classes)]
         # One line for each sample, since report.json is indented.
         score.record = {name: json.dumps(entry) for name, entry in self.record.items()}
@@ -213,6 +213,8 @@ class Scoring:
         count = len(self.names)
 
         def worst_db(subset: list[int]) -> float:
+            if self.task.metric == "psnr":
+                return min(tally.psnr(subset) for tally in self.decoded or self.outputs[:1])
             return min(tally.sqnr(subset) for tally in tallies)
 
         whole, *parts = map(worst_db, folds(count))
@@ -240,19 +242,20 @@ class Scoring:
             before = [1.0] * len(subsets)
             after = agreement
         losses = np.subtract(before, after)[1:].tolist()
+        # Where no answer has changed, the next sample's still might.
+        least_error = 1 / (len(items) + 1) if task.counts_hits else 0
         return Score(
             name=task.metric,
             original=before[0],
             ported=after[0],
             agreement=agreement[0],
-            # Where no answer has changed, the next sample's still might.
-            uncertainty=max(jackknife(losses), 1 / (len(items) + 1)),
+            uncertainty=max(jackknife(losses), least_error),
             sqnr_db=self.plain_db(),
             samples=len(items),
             labelled=labelled,
             chance=task.chance(items) if labelled else None,
             details=task.details(items),
-            agreement_error=max(jackknife(agreement[1:]), 1 / (len(items) + 1)),
+            agreement_error=max(jackknife(agreement[1:]), least_error),
         )
 
 

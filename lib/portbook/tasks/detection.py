@@ -141,7 +141,7 @@ class Detection(Task):
             corners, scores = rows[..., :4], rows[..., 4:5]
         else:
             corners, scores = boxes.candidates(outputs, self.layout)
-        return boxes.oddities(corners, scores, samples[0][0])
+        return boxes.oddities(corners, scores, samples[0][0], bool(self.decode))
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
         for axes, returned, colour in zip(panels, outputs, colours(), strict=False):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..core.findings import Finding, InputError, ModelFault
+from ..core.findings import Finding, InputError, ModelFault, first_line
 from ..core.tensors import Tensors
 
 Entries = Sequence[object]  # One for each sample.
@@ -18,7 +18,12 @@ class OwnMetric(NamedTuple):
 
     def of(self, outputs: Entries, in_float: Entries, names: Sequence[str]) -> float:
         """On copies, since it is called many times and may write into them."""
-        return self.function(copy.deepcopy(outputs), copy.deepcopy(in_float), list(names))
+        try:
+            copies = copy.deepcopy(outputs), copy.deepcopy(in_float)
+        except Exception as error:  # Each class refuses with a type of its own choice.
+            message = f"What decode returns cannot be copied for metric ({first_line(error)})."
+            raise InputError(message, "Return lists, dicts, numbers or tensors.") from None
+        return self.function(*copies, list(names))
 
     def of_float(self, in_float: Entries, names: Sequence[str]) -> float:
         figure = self.of(in_float, in_float, names)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +76,8 @@ class Tally:
         self.plain: list[float] = []  # By sample, as are the next two.
         self.noise: list[float] = []
         self.within: list[float] = []
+        self.sizes: list[int] = []
+        self.low, self.high = math.inf, -math.inf  # Of the float model's values.
         self.shapes: set[torch.Size] = set()
         self.step = 1  # From one watched value to the next.
         self.across = Spread()
@@ -88,6 +89,12 @@ class Tally:
         signal, noise = powers(want, got)
         self.plain.append(signal)
         self.noise.append(noise)
+        self.sizes.append(want.numel())
+        if want.numel():
+            self.low, self.high = (
+                min(self.low, float(want.min())),
+                max(self.high, float(want.max())),
+            )
         if math.isinf(noise) and not self.not_finite:
             self.not_finite = sample
         self.shapes.add(want.shape)
@@ -115,9 +122,13 @@ class Tally:
     def sample_db(self, index: int) -> float:
         return decibels(self.plain[index], self.noise[index])
 
-    def sqnr(self, subset: Iterable[int] | None = None) -> float:
-        chosen = list(range(len(self.noise)) if subset is None else subset)
-        return decibels(self.signals()[chosen].sum(), np.array(self.noise)[chosen].sum())
+    def sqnr(self, subset: list[int] | slice = slice(None)) -> float:
+        return decibels(self.signals()[subset].sum(), np.array(self.noise)[subset].sum())
+
+    def psnr(self, subset: list[int]) -> float:
+        """The peak is the range of the float model's values over all the samples."""
+        peaks = (self.high - self.low) ** 2 * np.array(self.sizes)[subset].sum()
+        return decibels(peaks, np.array(self.noise)[subset].sum())
 
     def range_db(self) -> float:
         """With the differences between the values of one sample as signal too."""

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 from ..core.table import Table
 
 TOLERANCE = 0.01
-# A healthy int8 port changes 2 to 5% of the answers, mostly between nearly equal scores.
-TOLERANCE_WITHOUT_LABELS = 0.1
-
-# With random weights, an output hardly varies between samples. Within this, that is a warning.
-GRACE_DB = 10
+TOLERANCE_WITHOUT_LABELS = 0.1  # Boxes, pixels and integers near a threshold come and go.
+# By metric. A healthy int8 port changes 2 to 5% of the answers, mostly between nearly equal scores.
+TIGHTER = {"top1": 0.05, "exact": 0.05, "cosine": 0.02}
+MIN_SQNR_DB = 20  # For the other outputs of `task: image`, whose own limit is on a PSNR.
 JSON_KEYS = "name agreement samples uncertainty sqnr_db labelled basis chance own_metric".split()
 
 
-def allowed_loss(tolerance: float | None, labelled: bool) -> float:
+def allowed_loss(tolerance: float | None, labelled: bool, metric: str = "") -> float:
     """The recipe's tolerance, or else the default."""
     if tolerance is not None:
         return tolerance
-    return TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
+    return TOLERANCE if labelled else TIGHTER.get(metric, TOLERANCE_WITHOUT_LABELS)
 
 
 def plus_minus(error: float) -> str:
@@ -43,10 +42,7 @@ class OutputScore:
             return False
         most_changed = max(tolerance or 0, TOLERANCE_WITHOUT_LABELS)
         few_changed = self.changed is not None and self.changed <= most_changed
-        least = min_sqnr_db
-        if self.range_db >= min_sqnr_db:
-            least -= GRACE_DB
-        return self.in_metric or few_changed or self.sqnr_db >= least
+        return self.in_metric or few_changed or self.sqnr_db >= min_sqnr_db
 
 
 @dataclass
@@ -87,6 +83,7 @@ class Score:
     worst_first: list[str] = field(default_factory=list)
     agreement_error: float = 0.0  # One standard error.
     own_metric: bool = False  # The figures are those of the user's `metric`, in its own unit.
+    on_calibration: "Score | None" = None  # If the evaluation samples were held out of those.
 
     @property
     def loss(self) -> float:
@@ -101,7 +98,7 @@ class Score:
         return None
 
     def tolerance(self, given: float | None) -> float:
-        return allowed_loss(given, self.labelled or self.own_metric)
+        return allowed_loss(given, self.labelled or self.own_metric, self.name)
 
     def margin(self, tolerance: float | None, min_sqnr_db: float) -> float:
         """By how much the metric passes; negative if it does not."""
@@ -109,10 +106,23 @@ class Score:
             return self.ported - min_sqnr_db
         return self.tolerance(tolerance) - self.loss
 
+    @property
+    def is_sqnr(self) -> bool:
+        """Whether it has no figure but that of its worst output."""
+        return self.original is None and self.name == "sqnr"
+
+    def least_db(self, min_sqnr_db: float) -> float:
+        """For an output that the metric does not cover."""
+        return min(min_sqnr_db, MIN_SQNR_DB) if self.name == "psnr" else min_sqnr_db
+
+    def failing_outputs(self, tolerance: float | None, min_sqnr_db: float) -> list[OutputScore]:
+        least = self.least_db(min_sqnr_db)
+        return [output for output in self.outputs if not output.passes(tolerance, least)]
+
     def passes(self, tolerance: float | None, min_sqnr_db: float) -> bool:
-        """Whether the metric and every output pass. An SQNR is judged by the outputs alone."""
-        has_margin = self.original is None or self.margin(tolerance, min_sqnr_db) >= -1e-9
-        return has_margin and all(output.passes(tolerance, min_sqnr_db) for output in self.outputs)
+        """Whether the metric and every output pass."""
+        has_margin = self.is_sqnr or self.margin(tolerance, min_sqnr_db) >= -1e-9
+        return has_margin and not self.failing_outputs(tolerance, min_sqnr_db)
 
     def as_json(self) -> dict[str, Any]:
         metrics = {key: getattr(self, key) for key in JSON_KEYS}
@@ -152,7 +162,11 @@ def score_text(metrics: dict[str, Any]) -> str:
         loss = f"a loss of {before - after:z.3g} ± {error:.2g}"
         return f"{name} {before:z.4g} in float, {after:z.4g} ported: {loss} ({basis})."
     if before is None:
-        return f"Output SQNR {after:.1f} {plus_minus(error)} dB ({basis})."
+        return f"Output {name.upper()} {after:.1f} {plus_minus(error)} dB ({basis})."
+    if name == "cosine":
+        kept = metrics.get("neighbours_kept")
+        beside = "" if kept is None else f" {kept:.0%} of the items keep their nearest neighbour."
+        return f"Mean cosine with the float vectors {after:.4f} ± {error:.4f} ({basis}).{beside}"
     if not metrics["labelled"]:
         return f"Agreement with the float model {after:.1%} {plus_minus(100 * error)} ({basis})."
     loss = f"a loss of {100 * (before - after):z.1f} {plus_minus(100 * error)} points"

@@ -61,6 +61,7 @@ class Task(ABC):
     metric: ClassVar[str]
     answer_form: ClassVar[str]  # What `decode` must return, in words.
     has_answers: ClassVar[bool] = True
+    counts_hits: ClassVar[bool] = True  # Its metric is a share, which each sample moves by a step.
     keeps_answers: ClassVar[bool] = False  # For figures that the matches alone do not give.
 
     threshold: float | None = None  # The recipe's.

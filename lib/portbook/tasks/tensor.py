@@ -50,7 +50,7 @@ class AnyTensors(Task):
         return values
 
     def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
-        raise InputError("The task tensor has no labels.", "Choose another task.")
+        raise InputError(f"The task {self.name} has no labels.", "Choose another task.")
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
         firsts = [self.answers(returned)[0][0] for returned in outputs]

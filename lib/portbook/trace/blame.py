@@ -1,4 +1,4 @@
-"""Find the line that makes a trace wrong, and the lines that may yet do so."""
+"""Find the line that makes a trace wrong, and the lines that do so for other inputs."""
 
 import math
 from dataclasses import replace
@@ -119,16 +119,16 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
     findings = []
     harmless = []
     done = {Place(finding.file, finding.line) for finding in blamed}
-    values_first = sorted(seen, key=lambda conversion: not conversion.of_values)
+    values_first = sorted(seen, key=lambda conversion: not conversion.freezes_values)
     for conversion in values_first:
         line = Place(conversion.place.file, conversion.place.line)
         only_splits = conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop
         if line in done or only_splits:
             continue
         done.add(line)
-        if conversion.of_values and not conversion.source.startswith("assert"):
-            evidence = "No sample has shown a wrong result yet."
-            findings.append(conversion.finding("warning", evidence))
+        if conversion.freezes_values:
+            evidence = "Your samples do not show it, but an input with other values will."
+            findings.append(conversion.finding("error", evidence))
         elif conversion.is_loop:
             findings.append(conversion.finding("note", "That is right for all your samples."))
         else:
@@ -136,7 +136,7 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
     if harmless:
         message = (
             f"The tracer's warnings about {some(harmless)} are harmless for your samples' shapes: "
-            "those lines read only sizes or constants, or assert."
+            "those lines read only sizes or constants, or they only check or log."
         )
         findings.append(Finding("tracer-warnings", "note", message))
     return findings

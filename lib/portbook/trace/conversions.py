@@ -4,14 +4,11 @@ A tracer treats alike `if x.shape[1] == 1` and `if x.sum() > 0`. The first is ha
 the second is not, so we follow which tensors carry the input's values and which only its shape.
 """
 
-import ast
-import linecache
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 from unittest import mock
 
@@ -23,7 +20,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from ..core.findings import Finding, Severity
 from ..core.running.source import Place, is_model_code, running_line
 from ..core.tensors import TO_PYTHON, Flat, Tensors, flatten
-from ..core.torch_private import is_tracing
+from ..core.torch_private import TorchDispatchMode, is_tracing
+from .statements import counts_a_loop, only_reports
 
 COUNTS = ("__len__", "__iter__", "unbind", "split", "chunk")
 ONLY_SHAPE = re.compile(r"size|numel|dim|shape|__len__|\w+_like|new|new_\w+")
@@ -37,29 +35,6 @@ SYMBOL_TO_PYTHON = {
 SECOND_IS_A_PATTERN = ("type_as", "to", "view_as", "expand_as", "reshape_as")
 
 
-@lru_cache(maxsize=32)
-def loop_lines(source: str) -> set[int]:
-    """The lines that say how often a loop runs. `q, k, v = (... for ...)` can only run thrice."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:  # A notebook's cell.
-        return set()
-    unpacked: set[ast.AST] = set()
-    for node in nodes:
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple | ast.List):
-            unpacked.update(getattr(node.value, "generators", ()))
-    lines: set[int] = set()
-    for node in nodes:
-        if isinstance(node, ast.While):
-            head = node.test
-        elif isinstance(node, ast.For | ast.comprehension) and node not in unpacked:
-            head = node.iter
-        else:
-            continue
-        lines.update(range(head.lineno, (head.end_lineno or 0) + 1))
-    return lines
-
-
 @dataclass(frozen=True)
 class Conversion:
     """One call that turned a tensor into a Python value, or went through `.data`."""
@@ -70,17 +45,17 @@ class Conversion:
     result: str = ""  # As text, to show and to compare between two samples.
 
     @property
-    def source(self) -> str:
-        return linecache.getline(self.place.file or "", self.place.line or 0).strip()
-
-    @property
     def is_loop(self) -> bool:
         """Whether the input decides how often this loop runs.
 
         `chunk(3)` gives three parts whatever the input is.
         """
-        lines = loop_lines("".join(linecache.getlines(self.place.file or "")))
-        return not self.of_values and self.function != "chunk" and self.place.line in lines
+        return not self.of_values and self.function != "chunk" and counts_a_loop(self.place)
+
+    @property
+    def freezes_values(self) -> bool:
+        """Whether the trace is wrong for an input that gives another value here."""
+        return self.of_values and not only_reports(self.place)
 
     def finding(self, severity: Severity, evidence: str) -> Finding:
         if self.function == "data":
@@ -185,6 +160,20 @@ class Conversions(TorchFunctionMode):
                 for name in names:
                     undo.enter_context(mock.patch.object(kind, name, watched(getattr(kind, name))))
             yield
+
+
+class Sizes(TorchDispatchMode):
+    """Notes whether the size of some result depends on values, as after a mask or `unique`."""
+
+    follow_values = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_plain_index = func.__name__ == "index.Tensor" and all(
+            x.dtype != torch.bool for x in flatten(args[1])
+        )
+        is_dynamic = torch.Tag.dynamic_output_shape in func.tags and not is_plain_index
+        self.follow_values |= is_dynamic or func.namespace == "torchvision"
+        return func(*args, **(kwargs or {}))
 
 
 class Watched(Flat):

@@ -64,7 +64,7 @@ def describe_frozen(frozen: Iterable[Frozen], severity: Severity, remedy: str) -
     for value in frozen:
         finding = value.finding(severity, remedy)
         # It is repaired, and the line is not the user's to change.
-        if severity == "note" or (severity == "warning" and value.in_a_library):
+        if severity != "error" and value.in_a_library:
             finding = replace(finding, severity="note", fix="")
         if finding.file:
             key = (finding.code, finding.file, finding.line, finding.severity)

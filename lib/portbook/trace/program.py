@@ -79,7 +79,7 @@ def record(model: nn.Module, inputs: Tensors, free_axes: Axes) -> Recording:
         module = torch.export.load(file).module()
     with zipfile.ZipFile(file) as archive:
         remedy = "portbook moves it when it compiles its own model.pt2."
-        findings = inspect_programs(programs_in(archive), "warning", remedy, prefix="model.")
+        findings = inspect_programs(programs_in(archive), "note", remedy, prefix="model.")
     return Recording(program, module, watched.seen, findings)
 
 

@@ -34,7 +34,7 @@ def record(model: nn.Module, inputs: Tensors, free_axes: Axes) -> Recording:
     traced = trace(Flat(fresh_copy(model)), inputs, free_axes)
     inlined = traced.inlined_graph
     remedy = "portbook repaired its own trace."
-    frozen = describe_frozen(frozen_in(inlined, prefix="model."), "warning", remedy)
+    frozen = describe_frozen(frozen_in(inlined, prefix="model."), "note", remedy)
     foreign = foreign_operators(inlined, prefix="model.")
     follow_input(traced.graph)
     keep_numbers(traced.graph)

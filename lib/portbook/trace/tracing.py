@@ -1,6 +1,7 @@
 """Record the user's float model, and keep each recording that gives the model's outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from ..core.findings import Finding, Findings, InputError, ModelFault, Severity, some
+from ..core.findings import Finding, Findings, InputError, ModelFault, some
 from ..core.running.copies import deep_copy
-from ..core.running.source import return_line
+from ..core.running.source import Place, return_line
 from ..core.running.standin import OnDevice, move_weights, stand_in, to_cpu
 from ..core.samples import Samples, batch_size, largest_of, stack, varying_axes
 from ..core.tensors import (
@@ -19,12 +20,14 @@ from ..core.tensors import (
     nested_outputs,
     output_names,
     relative_error,
+    run_copy,
     shapes_only,
 )
 from ..core.torch_private import is_script, refuse_broken
 from ..graph.exporting import Axes, quietly
 from ..graph.traced import Trace, examples_of
 from .blame import blame, remarks, trace_failed
+from .conversions import Sizes
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace
 from .script import SCRIPT, reloaded
@@ -83,9 +86,16 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
     findings += remarks(best.recording.seen, findings) + flattened(model, result) + frozen
     names = examples.input_names, examples.output_names
     trace = Trace(best.samples, *names, best.recording.module, best.errors, findings)
-    if exported.recording and (exported is best or not exported.fault):
+    # Export may also have frozen a value that TorchScript follows.
+    is_as_good = not exported.fault and frozen_lines(exported) <= frozen_lines(best)
+    if exported.recording and (exported is best or is_as_good):
         trace.program = exported.recording.saved
     return trace
+
+
+def frozen_lines(trial: Trial) -> set[Place]:
+    seen = trial.recording.seen if trial.recording else []
+    return {Place(*each.place[:2]) for each in seen if each.freezes_values}
 
 
 def shortcomings(trial: Trial) -> tuple[bool, bool, bool]:
@@ -139,15 +149,29 @@ def verify(trial: Trial, model: nn.Module, groups: tuple[Samples, ...]) -> None:
     assert trial.recording
     module = trial.recording.module
     trial.errors = [difference(model, module, sample) for sample in trial.samples]
-    reads_values = any(conversion.of_values for conversion in trial.recording.seen)
-    if max(trial.errors) > SAME or not reads_values:
+    if max(trial.errors) > SAME or not trial.recording.seen:
         return
     # The model reads values in Python, so any other sample may take another branch.
-    for sample in chain(*groups):
+    reads_values = any(conversion.freezes_values for conversion in trial.recording.seen)
+    for sample in chain(*groups) if reads_values else with_other_sizes(trial, model):
         if (error := difference(model, module, sample)) > SAME:
             trial.samples.append(sample)
             trial.errors.append(error)
             return
+
+
+def with_other_sizes(trial: Trial, model: nn.Module) -> Iterator[Tensors]:
+    """Inputs of the usual shape for which a size differs, as that of `x[x > 0]` may."""
+    usual = trial.samples[0]
+    with Sizes() as sizes:
+        run_copy(model, usual)
+    if not sizes.follow_values:
+        return
+    for factor in (0, 8, -1):
+        inputs = tuple(x * factor if x.is_floating_point() or not factor else x for x in usual)
+        with suppress(Exception):  # The model may refuse these values in any way.
+            run_copy(model, inputs)
+            yield inputs
 
 
 def left_out(trial: Trial) -> list[Finding]:
@@ -188,18 +212,14 @@ def flattened(model: nn.Module, result: object) -> list[Finding]:
         return []
     if isinstance(result, tuple | list) and all(isinstance(x, Tensor) for x in result):
         return []
-    kind = "nested"
-    severity: Severity = "note"
-    if isinstance(result, Mapping):
-        kind = "a dict"
-        severity = "warning"
+    kind = "a dict" if isinstance(result, Mapping) else "nested"
     names = [repr(name) for name in output_names(result)]
     message = (
         f"The output is {kind}, which a tracer refuses or C++ reads badly. portbook's trace"
         f" returns its tensors flat, in this order: {some(names, limit=12)}."
     )
     fix = "Return a tuple, or take the names in that order from manifest.json."
-    return [Finding("dict-output", severity, message, fix, *return_line(model.forward))]
+    return [Finding("dict-output", "note", message, fix, *return_line(model.forward))]
 
 
 def check_moved(module: Any, inputs: Tensors) -> list[Finding]:

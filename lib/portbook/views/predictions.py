@@ -77,7 +77,7 @@ def difference(task: Task, expected: Tensors, actual: Tensors) -> str:
     floats = [(want, got) for want, got in alike if want.is_floating_point()]
     figures = [sqnr(want.float(), got.float()) for want, got in floats or alike]
     parts = [f"the outputs agree to {min(figures):.0f} dB"] if figures else []
-    if task.has_answers:
+    if task.has_answers and task.counts_hits:
         share = task.pool(map(task.match, task.answers(expected), task.answers(actual)))
         words = {1.0: "the answers are the same", 0.0: "the answers differ"}
         parts.insert(0, words.get(share, f"{share:.1%} of the answers match"))

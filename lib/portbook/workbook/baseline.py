@@ -21,6 +21,7 @@ LEAST_OUTPUT_DB = 6.0
 MOVED = 0.03  # A float answer has changed if it moves by this share of the spread between samples.
 CLOSE_CALLS = 0.02  # The share of float answers that may change without a changed model.
 FIGURES = {"right": "share of right answers", "agreement": "agreement", "sqnr": "SQNR, in dB,"}
+NO_REGRESSION = ("no-speedup", "few-samples")  # They describe the machine and the samples.
 Record = dict[str, Json]  # By sample.
 Part = int | str | list[float]  # Of an answer: a class, a string or a sketch; see tasks/sketch.py.
 
@@ -164,13 +165,13 @@ def compare_figure(
         decides = decides and new["name"] != "sqnr"
     else:
         changes.notes.append(change)
-    if new["name"] == "sqnr":
+    if new["name"] in ("sqnr", "psnr"):
         allowed = LEAST_DB
     elif "uncertainty" in old and "uncertainty" in new:  # Each is paired with its float model.
         error = math.hypot(old["uncertainty"], new["uncertainty"])
         allowed = max(STANDARD_ERRORS * error, LEAST_SHARE)
     else:
-        allowed = allowed_loss(tolerance, new["labelled"])
+        allowed = allowed_loss(tolerance, new["labelled"], new["name"])
     if decides and old[key] - new[key] > allowed + 1e-9:
         changes.dropped(f"{change}, a drop of more than {allowed:.2g}.")
 
@@ -204,7 +205,7 @@ def compare_findings(old: Findings, new: Findings, changes: Changes) -> None:
     for found in new:
         if identity(found) in unmatched:
             unmatched.remove(identity(found))
-        elif found.severity == "note" or found.code == "no-speedup":  # A time is the machine's.
+        elif found.severity == "note" or found.code in NO_REGRESSION:
             changes.notes.append(f"new {found.severity} {found.code}")
         else:
             message = f"The baseline has no {found.severity} {found.code} {where(found)}".rstrip()

@@ -11,6 +11,7 @@ from ..core.folders import finish_replacing
 from ..core.keys import FIRST_USED_IN, Recipe
 from ..core.recipe import make_recipe, read_keys, read_recipe, refuse_unknown
 from ..job import Job
+from ..save.folder import read_manifest
 from ..targets import TARGETS, target_for
 from ..targets.cambricon.board.jobs import board_trip
 from . import stored
@@ -128,9 +129,13 @@ def open_saved(out: Path) -> Run:
     finish_replacing(folder)
     if not (folder / RECIPE).is_file():
         raise InputError(f"{out} is not a run folder.", "Use one that `portbook run` wrote.")
+    manifest = read_manifest(folder / "offline")
 
     def opened(name: str) -> Run:
-        return Run(folder, 5, Job(make_recipe(stored.keys_in(folder, name))), str(out))
+        keys = stored.keys_in(folder, name)
+        # A bundle keeps the resizing that it was saved with, whatever the default is now.
+        keys.setdefault("resize", (manifest.get("preprocessing") or {}).get("resize"))
+        return Run(folder, 5, Job(make_recipe(keys)), str(out))
 
     with suppress(InputError, ModelFault):
         run = opened(SAVED_RECIPE)
@@ -175,7 +180,7 @@ def check_recipe(recipe: Recipe) -> Report:
     if job.has("graph"):
         # These refuse keys of step 3 that do not suit the model.
         job.graph.pinned(recipe.layer_bits)
-        report.findings[2] += job.limits + job.batch_check
+        report.findings[2] += Findings(job.limits + job.batch_check).under(recipe.accept)
     report.title = job.title
     report.seconds["check"] = round(time.perf_counter() - started, 2)
     return report

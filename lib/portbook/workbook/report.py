@@ -97,6 +97,7 @@ class Report:
         data = {
             "format": FORMAT,
             "verdict": findings.verdict,
+            "accepted": findings.accepted,
             "findings": [asdict(finding) for finding in findings],
             "steps": steps,
         }

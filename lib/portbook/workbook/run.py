@@ -150,7 +150,7 @@ class Run:
             lines = [f"The port in {offline}.", repr(outcome.score), f"Next: {command}"]
             return Verdict("On the board", outcome.findings, lines)
         found = target.judge(self.job, outcome.score)
-        report.findings[5] = with_measurement(report.findings[5], found)
+        report.findings[5] = with_measurement(report.findings[5], found).under(self.recipe.accept)
         report.metrics = report.entries[5].metrics = outcome.score.as_json()
         report.answers = outcome.score.record
         write_report(self.folder, target, report)

@@ -96,6 +96,24 @@ entries:
   fix: Resize it and lay it out (NCHW) as Expected says, or export again with that axis in dynamic_axes.
   cause_zh: 输入的形状与导出时不同，而那一维不是动态的。
   fix_zh: 按报错里的 Expected 调整尺寸和排布（NCHW），或者把这一维加入 dynamic_axes 后重新导出。
+- code: ort-text-too-long
+  example: "running Add node. Name:'/embeddings/Add_1' Status Message: Attempting to broadcast an axis by a dimension other than 1. 512 by 731"
+  match: |
+    Name:'[^'\n]{0,80}embeddings[/.](?:Add|Expand)[^\n]{0,600}(?:dimension other than 1\. (?:77|128|256|384|512|514|1024|2048) by \d+|invalid expand shape)
+    Name:'[^'\n]{0,80}(?:position_embeddings?|wpe|embed_positions)[/.]Gather[^\n]{0,300}out of data bounds
+  cause: The text has more tokens than the model has positions. The model itself has this limit, so another export does not help.
+  fix: Truncate the text, as in tokenizer(text, truncation=True, max_length=N), where N is the model's max_position_embeddings. Or split it into pieces.
+  cause_zh: 文本的 token 数超过了模型的位置数。这是模型本身的上限，重新导出没有用。
+  fix_zh: 截断文本，例如 tokenizer(text, truncation=True, max_length=N)，其中 N 是模型的 max_position_embeddings；或者把文本分段。
+- code: ort-topk-too-few
+  example: k argument [300] should not be greater than specified axis dim value [189]
+  notebook: 04_trace
+  match: |
+    k argument \[\d+\] should not be greater than specified axis dim value(?: \[\d+\])?
+  cause: The export has frozen the k of a topk, and this input has fewer candidates. A Python min(k, n) keeps only the example's result.
+  fix: Use inputs that are as large as the example. Or pad the scores to at least k before topk, and export again. x.sort(descending=True) with a slice [:k] works for any size too.
+  cause_zh: 导出时 topk 的 k 被固定了，而这个输入的候选数量更少。Python 的 min(k, n) 只保留示例输入的结果。
+  fix_zh: 使用不小于示例的输入；或者在 topk 之前把分数补齐到至少 k 个，再重新导出。用 x.sort(descending=True) 加切片 [:k] 也适用于任何尺寸。
 - code: ort-frozen-shape
   example: The input tensor cannot be reshaped to the requested shape
   notebook: 04_trace

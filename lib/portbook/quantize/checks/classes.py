@@ -10,7 +10,7 @@ from ...tasks.score import ClassScore, Score
 
 FEWEST = 5  # Samples of one class, to say anything about it.
 USUAL_LOSS = 0.05  # Even a healthy port loses this share of some classes.
-FAR_MORE = 0.25  # The least share of a class's samples whose loss is worth a warning.
+FAR_MORE = 0.25  # The least share of a class's samples whose loss is an error.
 FALSE_ALARMS = 0.001  # The chance that any class of a healthy port seems to lose too much.
 ABSENT_BY_CHANCE = 0.2  # The same, for a class that a fair draw of calibration samples misses.
 
@@ -40,7 +40,7 @@ def losing_classes(classes: list[ClassScore]) -> list[ClassScore]:
     return sorted(found, key=lambda counts: -counts.lost / counts.in_float)
 
 
-def lost_classes(score: Score) -> list[Finding]:
+def lost_classes(score: Score, change: str) -> list[Finding]:
     if not (losing := losing_classes(score.classes)):
         return []
     counts = [
@@ -48,8 +48,8 @@ def lost_classes(score: Score) -> list[Finding]:
         for counts in losing
     ]
     message = f"The port loses far more of some classes than chance explains: {some(counts, 6)}."
-    fix = "Add samples of those classes to calibration. Or set layer_bits for the worst layers."
-    return [Finding("class-lost", "warning", message, fix)]
+    fix = f"Add samples of those classes to calibration. Or: {change}."
+    return [Finding("class-lost", "error", message, fix)]
 
 
 def unseen_classes(graph: Graph, calibration: Samples, score: Score, task: Task) -> Findings:

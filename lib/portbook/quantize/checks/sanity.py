@@ -36,23 +36,23 @@ def check_calibration(
     if not is_integer:  # Nothing is calibrated.
         return findings
     looked_at = calibration.spread(64)
-    stamps = [[str(Stamp(x)) for x in sample] for sample in looked_at]
-    distinct = len(set(map(tuple, stamps)))
+    distinct = len({str(Stamp(sample)) for sample in looked_at})
     fix = "Calibrate on 32 or more real, varied samples."
-    if distinct <= len(looked_at) / 2:
-        message = (
-            f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are"
-            " identical copies."
-        )
-        findings.append(Finding("identical-samples", "warning", message, fix))
-    elif constant := constant_inputs(calibration, stamps):
+    if constant := constant_inputs(calibration):
         message = (
             f"{some(constant)} is the same in every calibration sample, so calibration cannot see"
             " its real range."
         )
-        fix = (
-            "For a model with state, run it over real sequences, and give each frame with the state"
-            " that it had. If that input never changes, make it a buffer."
+        if distinct > 1:
+            fix = (
+                "For a model with state, run it over real sequences, and give each frame with the"
+                " state that it had. If that input never changes, make it a buffer."
+            )
+        findings.append(Finding("identical-samples", "error", message, fix))
+    elif distinct <= len(looked_at) / 2:
+        message = (
+            f"Of {len(looked_at)} calibration samples, only {distinct} differ; the rest are"
+            " identical copies."
         )
         findings.append(Finding("identical-samples", "warning", message, fix))
     elif calibration.items < FEWEST:
@@ -70,17 +70,29 @@ def check_calibration(
     return findings
 
 
-def constant_inputs(samples: Samples, stamps: list[list[str]]) -> list[str]:
-    """Report inputs that are the same in every sample.
+def constant_inputs(samples: Samples) -> list[str]:
+    """The float inputs that are the same in every sample. Ids and masks need no scale."""
+    first, names = samples[0], samples.input_names
+    same = [at for at, x in enumerate(first) if x.is_floating_point() and "mask" not in names[at]]
+    for sample in samples:
+        same = [at for at in same if is_same(first[at], sample[at])]
+        if not same:
+            break
+    return [names[at] for at in same if len(samples) > 1]
 
-    `stamps` has one for each input of each sample. Ids and masks need no scale.
-    """
-    columns = zip(samples.input_names, samples[0], zip(*stamps, strict=True), strict=True)
-    return [
-        name
-        for name, x, column in columns
-        if len(set(column)) == 1 < len(column) and x.is_floating_point() and "mask" not in name
-    ]
+
+def is_same(first: Tensor, second: Tensor) -> bool:
+    """Zeros of another length are no other values."""
+    return first.equal(second) or not (first.any() or second.any())
+
+
+def no_samples(calibration: Samples) -> Findings:
+    """What stops an integer port from being saved, if its samples are made up."""
+    message = "The recipe has no calibration samples, so the scales are fitted to random noise."
+    fix = "Add calibration: a folder of photos, an .npz or FILE.py:callable."
+    return Findings(
+        [Finding("noise-samples", "error", message, fix)] if calibration.is_noise else []
+    )
 
 
 def spans(samples: list[Any]) -> list[tuple[float, float] | None]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...core.findings import Finding, Findings, Severity, some
 from ...core.keys import Recipe
 from ...core.running.source import Place
+from ...core.verdict import UNDECIDED
 from ...preprocessing.evidence import PREPROCESSING
 from ...tasks.score import OutputScore, Score, allowed_loss
 from ..result import Quantization
@@ -17,6 +18,9 @@ USELESS, POOR = 0.05, 0.1
 HEALTHY = 0.3  # A model that may reach this, for all that the samples show, has not been shown bad.
 # No limit is offered for a port that loses more than this share, or whose SQNR is below this.
 MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
+CLEAR = 2  # Standard errors. A smaller miss may be the luck of the draw.
+FAINT_DB = 10  # Within this of its limit, an output that hardly changes has a code of its own.
+BY_THE_JOB = "To judge the model's job instead of decibels, set task or metric."
 
 
 class Fix(NamedTuple):
@@ -44,27 +48,73 @@ def judge(
     fix = fix or Fix("Try more bits for the worst layers, in layer_bits")
     found = misses(score, recipe, fix.text, may_accept=not findings.errors)
     findings += [replace(finding, **fix.place._asdict()) for finding in found]
-    return findings
+    return Findings(findings + ([] if found else about_a_pass(score, recipe)))
 
 
 def misses(
     score: Score, recipe: Recipe, change: str = "", may_accept: bool = True
 ) -> list[Finding]:
     """Each way in which the port is worse than the recipe allows."""
+    findings = misses_in(score, recipe, change, may_accept, is_hard=recipe.tolerance is not None)
+    if not score.on_calibration or Findings(findings).errors:
+        return findings
+    flattered = Findings(misses_in(score.on_calibration, recipe, change, may_accept, is_hard=False))
+    opening = "The port fails even on its calibration samples."
+    errors = [replace(found, message=f"{opening} {found.message}") for found in flattered.errors]
+    return errors or findings
+
+
+def misses_in(
+    score: Score, recipe: Recipe, change: str, may_accept: bool, is_hard: bool
+) -> list[Finding]:
+    """With `is_hard`, a miss of the tolerance is an error however small it is."""
+    limits = recipe.tolerance, recipe.min_sqnr_db
     findings = [not_finite(output, change) for output in score.outputs if output.not_finite]
     findings += lost_detections(score, recipe, change)
-    if score.original is not None and score.margin(recipe.tolerance, 0) < -1e-9:
-        findings.append(missed(score, recipe, change, is_only_fault=may_accept and not findings))
-    else:
-        findings += lost_classes(score)
-    for output in score.outputs:
-        if output.not_finite or output.in_metric:
-            continue
-        if not output.passes(recipe.tolerance, recipe.min_sqnr_db):
-            findings.append(output_missed(output, score, recipe, change))
-        elif output.changed is None and output.sqnr_db < recipe.min_sqnr_db:
-            findings.append(faint(output, change))
+    if not score.is_sqnr and score.margin(*limits) < -1e-9:
+        findings.append(missed(score, recipe, change, may_accept and not findings, is_hard))
+    findings += lost_classes(score, change)
+    failing = [output for output in score.failing_outputs(*limits) if not output.not_finite]
+    return findings + [output_missed(output, score, recipe, change) for output in failing]
+
+
+def about_a_pass(score: Score, recipe: Recipe) -> list[Finding]:
+    """What a score within the limits does not show."""
+    findings = []
+    tolerance = score.tolerance(recipe.tolerance or None)
+    if score.samples == 1:
+        message = f"{UNDECIDED} A figure on one sample says nothing of the next."
+        findings.append(Finding("few-samples", "warning", message, "Give 32 or more samples."))
+    elif score.original is not None and score.uncertainty > tolerance:
+        message = (
+            f"{UNDECIDED} The standard error exceeds the tolerance of {allowed(score, recipe)}."
+        )
+        enough = score.samples * (score.uncertainty / tolerance) ** 2
+        if not score.own_metric and score.name != "cosine":
+            # A share's error is at least that of one changed answer, which falls faster.
+            enough = max(1 / tolerance, enough if score.loss else 0)
+        fix = f"About {rounded(enough)} evaluation samples would decide, not {score.samples}."
+        findings.append(Finding("few-samples", "warning", message, fix))
+    if score.details.get("neighbours_kept", 1) < 0.5:
+        message = f"The vectors are so alike that a high cosine hides the port's error. {score}"
+        fix = "If you search with them, judge that with a metric of your own."
+        findings.append(Finding("faint-output", "warning", message, fix))
+    if score.is_sqnr:
+        message = f"Decibels decide: each output needs {recipe.min_sqnr_db:g} dB (min_sqnr_db)."
+        findings.append(Finding("judged-by-decibels", "note", message, BY_THE_JOB))
     return findings
+
+
+def allowed(score: Score, recipe: Recipe) -> str:
+    tolerance = score.tolerance(recipe.tolerance)
+    is_share = not score.own_metric and score.name != "cosine"
+    return f"{100 * tolerance:g}%" if is_share else f"{tolerance:g}"
+
+
+def rounded(count: float) -> str:
+    """Up, to two digits."""
+    step = 10 ** max(0, int(math.log10(max(count, 1))) - 1)
+    return f"{math.ceil(count / step - 1e-9) * step:,}"
 
 
 def not_measured(score: Score, recipe: Recipe, is_integer: bool) -> list[Finding]:
@@ -84,9 +134,8 @@ def not_measured(score: Score, recipe: Recipe, is_integer: bool) -> list[Finding
 
 
 def needs_fix(score: Score, recipe: Recipe) -> bool:
-    """Other warnings ask for more samples."""
-    found = misses(score, recipe)
-    return any(finding.severity == "error" or finding.code == "faint-output" for finding in found)
+    """A warning asks for more samples."""
+    return bool(Findings(misses(score, recipe)).errors)
 
 
 def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
@@ -95,6 +144,8 @@ def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
     With an error as the metric, every port would pass.
     """
     by_chance = score.tolerance(recipe.tolerance) + 3 * score.uncertainty
+    if score.original == 0:  # As a distance from the float outputs is, in any unit.
+        by_chance = 0
     if not score.own_metric or -score.loss <= by_chance:
         return []
     message = f"The port is better than the float model by more than chance explains. {score}"
@@ -102,7 +153,7 @@ def reversed_metric(score: Score, recipe: Recipe) -> list[Finding]:
         "portbook takes a higher number as better. If lower is better, as with MSE, return its"
         " negative."
     )
-    return [Finding("metric-reversed", "warning", message, fix)]
+    return [Finding("metric-reversed", "error", message, fix)]
 
 
 def at_most(share: float, count: int) -> float:
@@ -139,7 +190,7 @@ def float_fails(score: Score) -> list[Finding]:
         message += f". But {score.samples} samples are too few to show a fault."
         return [Finding("few-samples", "warning", message, "Give 100 or more evaluation samples.")]
     severity: Severity = "error" if score.original <= useless else "warning"
-    fix = f"Check the checkpoint, and that labels count from 0. {PREPROCESSING}"
+    fix = f"Check the checkpoint and the task, and that labels count from 0. {PREPROCESSING}"
     return [Finding("float-fails", severity, f"{message}.", fix)]
 
 
@@ -173,61 +224,58 @@ def lost_detections(score: Score, recipe: Recipe, change: str) -> list[Finding]:
     return [Finding("lost-detections", "error", message, f"{change}.")]
 
 
-def missed(score: Score, recipe: Recipe, change: str, is_only_fault: bool) -> Finding:
-    tolerance = score.tolerance(recipe.tolerance)
-    allowed = f"{tolerance:g}" if score.own_metric else f"{100 * tolerance:g}%"
-    message = f"{score} The tolerance is a loss of {allowed}."
-    for lost in lost_classes(score):
-        message += f" {lost.message}"
-    if recipe.tolerance is None and (miss := score.loss - tolerance) < score.uncertainty:
-        enough = score.samples * (2 * score.uncertainty / miss) ** 2
-        message += " It is missed by less than the standard error, so these samples cannot tell."
+def missed(score: Score, recipe: Recipe, change: str, may_accept: bool, is_hard: bool) -> Finding:
+    if score.original is None:  # A PSNR.
+        message = f"{score} The least that passes is {recipe.min_sqnr_db:g} dB."
+        limit = f"min_sqnr_db: {math.floor(score.ported)}"
+        fix = or_accept(change, limit, may_accept and score.ported >= 25)
+        return Finding("tolerance-missed", "error", message, f"{fix} Or set your own metric.")
+    message = f"{score} The tolerance is a loss of {allowed(score, recipe)}."
+    miss = score.loss - score.tolerance(recipe.tolerance)
+    if not is_hard and miss < CLEAR * score.uncertainty:
+        enough = score.samples * (CLEAR * score.uncertainty / miss) ** 2
+        message += " It is missed by less than two standard errors, so these samples cannot tell."
         fix = (
-            f"If the loss stays the same, about {float(f'{enough:.2g}'):,.0f} evaluation samples"
-            " would give a clear result. If you set tolerance yourself, any loss above it is an"
-            " error."
+            f"If the loss stays the same, about {rounded(enough)} evaluation samples would give a"
+            " clear result. If you set tolerance yourself, any loss above it is an error."
         )
         return Finding("tolerance-missed", "warning", message, fix)
-    is_usable = is_only_fault and score.loss <= MOST_TO_ACCEPT * abs(score.original or 0)
-    limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}" if is_usable else ""
+    is_usable = may_accept and score.loss <= MOST_TO_ACCEPT * abs(score.original)
+    limit = f"tolerance: {math.ceil(100 * score.loss) / 100:g}"
     return Finding("tolerance-missed", "error", message, or_accept(change, limit, is_usable))
 
 
 def output_missed(output: OutputScore, score: Score, recipe: Recipe, change: str) -> Finding:
+    basis, least = f"({score.basis}, {score.samples} samples)", score.least_db(recipe.min_sqnr_db)
     if output.changed is not None:
-        message = f"{output.changed:.0%} of the integers in {output.name} change"
+        message = f"{output.changed:.0%} of the integers in {output.name} change {basis}."
         limit = f"tolerance: {math.ceil(100 * output.changed) / 100:g}"
-        is_usable = output.changed <= MOST_TO_ACCEPT
-    else:
-        message = f"{output.name} has an SQNR of {output.sqnr_db:.1f} dB"
-        if output.plain_db > output.sqnr_db + 6:
-            message += " against what changes from sample to sample, without its constant offset"
-        message += f"; the least that passes is {recipe.min_sqnr_db:g} dB"
-        limit = f"min_sqnr_db: {math.floor(output.sqnr_db)}"
-        is_usable = output.sqnr_db >= LEAST_DB_TO_ACCEPT
-    message += f" ({score.basis}, {score.samples} samples)."
-    return Finding("tolerance-missed", "error", message, or_accept(change, limit, is_usable))
-
-
-def faint(output: OutputScore, change: str) -> Finding:
-    message = (
-        f"{output.name} has an SQNR of {output.range_db:.1f} dB against its range, but only "
-        f"{output.sqnr_db:.1f} dB against what changes from sample to sample."
-    )
-    fix = f"With random weights, ignore this. With trained weights: {change}."
-    return Finding("faint-output", "warning", message, fix)
+        fix = or_accept(change, limit, output.changed <= MOST_TO_ACCEPT)
+        return Finding("tolerance-missed", "error", message, fix)
+    message = f"{output.name} has an SQNR of {output.sqnr_db:.1f} dB"
+    if output.plain_db > output.sqnr_db + 6:
+        message += " against what changes from sample to sample, without its constant offset"
+    message += f"; the least that passes is {least:g} dB {basis}."
+    limit = f"min_sqnr_db: {math.floor(output.sqnr_db)}"
+    fix = f"{or_accept(change, limit, output.sqnr_db >= LEAST_DB_TO_ACCEPT)} {BY_THE_JOB}"
+    if output.range_db >= least and output.sqnr_db >= least - FAINT_DB:
+        message += f" It hardly changes: against its whole range, it has {output.range_db:.1f} dB."
+        return Finding("faint-output", "error", message, fix)
+    return Finding("tolerance-missed", "error", message, fix)
 
 
 def in_words(score: Score, result: Quantization, recipe: Recipe) -> str:
     """The verdict as a person would give it."""
     limits = recipe.tolerance, recipe.min_sqnr_db
-    failing = [output.name for output in score.outputs if not output.passes(*limits)]
+    failing = [output.name for output in score.failing_outputs(*limits)]
     if score.passes(*limits):
         words = f"{score} That is within the tolerance."
     elif failing and score.margin(*limits) >= 0:
         words = f"{score} But {' and '.join(failing)} changed too much."
     else:
         words = f"{score} That is outside the tolerance."
+    if score.original is None:
+        words += f" The limit is {recipe.min_sqnr_db:g} dB. {BY_THE_JOB}"
     if abs(score.margin(*limits)) < 2 * score.uncertainty:
         words += " The margin is less than two standard errors, so more samples could change that."
     if result.bill:

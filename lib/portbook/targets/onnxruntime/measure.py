@@ -4,16 +4,17 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.findings import Finding, Findings
-from ...core.samples import rows_of, stack
+from ...core.samples import Samples, rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
 from ...graph.plan import Port
+from ...quantize.evaluation import scored
 from ...save.onnx.export import Session
 from ...save.parts import Parts
 from ...tasks.compare import compare
@@ -69,9 +70,12 @@ def score_of_file(path: Path, parts: Parts) -> Score:
             return stack([session(row) for row in rows_of(inputs)])
         return session(inputs)
 
-    score = compare(partial(run_model, fresh_copy(parts.model)), int8, parts.samples, parts.task)
-    score.basis = "measured"
-    return score
+    def score_of(samples: Samples) -> Score:
+        score = compare(partial(run_model, fresh_copy(parts.model)), int8, samples, parts.task)
+        return replace(score, basis="measured")
+
+    assert parts.port
+    return scored(score_of, parts.port.graph, parts.samples, parts.recipe)
 
 
 def score_as_file(parts: Parts, port: Port) -> Score:
@@ -108,8 +112,7 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
         score.details["simulated"] = simulated.ported
     if simulated and differ(score, simulated):
         message = f"The file scores {score.ported:.3f}, and the simulation {simulated.ported:.3f}."
-        fix = "Trust the measured figure."
-        findings.append(Finding("simulation-differs", "warning", message, fix))
+        findings.append(Finding("simulation-differs", "note", message, "The file's score decides."))
     return Measured(score, milliseconds, megabytes, findings)
 
 
@@ -128,6 +131,6 @@ def speed(milliseconds: Pair) -> Finding:
 
 def differ(measured: Score, simulated: Score) -> bool:
     """Two roundings of one model change different answers, so their errors are independent."""
-    least = 1 if measured.name == "sqnr" else 0.005
+    least = 1 if measured.original is None else 0.005
     slack = 3 * (measured.uncertainty + simulated.uncertainty) + least
     return abs(measured.ported - simulated.ported) > slack

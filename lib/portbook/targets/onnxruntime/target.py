@@ -10,7 +10,6 @@ from ...graph import Graph
 from ...graph.capture import Rules
 from ...graph.support import Uses, modules_at
 from ...quantize import judge
-from ...quantize.checks.verdict import needs_fix
 from ...save.folder import Manifest
 from ...save.parts import Outcome, Parts
 from ...tasks.score import Score
@@ -49,7 +48,7 @@ class OnnxRuntime(Target):
 
     def judge(self, job: "Job", score: Score) -> Findings:
         fix = None
-        if score.basis == "measured" and needs_fix(score, job.recipe):
+        if score.basis == "measured" and job.needs_fix(score):
             fix = job.fix(partial(score_as_file, job.parts))
         return judge(score, job.quantization, job.recipe, fix)
 

@@ -107,7 +107,7 @@ def read_folder(
 ) -> dict[str, Annotation]:
     texts = find_files(folder, (".txt",))
     xmls = find_files(folder, (".xml",))
-    if len(xmls) > len(texts.keys() - {CLASS_LIST}):
+    if len(xmls) > sum(name.lower() != CLASS_LIST for name in texts):
         return read_voc(pair_up(names, list(xmls.items()), folder), class_names)
     files = pair_up(names, list(texts.items()), folder)
     if is_icdar(list(files.values())):
@@ -203,7 +203,7 @@ def read_coco(
     coco = COCO()
     entries = []
     try:
-        coco.dataset = json.loads(read_bytes(path))
+        coco.dataset = json.loads(read_bytes(path), object_hook=with_numbers)
         with contextlib.redirect_stdout(io.StringIO()):
             coco.createIndex()
         numbers = coco_classes(coco, class_names, path, findings)
@@ -213,7 +213,9 @@ def read_coco(
                 x, y, width, height = map(finite, annotation["bbox"])
                 corners = [x, y, x + width, y + height]
                 number = numbers[annotation["category_id"]]
-                boxes.append(Box(corners, number, is_ignored=bool(annotation.get("iscrowd"))))
+                boxes.append(
+                    Box(corners, number, is_ignored=bool(int(annotation.get("iscrowd") or 0)))
+                )
             width, height = (finite(image.get(side) or 0) for side in ("width", "height"))
             size = (width, height) if width and height else None
             entries.append((str(image["file_name"]), Annotation(boxes, size)))
@@ -222,6 +224,14 @@ def read_coco(
         fix = "Use a file with images, annotations and categories; or a folder of label files."
         raise InputError(message, fix) from None
     return entries
+
+
+def with_numbers(entry: dict[str, object]) -> dict[str, object]:
+    """Some tools write every value as text. The id "1" is the id 1, and "0" is no crowd."""
+    for key in entry.keys() & {"id", "image_id", "category_id", "iscrowd"}:
+        with contextlib.suppress(ValueError):  # An id may be a name.
+            entry[key] = json.loads(str(entry[key]).lower() or "0")
+    return entry
 
 
 def is_group(category: Mapping[str, object], groups: set[object]) -> bool:

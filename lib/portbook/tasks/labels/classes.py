@@ -25,8 +25,10 @@ def plain(name: str) -> str:
 
 def listed_classes(folder: Path) -> list[str]:
     """The lines of the folder's class list, as they are: a recogniser's may be a space."""
-    file = folder / CLASS_LIST
-    return list(filter(None, read_text(file).split("\n"))) if file.is_file() else []
+    for file in sorted(folder.glob("*.[tT][xX][tT]"), reverse=True):  # Lower case first.
+        if file.name.lower() == CLASS_LIST:
+            return list(filter(None, read_text(file).split("\n")))
+    return []
 
 
 def index_of(names: Sequence[str]) -> dict[str, list[int]]:

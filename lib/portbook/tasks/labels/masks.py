@@ -3,6 +3,9 @@
 Whether they are black and white or hold class numbers is decided for the set.
 """
 
+import re
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,31 @@ from torch import Tensor
 from ...core.findings import InputError
 from ...core.keys import Recipe
 from ...preprocessing.images import find_files, fit, open_image
-from .pairing import Labels, pair_up
+from .pairing import LABEL_WORD, Labels, key_of, pair_up
 
 IGNORED = -1  # In a mask of labels.
 AS_PNG = "Save masks as grey or palette PNGs with a class number per pixel, or in black and white."
+MASK_FOLDER = re.compile(r"(?<![^/])(masks?|labels?|annotations?|gt)/", re.I)
+
+
+def masks_among(files: Mapping[str, Path], task: str) -> list[str]:
+    """The files that are the masks of others, as a_mask.png, masks/a.png or a.png beside a.jpg.
+
+    Without a task, a_mask.png may be a photo of a face mask, so it must be grey as well.
+    """
+    if task not in ("segmentation", "tensor"):
+        return []
+    by_name = defaultdict(list)
+    for name in files:
+        by_name[key_of(LABEL_WORD.sub("", name))[-1:]].append(name)
+    masks = []
+    for names in by_name.values():
+        marked = [name for name in names if LABEL_WORD.search(name) or MASK_FOLDER.search(name)]
+        if not marked and len(set(map(key_of, names))) == 1:
+            marked = [name for name in names if not is_jpeg(files[name])]
+        masks += marked if len(marked) < len(names) else []
+    is_sure = task == "segmentation"
+    return [name for name in masks if is_sure or open_image(files[name]).mode in ("1", "L", "P")]
 
 
 def read_masks(recipe: Recipe, names: list[str]) -> Labels:
@@ -24,7 +48,9 @@ def read_masks(recipe: Recipe, names: list[str]) -> Labels:
     if not folder.is_dir():
         message = f"For segmentation, labels must be a folder of masks; {folder} is not."
         raise InputError(message, "Change labels or task.")
-    paired = pair_up(names, list(find_files(folder).items()), folder)
+    found = find_files(folder)
+    masks = masks_among(found, recipe.task) or found
+    paired = pair_up(names, [(name, found[name]) for name in masks], folder)
     files = paired.values()
     has_two_classes = all(is_black_and_white(values_in(file), is_jpeg(file)) for file in files)
     if not has_two_classes and (lossy := next(filter(is_jpeg, files), None)):

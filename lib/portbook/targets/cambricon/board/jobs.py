@@ -48,7 +48,7 @@ def measure_job(
         score = trip.score(folder, job.task)
     found, outcome = job.target.judge(job, score), job.outcome or Outcome()
     if path := bundle_path(job, offline):
-        saved = with_measurement(saved_findings(path, before), found)
+        saved = with_measurement(saved_findings(path, before), found.under(job.recipe.accept))
         record_measurement(path, saved, score)
         if path != outcome.path:
             outcome = Outcome(saved, folder=str(offline), path=path, is_whole=True)

@@ -73,7 +73,7 @@ def check_batch(recipe: Recipe, model: nn.Module, graph: Graph, samples: Samples
         message = f"The model cannot run on single items, so the offline batch is {model_batch}."
         is_ignored = "batch_size" in recipe.model_fields_set and recipe.batch_size != model_batch
         fix = f"Set batch_size: {model_batch}, or let forward take its batch size from the input."
-        return Findings([Finding("fixed-batch", "warning" if is_ignored else "note", message, fix)])
+        return Findings([Finding("fixed-batch", "error" if is_ignored else "note", message, fix)])
     if copies == 1:
         return Findings()
     rows = [next(rows_of(sample)) for sample in graph.fitting(samples).spread(copies)]

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ....core.findings import ModelFault
 from ....core.keys import Recipe
 from ....graph.cost import costs_by_layer, sizes_of, total
 from ....graph.plan import Pixels, Plan
-from ....quantize.checks.verdict import misses
+from ....quantize.checks.verdict import misses, needs_fix
 from ....quantize.choices import plain_plan
 from ....quantize.evaluation import Evaluator
 from ....quantize.improve.climb import climb, finished
@@ -52,7 +54,7 @@ def choose_level(work: Work) -> Chosen:
         chosen.result.bill = make_port(work.original, chosen.result).bill
         return chosen
     ladder, seen = climb(work, partial(MluLadder, has_firstconv=bool(pixels)))
-    score_of = Evaluator(work.original, work.judges, work.task)
+    score_of = Evaluator(work.original, work.judges, work.task, work.recipe)
 
     def assess(name: str, plan: Plan, wide: dict[str, int]) -> Trial:
         result = result_of(work, replace(plan, pixels=pixels), seen, ladder.rungs)
@@ -111,8 +113,8 @@ def wide_layers(work: Work, plan: Plan, most_work: float) -> dict[str, int]:
 
 
 def is_sure(score: Score, recipe: Recipe) -> bool:
-    if score.own_metric:
-        return score.margin(recipe.tolerance, 0) >= score.uncertainty
+    if score.own_metric or score.name in ("cosine", "psnr"):
+        return score.margin(recipe.tolerance, recipe.min_sqnr_db) >= score.uncertainty
     agreement = 1 if score.agreement is None else score.agreement - score.agreement_error
     return agreement >= SURE_AGREEMENT and worst_db(score) >= recipe.min_sqnr_db + SURE_DB
 
@@ -136,9 +138,10 @@ def trials(work: Work, ladder: MluLadder, seen: Seen, assess: Assess) -> Iterato
             wide = wide_layers(work, plan, budget.int16_work)
         choices = ladder.best, wide.keys() - work.pins
         if choices != last:
-            trial = assess(budget.name, plan, wide)
-            has_passed |= not misses(trial.score, recipe)
-            yield trial
+            with suppress(ModelFault):  # The user's metric has no number for it, so it fails.
+                trial = assess(budget.name, plan, wide)
+                has_passed |= not misses(trial.score, recipe)
+                yield trial
         last = choices
         if has_passed and (number or is_sure(trial.score, recipe)):
             return
@@ -151,8 +154,7 @@ def least_bad(tried: list[Trial], recipe: Recipe) -> Trial:
     def quality(trial: Trial) -> tuple[float, float]:
         return min(worst_db(trial.score), recipe.min_sqnr_db), trial.score.margin(*limits)
 
-    with_only_a_warning = [trial for trial in tried if trial.score.passes(*limits)]
-    tried = with_only_a_warning or tried
+    tried = [trial for trial in tried if not needs_fix(trial.score, recipe)] or tried
     best = max(tried, key=quality)
     least_db, least_margin = quality(best)[0] - 1, quality(best)[1] - best.score.uncertainty
     close = (trial for trial in tried if quality(trial)[0] >= least_db)
@@ -168,16 +170,19 @@ def cheapest(work: Work, ladder: MluLadder, seen: Seen, assess: Assess) -> Quant
     """The port to keep, with a record of all that were tried."""
     recipe = work.recipe
     tried = list(trials(work, ladder, seen, assess))
-    lean = [trial for trial in tried if trial.name in ("nothing added", "adapters")][-1]
+    tried = tried or [assess("all that helps", finished(ladder, seen), {})]  # It raises the fault.
+    lean = [tried[0], *(trial for trial in tried if trial.name == "adapters")][-1]
     passing = [trial for trial in tried if not misses(trial.score, recipe)]
     # The rungs were judged on few samples, and others can show a loss.
     if ladder.best is not ladder.rungs[0]:
-        plain = assess("plain min-max", plain_plan(work.graph, work.arithmetic, seen.points), {})
-        plain.result.rungs = ladder.rungs[:1]
-        tried.insert(0, plain)
-        if not misses(plain.score, recipe):
-            passing.insert(0, plain)
-        passing = [trial for trial in passing if not is_worse(trial, plain)] or passing
+        with suppress(ModelFault):  # As in `trials`.
+            plan = plain_plan(work.graph, work.arithmetic, seen.points)
+            plain = assess("plain min-max", plan, {})
+            plain.result.rungs = ladder.rungs[:1]
+            tried.insert(0, plain)
+            if not misses(plain.score, recipe):
+                passing.insert(0, plain)
+            passing = [trial for trial in passing if not is_worse(trial, plain)] or passing
     kept = passing[-1] if passing else least_bad(tried, recipe)
     result = kept.result
     result.rungs += [replace(rung, kept=False) for rung in ladder.rungs[len(result.rungs) :]]
@@ -189,11 +194,12 @@ def cheapest(work: Work, ladder: MluLadder, seen: Seen, assess: Assess) -> Quant
 def level_of(trial: Trial, recipe: Recipe, kept: bool) -> Level:
     bill, score = trial.result.bill, trial.score
     assert bill
+    is_agreement = not score.labelled and score.agreement is not None and score.name != "cosine"
     return Level(
         name=trial.name,
         extra_traffic=bill.extra_traffic,
         int16_work=bill.int16_work,
-        metric=score.name if score.labelled or score.agreement is None else "agreement",
+        metric="agreement" if is_agreement else score.name,
         figure=score.ported,
         uncertainty=score.uncertainty,
         passes=not misses(score, recipe),

@@ -42,4 +42,4 @@ def unreached_layers(model: nn.Module, samples: Samples) -> Findings:
         " leaves them out."
     )
     fix = "Ignore this if they are only for training. Otherwise, make forward call them."
-    return Findings([Finding("unreached-layer", "warning", message, fix, module=idle[0])])
+    return Findings([Finding("unreached-layer", "note", message, fix, module=idle[0])])

@@ -49,9 +49,11 @@ def placement(width: int, height: int) -> tuple:
 
 def upright(photo: Any) -> Any:
     """The photo as a viewer shows it. Boxes are on this one."""
-    from PIL import ImageOps
-
-    return ImageOps.exif_transpose(photo)
+    # By EXIF orientation, Pillow's number for the turn. Its exif_transpose fails on a mistyped tag.
+    turns = {"2": 0, "3": 3, "4": 1, "5": 5, "6": 4, "7": 6, "8": 2}
+    photo.load()  # This turns a TIFF.
+    turn = turns.get(str(photo.getexif().get(0x112)))
+    return photo if turn is None else photo.transpose(turn)
 
 
 def fitted(photo: Any, fill: float) -> Tensor:

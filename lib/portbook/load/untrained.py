@@ -1,0 +1,68 @@
+"""Find the weights that a model's builder has left as they were first drawn."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, nn
+
+from ..core.findings import Finding, Findings, some
+from ..core.tensors import Tensors, flatten, fresh_copy, relative_error
+from ..core.torch_private import TorchDispatchMode
+from .task import cpu_outputs
+
+UNTRAINED = "_portbook_untrained"  # The attribute of portbook's own copy that names them.
+
+
+class Draws(TorchDispatchMode):
+    """Follows random numbers from tensor to tensor. Loading replaces them, and training ends it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.random: WeakSet[object] = WeakSet()  # Storages, which views and parameters share.
+        self.has_trained = False
+
+    def __torch_dispatch__(
+        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.__name__.partition(".")[0]
+        self.has_trained |= "backward" in name
+        is_zero = name == "fill_" and not isinstance(args[1], Tensor) and args[1] == 0
+        sources = args[1:] if name in ("copy_", "fill_") and not is_zero else args
+        is_drawn = torch.Tag.nondeterministic_seeded in func.tags  # type: ignore[attr-defined]
+        is_random = is_drawn or any(map(self.is_random, storages(sources)))
+        for storage in storages(result):
+            (self.random.add if is_random else self.random.discard)(storage)
+        return result
+
+    def left_in(self, model: nn.Module) -> list[str]:
+        """The weights that are still random. Not the biases, whose zeros may be meant."""
+        weights = {name: x for name, x in model.named_parameters() if len(x.size()) > 1}
+        drawn = [name for name in weights if any(map(self.is_random, storages(weights[name])))]
+        return [] if self.has_trained else drawn
+
+    def is_random(self, storage: object) -> bool:
+        return storage in self.random
+
+
+def storages(value: object) -> list[object]:
+    return [x.untyped_storage() for x in flatten(value) if x.layout == torch.strided]
+
+
+def untrained_weights(model: nn.Module, sample: Tensors) -> Findings:
+    """An error if random weights reach the outputs. A head that is only for training does not."""
+    if not (names := vars(model).get(UNTRAINED)):
+        return Findings()
+    ruined = fresh_copy(model)
+    weights = dict(ruined.named_parameters())
+    for name in names:
+        weights[name].data.fill_(torch.nan)
+    with suppress(Exception):  # A model may refuse NaN in any way, and then it has read them.
+        if not relative_error(*(flatten(cpu_outputs(each, sample)) for each in (model, ruined))):
+            return Findings()
+    message = f"The recipe names no checkpoint, and these weights are still random: {some(names)}."
+    fix = "Add checkpoint: with the path of the trained weights, or load them in your callable."
+    return Findings([Finding("no-checkpoint", "error", message, fix)])
