@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from types import FrameType
 from typing import NamedTuple
 
@@ -161,39 +162,48 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
         fix = "Draw them only if self.training; functional.dropout needs training=self.training."
         place = line_that_changes(random_state, fresh_copy(model), first)
         return Findings([Finding("random-output", "error", message, fix, *place)])
-    findings, stored = batch_statistics(model), fresh[0].changed
-    if call := first_wrong_call(model, stream, fresh):
+    findings = batch_statistics(model)
+    call, rewritten = run_stream(model, stream, fresh)
+    if call:
         message = (
             f"The output depends on earlier calls: in a stream of samples, call {call} differs from"
             " that of a fresh model. A saved model keeps nothing between calls."
         )
-        fix = (
-            "Pass the state in as an input and return it as an output. If it is a cache, compute"
-            " it on every call."
-        )
-        if not stored:  # In a list of numbers, say, or in an object that is no module.
-            return Findings([*findings, Finding("cached-state", "error", message, fix)])
-        for attribute in stored:
-            place = line_that_stores(attribute, model, first)
+        fix = "Pass the state in as an input and return it as an output. Compute a cache anew."
+        found = Finding("cached-state", "error", message, fix)
+    else:
+        message = "That changes no result, since portbook records a fresh copy."
+        fix = "A trace of your own, made after one call, would hold it as a constant."
+        found = Finding("cached-state", "note", message, fix)
+    # What every call writes is no cache. It is a record, such as a saved attention map.
+    for attribute in [each for each in fresh[0].changed if call or each not in rewritten]:
+        place = line_that_stores(attribute, model, first)
+        if not any((known.file, known.line) == place[:2] for known in findings):
             text = f"forward stores {attribute.name!r}. {message}"
-            if not any((known.file, known.line) == place[:2] for known in findings):
-                findings.append(Finding("cached-state", "error", text, fix, *place))
+            findings.append(replace(found, message=text, **place._asdict()))
+    if call and not findings.errors:  # It lies in a list of numbers, say, or in no module.
+        findings.append(found)
     return findings
 
 
-def first_wrong_call(model: nn.Module, stream: list[Tensors], fresh: list[Call]) -> int | None:
-    """Run one copy over the samples, again and again while it goes on changing. Counts from 1."""
+def run_stream(
+    model: nn.Module, stream: list[Tensors], fresh: list[Call]
+) -> tuple[int | None, list[Attribute]]:
+    """Run one copy over the samples, again and again while it goes on changing.
+
+    Returns the first call, from 1, whose output is not the `fresh` one; or what the last changed.
+    """
     copy = fresh_copy(model)
     for index in range(LONGEST_STREAM):
         try:
             call = watched_call(copy, stream[index % len(stream)])
         except Exception:  # It may fail in any way. A fresh copy has run this sample.
-            return index + 1
+            return index + 1, []
         if relative_error(fresh[index % len(stream)].outputs, call.outputs) > NOISE:
-            return index + 1
-        if index >= len(stream) and not call.changed:
+            return index + 1, []
+        if index > len(stream) and not call.changed:
             break
-    return None
+    return None, call.changed
 
 
 def line_that_stores(attribute: Attribute, model: nn.Module, inputs: Tensors) -> Place:

@@ -40,6 +40,9 @@ class Finding:
     module: str | None = None
     accepted: bool = False
 
+    def as_json(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key != "accepted" or self.accepted}
+
     def under(self, accept: Collection[str]) -> "Finding":
         """As it counts for a recipe that accepts these codes."""
         if self.code not in ACCEPTABLE or not (self.severity == "error" or self.accepted):

@@ -23,7 +23,7 @@ from .code import find_callable, user_code
 from .configs import PREFIX, config_hint, model_arguments
 from .outputs import keep_outputs
 from .pickles import Inert, read_checkpoint
-from .untrained import UNTRAINED, Draws
+from .untrained import UNTRAINED, Draws, are_meant
 from .weights import Match, tensors_in
 
 CLASSES = re.compile(
@@ -53,6 +53,7 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
     findings, draws = Findings(), Draws()
     known: dict[str, Tensor] = {}
     class_argument: str | None = ""
+    build: Any = None
     with nullcontext() if checkpoint or given is not None else draws:
         if given is not None:
             model, findings = copy_of(given)
@@ -69,8 +70,13 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
                 raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
             model = demo.shapes()
         else:
-            model, findings, class_argument = own_model(recipe)
+            model, findings, build = own_model(recipe)
+            class_argument = next(filter(CLASSES.search, inspect.signature(build).parameters), "")
     untrained = draws.left_in(model)
+    if are_meant(untrained, model, build):
+        message = "The weights are random. Your callable sets their seed, so they count as meant."
+        findings.append(Finding("no-checkpoint", "note", message, "", *return_line(build)))
+        untrained = []
     model.float()
     if checkpoint:
         vendor = bool(recipe.vendor_checkpoint)
@@ -131,11 +137,8 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return model
 
 
-def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, str]:
-    """Build the user's model.
-
-    Also returns the callable's argument for the number of classes, if it has one.
-    """
+def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, Any]:
+    """Build the user's model. Also returns their callable."""
     with Redirect() as cuda:
         build = find_callable(recipe.model, recipe.import_paths)
         model = deep_copy(build) if isinstance(build, nn.Module) else built(build, recipe)
@@ -150,7 +153,7 @@ def own_model(recipe: Recipe) -> tuple[nn.Module, Findings, str]:
         message = "Building the model asks for a GPU by name. portbook built it on the CPU instead."
         fix = "Leave the device out here, and move the finished model with .to(device)."
         findings.append(Finding("hard-coded-device", "note", message, fix, *cuda.lines[0]))
-    return model, findings, next(filter(CLASSES.search, inspect.signature(build).parameters), "")
+    return model, findings, build
 
 
 def built(build: Callable[..., object], recipe: Recipe) -> object:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from inspect import isfunction
 from typing import Any
 from weakref import WeakSet
 
@@ -50,6 +51,16 @@ class Draws(TorchDispatchMode):
 
 def storages(value: object) -> list[object]:
     return [x.untyped_storage() for x in flatten(value) if x.layout == torch.strided]
+
+
+def are_meant(names: list[str], model: nn.Module, build: object) -> bool:
+    """Whether the recipe's own callable seeds a model of random weights, as one for a test does.
+
+    A seed elsewhere is a training script's, and a random head on loaded weights is never meant.
+    """
+    sizes = {name: x.size().numel() for name, x in model.named_parameters()}
+    is_mostly_random = 2 * sum(sizes[name] for name in names) > sum(sizes.values())
+    return is_mostly_random and isfunction(build) and "manual_seed" in build.__code__.co_names
 
 
 def untrained_weights(model: nn.Module, sample: Tensors) -> Findings:

@@ -67,7 +67,7 @@ def describe_frozen(frozen: Iterable[Frozen], severity: Severity, remedy: str) -
         if severity != "error" and value.in_a_library:
             finding = replace(finding, severity="note", fix="")
         if finding.file:
-            key = (finding.code, finding.file, finding.line, finding.severity)
+            key = (finding.code, finding.file, finding.line, value.in_a_library)
             findings.setdefault(key, finding)
         else:
             findings.setdefault((finding.code, finding.module, value.operator), finding)

@@ -92,17 +92,18 @@ class Report:
             counted = self.counted(step)
             steps[step] = asdict(self.entries.get(step, Entry())) | {
                 "findings": [findings.index(finding) for finding in counted],
-                "set_aside": [asdict(own) for own in self.findings[step] if own not in counted],
+                "set_aside": [own.as_json() for own in self.findings[step] if own not in counted],
             }
         data = {
             "format": FORMAT,
             "verdict": findings.verdict,
-            "accepted": findings.accepted,
-            "findings": [asdict(finding) for finding in findings],
+            "findings": [finding.as_json() for finding in findings],
             "steps": steps,
         }
         data |= {key: getattr(self, key) for key in ("metrics", "layers", "ladder", "seconds")}
         data |= {key: getattr(self, key) for key in ("cost", "levels") if getattr(self, key)}
+        if findings.accepted:
+            data["accepted"] = findings.accepted
         if self.title:
             keys = "title", "out_of_date", "earlier_offline", "answers"
             data |= {key: getattr(self, key) for key in keys}

@@ -48,7 +48,7 @@ def judge(
     fix = fix or Fix("Try more bits for the worst layers, in layer_bits")
     found = misses(score, recipe, fix.text, may_accept=not findings.errors)
     findings += [replace(finding, **fix.place._asdict()) for finding in found]
-    return Findings(findings + ([] if found else about_a_pass(score, recipe)))
+    return findings or Findings(about_a_pass(score, recipe))
 
 
 def misses(
@@ -71,9 +71,13 @@ def misses_in(
     limits = recipe.tolerance, recipe.min_sqnr_db
     findings = [not_finite(output, change) for output in score.outputs if output.not_finite]
     findings += lost_detections(score, recipe, change)
+    lost = lost_classes(score, change)
     if not score.is_sqnr and score.margin(*limits) < -1e-9:
-        findings.append(missed(score, recipe, change, may_accept and not findings, is_hard))
-    findings += lost_classes(score, change)
+        miss = missed(score, recipe, change, may_accept and not findings, is_hard)
+        if miss.severity == "error" and lost:  # They are one fault.
+            miss = replace(miss, message=f"{miss.message} {lost.pop().message}")
+        findings.append(miss)
+    findings += lost
     failing = [output for output in score.failing_outputs(*limits) if not output.not_finite]
     return findings + [output_missed(output, score, recipe, change) for output in failing]
 

@@ -35,6 +35,7 @@ class Budget(NamedTuple):
     name: str
     traffic: float
     int16_work: float = 0
+    int16_layers: int = 0  # That many may be wide, even if int16_share of a small model is less.
 
 
 class Trial(NamedTuple):
@@ -84,7 +85,8 @@ def with_vendors_scales(work: Work, pixels: Pixels | None) -> Chosen:
 def budgets(recipe: Recipe) -> list[Budget]:
     """Each holds the one before it. None exceeds a key that the user has set."""
     most_traffic = math.inf if recipe.extra_traffic is None else recipe.extra_traffic
-    some_work, most_work = 1 if "int16_share" in recipe.model_fields_set else 0.15, 1.0
+    has_share = "int16_share" in recipe.model_fields_set
+    some_work, most_work = 1 if has_share else 0.15, 1.0
     if recipe.int16_work is not None:
         some_work = most_work = recipe.int16_work
     return [
@@ -92,15 +94,15 @@ def budgets(recipe: Recipe) -> list[Budget]:
         Budget("adapters", min(0.05, most_traffic)),
         Budget("int16", min(0.05, most_traffic), some_work),
         Budget("more of both", min(0.15, most_traffic), most_work),
-        Budget("all that helps", most_traffic, most_work),
+        Budget("all that helps", most_traffic, most_work, int16_layers=0 if has_share else 1),
     ]
 
 
-def wide_layers(work: Work, plan: Plan, most_work: float) -> dict[str, int]:
+def wide_layers(work: Work, plan: Plan, budget: Budget) -> dict[str, int]:
     """The worst layers that fit within both caps. Pinned layers count toward those."""
-    graph = work.graph
+    graph, most_work = work.graph, budget.int16_work
     wide = [name for name, bits in work.pins.items() if bits == 16]
-    most = int(work.recipe.int16_share * len(graph.layers) + 1e-9)
+    most = max(int(work.recipe.int16_share * len(graph.layers) + 1e-9), budget.int16_layers)
     if not most_work or len(wide) >= most:
         return {}
     costs = costs_by_layer(graph, sizes_of(graph))
@@ -135,7 +137,7 @@ def trials(work: Work, ladder: MluLadder, seen: Seen, assess: Assess) -> Iterato
         ladder.adapt(budget.traffic)
         plan = finished(ladder, seen)
         with timed(work.seconds, "int16_search"):
-            wide = wide_layers(work, plan, budget.int16_work)
+            wide = wide_layers(work, plan, budget)
         choices = ladder.best, wide.keys() - work.pins
         if choices != last:
             with suppress(ModelFault):  # The user's metric has no number for it, so it fails.
