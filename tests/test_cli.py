@@ -116,7 +116,7 @@ def test_check_prints_only_json_even_if_the_model_prints(tmp_path):
     (tmp_path / "r.yaml").write_text("model: m.py:build\ncalibration: m.py:samples")
     done = portbook("check", "r.yaml", "--json", "-p", "target", "cuda", cwd=tmp_path)
     report = json.loads(done.stdout)
-    assert (done.returncode, report["format"], report["verdict"]) == (0, 1, "warn")
+    assert (done.returncode, report["format"], report["verdict"]) == (0, 1, "pass")
     assert list(report["findings"][-1]) == [
         "code",
         "severity",

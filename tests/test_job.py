@@ -152,7 +152,7 @@ def test_optional_labels_are_labels_and_no_input(form):
 def test_the_one_input_of_a_dict_needs_no_name_and_inference_mode_changes_nothing():
     with torch.inference_mode():
         batches = [{"image": ROWS.clone(), "label": torch.zeros(42, dtype=torch.long)}]
-        assert codes(portbook.port(small(), batches).findings()) == []
+        assert codes(portbook.port(small(), batches, task="tensor").findings()) == []
 
 
 def test_a_class_from_any_module_can_be_traced():

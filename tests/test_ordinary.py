@@ -1,6 +1,7 @@
 """Ordinary models and loaders get the right port, and a healthy port draws no alarm."""
 
 import json
+import random
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from portbook.tasks.labels.tables import read_texts
 from portbook.tasks.score import Score
 from portbook.trace import check_archive, repair_archive
 from portbook.workbook import open_run
-from tests.helpers import ROOT, Net, codes, evaluate, jit, recipe_with
+from tests.helpers import ROOT, Net, codes, jit, recipe_with
 
 X = torch.randn(48, 16, generator=torch.Generator().manual_seed(0))
 
@@ -86,7 +87,7 @@ class TestSamples:
 
     def test_an_input_that_never_changes_is_named(self):
         (found,) = ordinary("int8_streaming_state").sample_check
-        assert found.severity == "warning" and found.message.startswith("state is the same")
+        assert found.severity == "error" and found.message.startswith("state is the same")
         assert ordinary("int8_streaming_state", "streamed").findings().verdict == "pass"
 
     def test_wrong_pixels_show_at_a_batchnorm_with_tiny_variances(self):
@@ -136,8 +137,9 @@ class TestTheCallersThings:
 
 
 class TestFewSamples:
-    def test_under_2_percent_of_healthy_ports_fail_on_48_labelled_samples(self):
-        """A classifier that is right on 93%, with 12 samples judged in each draw."""
+    @pytest.mark.parametrize("judged", [12, 48])
+    def test_under_2_percent_of_healthy_ports_fail_on_48_labelled_samples(self, judged):
+        """A classifier that is right on 93%. Either a quarter of each draw is held out, or all."""
         torch.manual_seed(0)
         y = (torch.rand(2448) < 0.17).long()
         x = functional.pad(functional.one_hot(y, 2).float(), [0, 6]) + 0.46 * torch.randn(2448, 8)
@@ -149,11 +151,13 @@ class TestFewSamples:
         )
         assert 0.92 < job.score.original < 0.94 and 0.97 < job.score.agreement < 0.995
         verdicts = []
-        for start in range(0, 2400, 12):
-            few = job.evaluation.only(job.evaluation.names[start : start + 12])
-            score = evaluate(job.graph, job.port, few, job.task)
+        for seed in range(200):
+            drawn = job.evaluation.only(random.Random(seed).sample(job.evaluation.names, 48))
+            rest = drawn.only(drawn.names[judged:])
+            few = replace(drawn.only(drawn.names[:judged]), held_out_from=rest)
+            score = replace(job.simulated, samples=few)(job.port)
             verdicts.append(quantize.judge(score, None, job.recipe).verdict)
-        assert verdicts.count("fail") < 0.02 * len(verdicts) and verdicts.count("pass") > 150
+        assert verdicts.count("fail") < 0.02 * len(verdicts) and "pass" not in verdicts
 
     def test_a_miss_within_the_error_warns_unless_the_tolerance_is_the_users(self):
         score = Score("map50", 0.515, 0.501, 0.95, 0.015, 30, 128, labelled=True)

@@ -96,7 +96,7 @@ def test_no_limit_is_offered_that_would_pass_a_useless_port():
         (error,) = (
             two_heads(lambda m, x: m.b(loud(x - 2)).mul(99).tanh(), **keys).findings(3).errors
         )
-        assert error.code == "tolerance-missed" and "accept" not in error.fix
+        assert error.code == "tolerance-missed" and "accept the loss" not in error.fix
 
 
 def test_the_saved_int8_file_is_judged_on_its_second_output_too(tmp_path, no_reload):

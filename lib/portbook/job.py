@@ -646,13 +646,14 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     if callable(recipe_keys.get("metric")):
         given["metric"], recipe_keys["metric"] = recipe_keys["metric"], IN_MEMORY
     job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
-    for key, samples in groups.items():
-        if samples is not None and key not in paths:
-            job.given[key] = from_iterable(samples, key, job.loaded.model, job.recipe.task)
-    judged = job.given.get("calibration" if evaluation is None else "evaluation")
     is_open = (
         not job.recipe.model_fields_set & {"task", "metric", "decode"} and "decode" not in given
     )
+    task = None if is_open else job.recipe.task
+    for key, samples in groups.items():
+        if samples is not None and key not in paths:
+            job.given[key] = from_iterable(samples, key, job.loaded.model, task)
+    judged = job.given.get("calibration" if evaluation is None else "evaluation")
     if is_open and judged and has_class_labels(judged, job.loaded.model):
         return job.replace(task="classification")
     return job

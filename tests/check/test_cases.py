@@ -10,11 +10,11 @@ from portbook.workbook import check_recipe
 from tests.helpers import ROOT, codes
 
 FAULTS = {
-    "device_baked_in_trace": ("baked-device", "warn"),
+    "device_baked_in_trace": ("baked-device", "pass"),
     "device_numpy_round_trip": ("host-read", "fail"),
     "device_plain_attribute": ("plain-attribute", "fail"),
     "trace_cached_grid": ("cached-state", "fail"),
-    "trace_dict_output": ("dict-output", "warn"),
+    "trace_dict_output": ("dict-output", "pass"),
     "trace_empty_branch": ("value-branch", "fail"),
     "trace_python_loop": ("frozen-loop", "fail"),
     "trace_train_mode": ("training-mode", "pass"),
@@ -38,22 +38,18 @@ def test_the_first_finding_is_the_fault_on_its_line(file):
     if file.stem.startswith("clean"):
         assert findings.verdict == "pass"
         return
-    first = next(
-        finding
-        for finding in findings
-        if finding.severity != "note" or finding.code == "training-mode"
-    )
-    assert (first.code, findings.verdict) == FAULTS[file.stem]
+    code, verdict = FAULTS[file.stem]
+    first = next(found for found in findings if found.severity != "note" or found.code == code)
+    assert (first.code, findings.verdict) == (code, verdict)
     assert "# FAULT" in Path(first.file).read_text().splitlines()[first.line - 1] and first.fix
 
 
 @pytest.mark.usefixtures("either_torch")
-def test_with_one_shape_a_loop_is_only_a_note_and_an_unexposed_branch_a_warning():
+def test_with_one_shape_a_loop_is_only_a_note_and_an_unexposed_branch_an_error():
     loop = findings_for(ROOT / "tests/cases/trace_python_loop.py", "example")
     assert loop.verdict == "pass" and "frozen-loop" in codes(loop, "note")
-    assert codes(findings_for(ROOT / "tests/cases/trace_empty_branch.py", "example")) == [
-        "value-branch"
-    ]
+    branch = findings_for(ROOT / "tests/cases/trace_empty_branch.py", "example")
+    assert codes(branch, "error") == ["value-branch"]
 
 
 STOCK = {

@@ -98,6 +98,9 @@ def codes(log):
         ("notebook_source", "weight-shapes", "trained with"),
         ("mlu_missing_plugin", "mlu-plugin", "on the host"),
         ("nvrtc_builtins", "nvrtc-builtins", "LD_LIBRARY_PATH"),
+        ("aoti_no_compiler", "no-compiler", "Install g++"),
+        ("ort_text_too_long", "ort-text-too-long", "truncation=True"),
+        ("ort_topk_too_few", "ort-topk-too-few", "at least k"),
         ("offline_without_card", "float-layer-on-mlu", "Quantize first"),
     ],
 )

@@ -326,7 +326,7 @@ def test_a_line_of_code_cures(code, words, make):
     cured = make(True)
     assert found(cured, code) == []
     others = set(codes(cured.findings(2) + cured.findings(4)))
-    assert others <= {"unreached-layer"}  # Some rows use only one of the two layers.
+    assert not others
 
 
 def loud(m, x):
@@ -421,7 +421,6 @@ KEYS = [
         from_files({"g": weights(), "d": weights() | {"a.bias": X[0, :2]}}),
         None,
     ),
-    ("training-mode", "forward_args: {train: false}", from_files(arguments=", train=True"), None),
     ("spare-outputs", "outputs: ", from_files(task="classification"), None),
     ("vendor-quantized", "set vendor_checkpoint to it", from_files(vendors()), as_vendors),
     (
@@ -519,17 +518,19 @@ ELSEWHERE = {
     "failing-operator": "test_the_users_line_and_a_cut_that_works",
     "past-limit": "test_a_cut_before_it_ends_the_warning",
     "head-width": "test_landmarks_are_no_classes_unless_decode_reads_them",
+    "no-checkpoint": "test_a_callable_must_load_the_weights_that_reach_the_output",
+    "task-needed": "test_classes_that_decibels_hide_are_asked_about",
     "weight-shapes": "test_the_suggested_entry_builds_the_trained_model_with_its_names",
 }
 NOTHING_TO_APPLY = {
     "It takes another file": "bad-checkpoint lfs-pointer web-page cut-off-file torchscript-file"
     " nan-weights torch-quantized",
     "It takes the code that was trained": "missing-weights unused-weights fused-batchnorm"
-    " unknown-block edited-block other-activation no-layers unreached-layer",
+    " unknown-block edited-block other-activation no-layers",
     "It takes other samples or labels": "batch-labels unlabelled-samples range-mismatch few-samples"
     " identical-samples noise-samples label-range class-lost class-unseen vendor-scale",
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
-    " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator simulation-differs"
+    " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator"
     " board-differs",
     "It takes another function": "metric-reversed",
     "It takes another target, or another way to run the files": "no-speedup half-loss",

@@ -63,7 +63,7 @@ def test_swapped_channels_are_named_and_the_line_cures_them(labelled):
         )
 
     (finding,) = found(bgr := PICTURES.flip(1))
-    assert (finding.code, finding.severity) == ("channel-order", "warning")
+    assert (finding.code, finding.severity) == ("channel-order", "error")
     assert ("labelled samples" in finding.message) == labelled
     assert found(code_in(finding.fix)(bgr)) == []
 

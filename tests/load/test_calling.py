@@ -61,8 +61,10 @@ def test_an_input_after_a_constant_reaches_its_own_argument():
     assert torch.allclose(job.outputs["output"], model(ROWS, None, ROWS[:, :2], False)[:1])
 
 
-def test_a_training_flag_that_is_left_on_and_an_unknown_argument():
-    assert "training-mode" in codes(portbook.port(Flagged(4, 4), [(ROWS, ROWS)]).findings(1))
+def test_a_training_flag_is_turned_off_and_an_unknown_argument():
+    job = portbook.port(model := Flagged(4, 4), [(ROWS, ROWS)])
+    assert codes(job.findings(1)) == [] and "training-mode" in codes(job.findings(1), "note")
+    assert job.outputs["output"].equal(model(ROWS[:1], ROWS[:1], train=False))
     with pytest.raises(InputError, match="forward_args has trian"):
         portbook.port(Flagged(4, 4), ROWS, forward_args={"trian": False})
 

@@ -73,8 +73,9 @@ def test_the_suggested_entry_builds_the_trained_model_with_its_names(tmp_path):
 
 def test_a_pickled_model_with_another_activation(tmp_path):
     torch.save(nn.Sequential(nn.Linear(2, 2), nn.Hardswish()), tmp_path / "w.pth")
-    findings = load_weights(nn.Sequential(nn.Linear(2, 2), nn.SiLU()), tmp_path / "w.pth")
-    assert codes(findings) == ["other-activation"]
+    with pytest.raises(ModelFault, match="has Hardswish here, and yours has SiLU") as fault:
+        load_weights(nn.Sequential(nn.Linear(2, 2), nn.SiLU()), tmp_path / "w.pth")
+    assert codes(fault.value.findings) == ["other-activation"]
 
 
 def test_paths_count_from_the_recipes_folder_or_the_current_one(tmp_path, monkeypatch):

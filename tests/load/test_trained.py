@@ -29,15 +29,15 @@ def loaded(tmp_path, name, build="build", checkpoint="checkpoint"):
     return job, relative_error(run_model(case["reference"](), x), run_model(job.model, x))
 
 
-def test_an_adapter_is_merged_after_loading(tmp_path):
-    job, error = loaded(tmp_path, "load_adapter_merged_on_eval", "fresh")
+@pytest.mark.parametrize("build", ["fresh", "build"])
+def test_an_adapter_is_merged_after_loading_whether_or_not_the_builder_calls_eval(tmp_path, build):
+    job, error = loaded(tmp_path, "load_adapter_merged_on_eval", build)
     assert error < 1e-6 and codes(job.findings(1)) == []
 
 
-@pytest.mark.parametrize(("build", "verdict"), [("build", "warn"), ("plain", "fail")])
-def test_an_adapter_that_takes_no_part_is_more_than_a_note(tmp_path, build, verdict):
-    findings = loaded(tmp_path, "load_adapter_merged_on_eval", build)[0].findings(1)
-    assert (findings.verdict, codes(findings)) == (verdict, ["unused-weights"])
+def test_an_adapter_that_takes_no_part_is_an_error(tmp_path):
+    findings = loaded(tmp_path, "load_adapter_merged_on_eval", "plain")[0].findings(1)
+    assert (findings.verdict, codes(findings)) == ("fail", ["unused-weights"])
     assert "lora_A" in repr(findings)
 
 

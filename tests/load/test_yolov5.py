@@ -96,7 +96,11 @@ def test_an_edited_block_is_never_taken_for_a_stock_one(tmp_path, name):
 def test_a_setting_that_stock_code_never_reads(tmp_path):
     (model := narrow_yolov5(["cat"], torch.ones(3, 3, 2), width=4)).model[2].m[0].scale = 0.2
     save_as_yolov5({"model": model}, tmp_path / "best.pt")
-    assert codes(opened(tmp_path / "best.pt").findings) == ["edited-block"]
+    with pytest.raises(ModelFault, match=r"settings scale(.|\n)*accept: \[edited-block\]$"):
+        opened(tmp_path / "best.pt")
+    keys = {"model": "yolov5", "checkpoint": tmp_path / "best.pt", "input_shape": "1x3x64x64"}
+    job = portbook.Job.from_recipe(keys, accept="edited-block")
+    assert job.findings(1).summary == "warn, because of edited-block (accepted)"
 
 
 def test_landmarks_are_no_classes_unless_decode_reads_them(tmp_path):

@@ -202,7 +202,7 @@ def test_samples_that_contradict_the_model(demo):
     assert found(lambda x: (x - 0.45) / 0.225) == [("pixel-range", "warning")]
     assert ("range-mismatch", "error") in found(lambda x: x * 255, evaluation)
     assert ("noise-samples", "warning") in found(torch.rand_like)
-    assert ("identical-samples", "warning") in found(lambda x: calibration[0][0])
+    assert ("identical-samples", "error") in found(lambda x: calibration[0][0])
     assert ("few-samples", "warning") in found(lambda x: x, count=3)
 
 

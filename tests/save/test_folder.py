@@ -165,7 +165,7 @@ def test_a_folder_that_cannot_be_made_gets_a_fix(job, tmp_path, monkeypatch):
     ("found", "start", "compiles"),
     [
         ([], "With the SDK's Python: cd o &&", True),
-        (["baked-device"], "With the SDK's Python: cd o &&", True),
+        (["no-speedup"], "With the SDK's Python: cd o &&", True),
         (["training-mode", "pixel-range"], "First correct pixel-range. Its fix.", False),
         (["pixel-range", "tolerance-missed"], "First correct pixel-range.", False),
         (["few-samples", "tolerance-missed"], "First correct tolerance-missed.", False),

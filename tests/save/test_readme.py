@@ -23,7 +23,7 @@ def test_the_tensors_and_the_commands_in_order(tmp_path, no_reload, target, comm
     model = Net(lambda m, x: {AWKWARD: m.a(x)}, a=nn.Conv2d(3, 5, 3))
     job_for(model, smooth_samples(1, 3, 6, 8), target=target, optimize=False).save(tmp_path)
     text = (tmp_path / "README.md").read_text()
-    assert f"Verdict: {'warn' if target == 'cuda' else 'pass'}" in text  # Its trace has no dict.
+    assert "Verdict: pass" in text
     assert "[1, 3, 6, 8]" in text and "[1, 5, 4, 6]" in text
     assert (
         all(line.startswith("    ") for line in text.splitlines() if "猫" in line) and "猫" in text

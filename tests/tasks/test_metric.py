@@ -40,7 +40,7 @@ def test_it_decides_in_place_of_the_sqnr(tmp_path):
     job.save(tmp_path / "out")
     metrics = json.loads((tmp_path / "out/manifest.json").read_text())["metrics"]
     assert (metrics["name"], metrics["float"]) == ("closeness", 0)
-    strict = job.replace(tolerance=1e-4, min_sqnr_db=0)
+    strict = job.replace(tolerance=1e-4, min_sqnr_db=0, int16_share=0)
     assert codes(strict.findings()) == ["tolerance-missed"]
     assert "The tolerance is a loss of 0.0001." in str(strict)
 

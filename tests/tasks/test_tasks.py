@@ -27,6 +27,8 @@ OUTPUTS = {
     "segmentation": torch.eye(4).expand(1, 1, 4, 4),
     "text": torch.eye(4)[None, [0, 1, 1, 0, 1, 2, 0]],
     "tensor": torch.tensor([[1.0, 2, 4]]),
+    "embedding": torch.tensor([[1.0, -2, 4]]),
+    "image": torch.arange(16.0).view(1, 1, 4, 4) % 5,
 }
 DRAWN = {
     "words": {
@@ -55,7 +57,8 @@ def test_each_task_scores_draws_and_describes(name):
     output, samples = OUTPUTS[name], smooth_samples(1, 3, 64, 64, count=3)
     task = TASKS[name]().fitted([(output,)])
     same = compare(lambda x: (output,), lambda x: (output,), samples, task)
-    assert same.passes(None, 20) and same.uncertainty > 0 and "± 0.0" not in str(same)
+    assert same.passes(None, 20)
+    assert name == "embedding" or (same.uncertainty > 0 and "± 0.0" not in str(same))
     other = output * 0.2 if name == "detection" else output.roll(1, -1)
     worse = compare(lambda x: (output,), lambda x: (other,), samples, task)
     assert not worse.passes(None, 20)
@@ -67,7 +70,7 @@ def test_each_task_scores_draws_and_describes(name):
     nan = (output * torch.nan,)
     neither = compare(lambda x: nan, lambda x: nan, samples, task)
     assert not neither.passes(1, -100) and neither.outputs[0].not_finite == "0"
-    assert name in ("tensor", "detection", "segmentation") or neither.agreement == 0
+    assert name in ("tensor", "image", "detection", "segmentation") or neither.agreement == 0
     pictures = {
         views.predictions(
             {"a": lambda x: (output,), "b": lambda x, y=y: (y,)}, samples, ["0"], task

@@ -133,7 +133,8 @@ def test_a_rare_branch_is_hunted_down_among_the_samples():
 def test_a_model_that_torchscript_cannot_save_keeps_its_export():
     model = Net(lambda m, x: m.layers[0](x), layers=[nn.Linear(4, 4)])
     traced = trace.trace_model(model, smooth_samples(2, 4))
-    assert codes(traced.findings) == ["trace-failed", "tensor-constant"]
+    assert codes(traced.findings) == ["trace-failed"]
+    assert "tensor-constant" in codes(traced.findings, "note")
     assert "nn.ModuleList" in traced.findings[0].fix and not traced.findings.errors
     assert traced.program and not traced.has_torchscript
 
@@ -168,10 +169,10 @@ def test_the_repaired_trace_runs_on_a_real_gpu(tmp_path):
 
 
 @pytest.mark.usefixtures("either_torch")
-def test_a_device_that_pytorchs_own_layer_froze_is_only_a_note():
+def test_a_device_that_pytorchs_own_layer_froze_has_no_advice():
     model = Net(lambda m, x: m.lstm(x)[0] + torch.ones(2, device=x.device), lstm=nn.LSTM(3, 2))
     found = trace.trace_model(model, smooth_samples(4, 1, 3)).findings
-    assert [f.severity for f in found if f.code == "baked-device"] == ["note", "warning"]
+    assert [bool(f.fix) for f in found if f.code == "baked-device"] == [False, True]
 
 
 @pytest.mark.parametrize("in_order", [True, False])

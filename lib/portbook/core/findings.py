@@ -101,7 +101,7 @@ class Findings(list[Finding]):
         counted = self if accept is None else self.under(accept)
         if counted.errors:
             raise ModelFault(*counted)
-        return self
+        return counted
 
     def __repr__(self) -> str:
         return "\n".join(describe(finding) for finding in self) or "No findings."

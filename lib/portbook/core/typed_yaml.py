@@ -83,7 +83,7 @@ def without_title(text: str, keys: Collection[str], what: str) -> str:
         return text
     start = re.split(r"[\s=]+", title[1])
     for words in (start[:2], start[:1]):
-        for key in difflib.get_close_matches(key_name(" ".join(words)), keys, n=1, cutoff=0.85):
+        for key in difflib.get_close_matches(key_name(" ".join(words)), keys, n=1, cutoff=0.8):
             message = f"{what} begins with {title[1].strip()!r}, which may be a key or a title."
             raise InputError(message, f"For the key, write `{key}: VALUE`. Put # before a title.")
     return f"{text[: title.start(1)]}# {text[title.start(1) :]}"

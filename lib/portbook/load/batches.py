@@ -1,9 +1,10 @@
 """The batches of a DataLoader or any other iterable: which parts are inputs, and which labels."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from ..core.findings import Finding, InputError, Severity
 from ..core.running.copies import deep_copy
 from ..core.running.standin import Redirect
 from ..core.samples import Samples, batch_size, rows_of, treats_rows_alone
-from ..core.tensors import Tensors, flatten, relative_error
+from ..core.tensors import SAME, Tensors, flatten, relative_error
 from ..tasks.labels.masks import as_classes, is_black_and_white
 from .arguments import (
     LABEL_NAMES,
@@ -65,7 +66,7 @@ class Batches:
         return [about_labels(self.source, task, used=self.labels_for == task)]
 
 
-def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batches:
+def from_iterable(given: Any, source: str, model: nn.Module, task: str | None) -> Batches:
     """Batches become samples of one item each, and what forward cannot take is their label."""
     if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
         message = f"{source} is a {type(given).__name__}, which holds no samples."
@@ -78,13 +79,10 @@ def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batch
 
     def items() -> Iterator[Sample]:
         splits = None  # The first batch of several items decides it for all.
-        label_names: list[str] = []
         for index, returned in enumerate(each_sample(given, source, model)):
             if not index:
-                label_names = [
-                    name for name in LABEL_NAMES if is_label(name, returned, model, task)
-                ]
-            batch = without_labels(returned, model, task, label_names)
+                read = reader_for(returned, model, task)
+            batch = read(returned)
             sample = as_sample(batch.inputs, index, model, source)
             count = batch_size(sample.inputs)
             if splits is None and count > 1:
@@ -101,9 +99,9 @@ def from_iterable(given: Any, source: str, model: nn.Module, task: str) -> Batch
 
     with user_code(f"Reading {source}"), Redirect():
         samples = stored(items(), source)
-    if black_and_white and (read := samples.labels):
+    if black_and_white and (mask_of := samples.labels):
         is_binary = all(black_and_white)
-        samples = replace(samples, labels=lambda name: as_classes(read(name), is_binary))
+        samples = replace(samples, labels=lambda name: as_classes(mask_of(name), is_binary))
     return Batches(samples, source, tasks.pop() if len(tasks) == 1 else "", any(are_inputs))
 
 
@@ -113,19 +111,39 @@ def is_text(value: object) -> bool:
     )
 
 
-def is_label(name: str, batch: object, model: nn.Module, task: str) -> bool:
+def reader_for(batch: object, model: nn.Module, task: str | None) -> Callable[[object], Batch]:
+    """How to part inputs from labels. Where forward has a place for either, it is tried."""
+    labels = [name for name in LABEL_NAMES if is_label(name, batch, model, task)]
+    if not task:  # Class numbers are labels, unless an optional argument makes use of them.
+        bare, full = (
+            without_labels(batch, model, each, labels) for each in ("classification", None)
+        )
+        if len(bare.extras) > len(full.extras) and is_unread(bare, full, model):
+            task = "classification"
+    return partial(without_labels, model=model, task=task, labels=labels)
+
+
+def is_unread(bare: Batch, full: Batch, model: nn.Module) -> bool:
+    """Whether the model needs only `bare`: with `full` it fails, gives a loss, or does the same."""
+    outputs = None
+    with suppress(Exception):  # The model may refuse either call in any way.
+        outputs = outputs_for(model, as_sample(bare.inputs, 0, model, ""))
+        change = relative_error(outputs, outputs_for(model, as_sample(full.inputs, 0, model, "")))
+        return not SAME < change < math.inf
+    return outputs is not None
+
+
+def is_label(name: str, batch: object, model: nn.Module, task: str | None) -> bool:
     """Whether an argument with this name takes labels. A generator's `y` is an input."""
     others = [other for other in LABEL_NAMES if other != name]
     bare, full = (without_labels(batch, model, task, names) for names in (LABEL_NAMES, others))
     left_over = [x for x in bare.extras if not any(x is other for other in full.extras)]
-    if not left_over or not is_array(left_over[0]):
+    if not left_over or not is_array(left_over[0]) or is_unread(bare, full, model):
         return True
-    given, change = as_input(left_over[0]), math.inf
-    with suppress(Exception):  # The model may refuse either call in any way.
-        outputs = outputs_for(model, as_sample(bare.inputs, 0, model, ""))
-        change = relative_error(outputs, outputs_for(model, as_sample(full.inputs, 0, model, "")))
-    if change in (0, math.inf):  # forward only computes a loss from it.
-        return True
+    given, outputs = (
+        as_input(left_over[0]),
+        outputs_for(model, as_sample(full.inputs, 0, model, "")),
+    )
     if given.equal(given.round()):  # Class numbers have the output's shape without its classes.
         sizes = [
             x.numel() // max(size, 1) for x in outputs for size in (1, *x.shape[1:2], *x.shape[-1:])
@@ -162,7 +180,9 @@ def has_class_labels(batches: Batches, model: nn.Module) -> bool:
     return False
 
 
-def without_labels(batch: object, model: nn.Module, task: str, labels: Collection[str]) -> Batch:
+def without_labels(
+    batch: object, model: nn.Module, task: str | None, labels: Collection[str]
+) -> Batch:
     taken, required = arguments_of(model), required_arguments(model)
     if isinstance(batch, Mapping):
         keys = [key for key in labels if key in batch and key not in required]

@@ -18,7 +18,6 @@ USELESS, POOR = 0.05, 0.1
 HEALTHY = 0.3  # A model that may reach this, for all that the samples show, has not been shown bad.
 # No limit is offered for a port that loses more than this share, or whose SQNR is below this.
 MOST_TO_ACCEPT, LEAST_DB_TO_ACCEPT = 0.4, 6
-CLEAR = 2  # Standard errors. A smaller miss may be the luck of the draw.
 FAINT_DB = 10  # Within this of its limit, an output that hardly changes has a code of its own.
 BY_THE_JOB = "To judge the model's job instead of decibels, set task or metric."
 
@@ -55,25 +54,26 @@ def misses(
     score: Score, recipe: Recipe, change: str = "", may_accept: bool = True
 ) -> list[Finding]:
     """Each way in which the port is worse than the recipe allows."""
-    findings = misses_in(score, recipe, change, may_accept, is_hard=recipe.tolerance is not None)
+    # A tolerance that the user has set is a hard limit.
+    findings = misses_in(score, recipe, change, may_accept, doubt=recipe.tolerance is None)
     if not score.on_calibration or Findings(findings).errors:
         return findings
-    flattered = Findings(misses_in(score.on_calibration, recipe, change, may_accept, is_hard=False))
+    flattered = Findings(misses_in(score.on_calibration, recipe, change, may_accept, doubt=2))
     opening = "The port fails even on its calibration samples."
     errors = [replace(found, message=f"{opening} {found.message}") for found in flattered.errors]
     return errors or findings
 
 
 def misses_in(
-    score: Score, recipe: Recipe, change: str, may_accept: bool, is_hard: bool
+    score: Score, recipe: Recipe, change: str, may_accept: bool, doubt: int
 ) -> list[Finding]:
-    """With `is_hard`, a miss of the tolerance is an error however small it is."""
+    """A miss of the tolerance by less than `doubt` standard errors is only a warning."""
     limits = recipe.tolerance, recipe.min_sqnr_db
     findings = [not_finite(output, change) for output in score.outputs if output.not_finite]
     findings += lost_detections(score, recipe, change)
     lost = lost_classes(score, change)
     if not score.is_sqnr and score.margin(*limits) < -1e-9:
-        miss = missed(score, recipe, change, may_accept and not findings, is_hard)
+        miss = missed(score, recipe, change, may_accept and not findings, doubt)
         if miss.severity == "error" and lost:  # They are one fault.
             miss = replace(miss, message=f"{miss.message} {lost.pop().message}")
         findings.append(miss)
@@ -94,8 +94,7 @@ def about_a_pass(score: Score, recipe: Recipe) -> list[Finding]:
             f"{UNDECIDED} The standard error exceeds the tolerance of {allowed(score, recipe)}."
         )
         enough = score.samples * (score.uncertainty / tolerance) ** 2
-        if not score.own_metric and score.name != "cosine":
-            # A share's error is at least that of one changed answer, which falls faster.
+        if is_share(score):  # Its error is at least one changed answer, and that falls faster.
             enough = max(1 / tolerance, enough if score.loss else 0)
         fix = f"About {rounded(enough)} evaluation samples would decide, not {score.samples}."
         findings.append(Finding("few-samples", "warning", message, fix))
@@ -111,8 +110,11 @@ def about_a_pass(score: Score, recipe: Recipe) -> list[Finding]:
 
 def allowed(score: Score, recipe: Recipe) -> str:
     tolerance = score.tolerance(recipe.tolerance)
-    is_share = not score.own_metric and score.name != "cosine"
-    return f"{100 * tolerance:g}%" if is_share else f"{tolerance:g}"
+    return f"{100 * tolerance:g}%" if is_share(score) else f"{tolerance:g}"
+
+
+def is_share(score: Score) -> bool:
+    return not score.own_metric and score.name != "cosine"
 
 
 def rounded(count: float) -> str:
@@ -228,7 +230,7 @@ def lost_detections(score: Score, recipe: Recipe, change: str) -> list[Finding]:
     return [Finding("lost-detections", "error", message, f"{change}.")]
 
 
-def missed(score: Score, recipe: Recipe, change: str, may_accept: bool, is_hard: bool) -> Finding:
+def missed(score: Score, recipe: Recipe, change: str, may_accept: bool, doubt: int) -> Finding:
     if score.original is None:  # A PSNR.
         message = f"{score} The least that passes is {recipe.min_sqnr_db:g} dB."
         limit = f"min_sqnr_db: {math.floor(score.ported)}"
@@ -236,9 +238,11 @@ def missed(score: Score, recipe: Recipe, change: str, may_accept: bool, is_hard:
         return Finding("tolerance-missed", "error", message, f"{fix} Or set your own metric.")
     message = f"{score} The tolerance is a loss of {allowed(score, recipe)}."
     miss = score.loss - score.tolerance(recipe.tolerance)
-    if not is_hard and miss < CLEAR * score.uncertainty:
-        enough = score.samples * (CLEAR * score.uncertainty / miss) ** 2
-        message += " It is missed by less than two standard errors, so these samples cannot tell."
+    # With few changed answers, a share's standard error is too small by about one answer.
+    one_answer = 1 / score.samples if is_share(score) else 0
+    if doubt and miss < doubt * score.uncertainty + one_answer:
+        enough = score.samples * (2 * max(score.uncertainty, one_answer) / miss) ** 2
+        message += " It is missed by so little that these samples cannot tell."
         fix = (
             f"If the loss stays the same, about {rounded(enough)} evaluation samples would give a"
             " clear result. If you set tolerance yourself, any loss above it is an error."
