@@ -334,8 +334,7 @@ class Job:
     @result(3)
     def simulated(self) -> Evaluator:
         """Gives the score of any port of this graph."""
-        recipe = self.recipe if self.target.arithmetic.integer else None
-        return Evaluator(self.graph, self.evaluation, self.task, recipe)
+        return Evaluator(self.graph, self.evaluation, self.task)
 
     @result(3, "Step 3 of 5: scoring the port")
     def score(self) -> Score:
@@ -349,7 +348,10 @@ class Job:
         causes = self.overflows(self.port)
         if self.target.arithmetic.integer:
             causes += unseen_classes(self.graph, self.calibration, self.score, self.task)
-        return Findings(causes + self.target.judge(self, self.score))
+        found = self.target.judge(self, self.score)
+        if self.calibration.is_noise:  # More of it would decide nothing.
+            return Findings(causes + found.errors)
+        return Findings(causes + found)
 
     @result(3, "Step 3 of 5: reading the outputs as other tasks")
     def other_tasks(self) -> Findings:

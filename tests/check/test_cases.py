@@ -13,7 +13,7 @@ FAULTS = {
     "device_baked_in_trace": ("baked-device", "pass"),
     "device_numpy_round_trip": ("host-read", "fail"),
     "device_plain_attribute": ("plain-attribute", "fail"),
-    "trace_cached_grid": ("cached-state", "fail"),
+    "trace_cached_grid": ("cached-state", "pass"),
     "trace_dict_output": ("dict-output", "pass"),
     "trace_empty_branch": ("value-branch", "fail"),
     "trace_python_loop": ("frozen-loop", "fail"),

@@ -228,7 +228,7 @@ LINES = [
             lambda m, x: functional.dropout(x, training=m.training) + 1,
         ),
     ),
-    ("cached-state", "Compute that tensor on every call", either(caches, builds, LENGTHS)),
+    ("cached-state", "Compute a cache anew", either(caches, builds, LENGTHS)),
     (
         "cached-state",
         "Pass the state in as an input",
@@ -290,7 +290,7 @@ LINES = [
     ),
     (
         "odd-detections",
-        "end forward with a sigmoid",
+        "end with a sigmoid",
         lambda fixed: detector(in_pixels, torch.sigmoid if fixed else torch.clone),
     ),
     (

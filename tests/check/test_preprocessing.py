@@ -68,6 +68,16 @@ def test_swapped_channels_are_named_and_the_line_cures_them(labelled):
     assert found(code_in(finding.fix)(bgr)) == []
 
 
+def test_foggy_photos_with_the_declared_keys_are_no_fault(tmp_path):
+    for index, picture in enumerate(PICTURES[:8]):
+        pixels = (130 + 90 * picture.clamp(0, 1)).byte().permute(1, 2, 0)
+        Image.fromarray(pixels.numpy()).save(tmp_path / f"{index}.png")
+    model = nn.Conv2d(3, 2, 1)
+    model.pretrained_cfg = {"mean": (0.0,) * 3, "std": (1.0,) * 3}
+    job = portbook.port(model, tmp_path, input_shape=[1, 3, 8, 8])
+    assert found_in(job) == [] and found_in(job.replace(std=1 / 255))[0].severity == "error"
+
+
 @pytest.mark.parametrize("scaling", USUAL, ids=range(len(USUAL)))
 def test_from_any_usual_scaling_to_any_other_the_keys_cure(photos, scaling):
     model = trained(scaling)
@@ -144,7 +154,7 @@ def test_real_models_and_photos(data):
     """Both models take small inputs too, and those cost a fraction of the time."""
     resnet = portbook.Job.from_recipe(hub_keys(data, "resnet18"), input_shape=[1, 3, 112, 112])
     (finding,) = found_in(resnet.replace(channel_order="bgr"))
-    assert (finding.severity, finding.fix) == ("warning", "Set channel_order: rgb.")
+    assert (finding.severity, finding.fix) == ("error", "Set channel_order: rgb.")
     yolo = portbook.Job.from_recipe(
         yolov5n_keys(data) | {"labels": None}, input_shape=[1, 3, 256, 256]
     )

@@ -131,7 +131,7 @@ WRITERS = {"scenes": write_scene, "pages": write_page, "words": write_words, "li
 
 
 def write_samples(
-    kind: str, folder: Path, calibration: int = 32, evaluation: int = 48
+    kind: str, folder: Path, calibration: int = 32, evaluation: int = 100
 ) -> dict[str, str]:
     """Write drawn samples and their labels, as a user would keep them.
 

@@ -19,6 +19,7 @@ PREPROCESSING = "Check that the samples are preprocessed as in training."
 # Misfits. With the right preprocessing, real photos stay below the first, even the bluest or the
 # reddest of a set. Pixels in -1..1 where ImageNet's mean and std are due pass the second.
 ODD, FAR = 0.5, 0.7
+DECLARE = ("timm:", "yolov5")  # The models whose declared range is that of their weights.
 
 
 class Fit(NamedTuple):
@@ -189,7 +190,9 @@ def ask_declaration(
     pictures = [sample[start.position] for sample in samples]
     black, white = scaling.span()
     low, high = span_of(pictures)
-    if low == high or scaling.is_filled_by(pictures, slack=0.2):
+    # Dark or foggy photos fill little of the range, though the recipe has the declared keys.
+    is_declared = start.by_keys and start.old.span() == scaling.span()
+    if low == high or is_declared or scaling.is_filled_by(pictures, slack=0.2):
         return None
     message = (
         f"The samples span {low:.3g} to {high:.3g}, "
@@ -202,14 +205,18 @@ def ask_declaration(
     for change in candidates:
         changed = [change(sample)[start.position] for sample in samples]
         if scaling.is_filled_by(changed, slack=0.2):
-            return Evidence(wrong_preprocessing(message, change), change, plausible=[change])
+            # A model that the user has built may have been trained anew, on another range.
+            finding = wrong_preprocessing(message, change, recipe.model.startswith(DECLARE))
+            return Evidence(finding, change, plausible=[change])
     return Evidence(wrong_preprocessing(message, ratio=(high - low) / (white - black)))
 
 
-def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: float = 1) -> Finding:
+def wrong_preprocessing(
+    evidence: str, change: Change | None = None, is_proved: bool = True, ratio: float = 1
+) -> Finding:
     """The finding for preprocessing that differs from training's.
 
-    It is known to be wrong if a `change` fits far better. `ratio` is the samples' spread over
+    It is known to be wrong if a `change` `is_proved` to fit. `ratio` is the samples' spread over
     training's. Past 15, it can only be a factor of 255.
     """
     fix = PREPROCESSING
@@ -225,5 +232,5 @@ def wrong_preprocessing(evidence: str, change: Change | None = None, ratio: floa
         cause = "Pixels seem to be in the range 0..255, where the model expects about 0..1."
     elif ratio < 1 / 15:
         cause = "Pixels seem to be divided by 255 once too often."
-    severity: Severity = "error" if change or not 1 / 15 < ratio < 15 else "warning"
+    severity: Severity = "error" if (change and is_proved) or not 1 / 15 < ratio < 15 else "warning"
     return Finding("pixel-range", severity, f"{evidence} {cause}", fix)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from ..core.keys import Recipe
 from ..core.running.gpu import has_gpu, in_float32
 from ..core.samples import Samples
 from ..core.stamps import Stamp
@@ -18,7 +17,6 @@ from ..graph.plan import Port, on_device
 from ..tasks import Task
 from ..tasks.compare import Model, compare
 from ..tasks.score import Score
-from .checks.verdict import needs_fix
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 MOST_KEPT = 2**25  # Values of the float outputs. Any more are computed again when needed.
@@ -52,7 +50,6 @@ class Evaluator:
     graph: Graph
     samples: Samples
     task: str | Task
-    recipe: Recipe | None = None  # With it, a port that does not fail is scored on calibration too.
     kept: dict[str, Tensors] = field(default_factory=dict)  # By the stamp of their inputs.
     kept_values: int = 0
 
@@ -79,18 +76,16 @@ class Evaluator:
             score_of = partial(
                 compare, in_float, simulated, task=self.task, join=self.graph.separable
             )
-            return scored(score_of, self.graph, self.samples, self.recipe)
+            return scored(score_of, self.graph, self.samples)
 
 
-def scored(
-    score_of: Callable[[Samples], Score], graph: Graph, samples: Samples, recipe: Recipe | None
-) -> Score:
+def scored(score_of: Callable[[Samples], Score], graph: Graph, samples: Samples) -> Score:
     """The score on these samples, and on the calibration samples that they were held out from.
 
     Those are more, and can only flatter the port.
     """
     score = score_of(graph.fitting(samples))
     rest = samples.held_out_from and graph.fitting(samples.held_out_from)
-    if rest and recipe and not needs_fix(score, recipe):
+    if rest and graph.target.arithmetic.integer:
         score.on_calibration = score_of(rest)
     return score

@@ -26,7 +26,7 @@ def ask_for_task(outputs: Tensors, score_as: Callable[[Task], Score], recipe: Re
     """An error if the port would fail under a task that these float outputs suit."""
     for task in readings(outputs):
         for miss in Findings(misses(score_as(task), recipe)).errors:
-            message = f"The port passes in decibels, and fails if its task is {task.name}."
+            message = f"No task is set, so decibels decide. But as {task.name}, the port fails."
             fix = (
                 f"Say what the outputs are: write task: {task.name}, or task: embedding for"
                 " vectors, or task: tensor for plain numbers."

@@ -55,7 +55,7 @@ def check_calibration(
             " identical copies."
         )
         findings.append(Finding("identical-samples", "warning", message, fix))
-    elif calibration.items < FEWEST:
+    elif calibration.items < FEWEST and not calibration.is_noise:
         message = (
             f"{calibration.items} calibration samples are too few: other inputs will exceed their"
             " ranges."

@@ -56,7 +56,11 @@ def misses(
     """Each way in which the port is worse than the recipe allows."""
     # A tolerance that the user has set is a hard limit.
     findings = misses_in(score, recipe, change, may_accept, doubt=recipe.tolerance is None)
-    if not score.on_calibration or Findings(findings).errors:
+    if not score.on_calibration:
+        return findings
+    # Where both fail, the worse is reported, so that a limit which it offers passes both.
+    margins = [each.margin(recipe.tolerance, 0) for each in (score, score.on_calibration)]
+    if Findings(findings).errors and margins[0] <= margins[1]:
         return findings
     flattered = Findings(misses_in(score.on_calibration, recipe, change, may_accept, doubt=2))
     opening = "The port fails even on its calibration samples."

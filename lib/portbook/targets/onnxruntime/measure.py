@@ -75,7 +75,7 @@ def score_of_file(path: Path, parts: Parts) -> Score:
         return replace(score, basis="measured")
 
     assert parts.port
-    return scored(score_of, parts.port.graph, parts.samples, parts.recipe)
+    return scored(score_of, parts.port.graph, parts.samples)
 
 
 def score_as_file(parts: Parts, port: Port) -> Score:

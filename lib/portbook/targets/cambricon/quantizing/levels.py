@@ -55,7 +55,7 @@ def choose_level(work: Work) -> Chosen:
         chosen.result.bill = make_port(work.original, chosen.result).bill
         return chosen
     ladder, seen = climb(work, partial(MluLadder, has_firstconv=bool(pixels)))
-    score_of = Evaluator(work.original, work.judges, work.task, work.recipe)
+    score_of = Evaluator(work.original, work.judges, work.task)
 
     def assess(name: str, plan: Plan, wide: dict[str, int]) -> Trial:
         result = result_of(work, replace(plan, pixels=pixels), seen, ladder.rungs)
