@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import onnx
 import pytest
 from onnxruntime import quantization as peer
 
@@ -47,10 +46,6 @@ def test_latency_and_agreement(subject, tmp_path, name):
     peer.quantize_static(
         tmp_path / "prepared.onnx", files["peer"], Reader(case.calibration), **options
     )
-    onnx.helper.set_model_props(
-        model := onnx.load(files["peer"]), {"inputs": case.calibration.input_names[0]}
-    )
-    onnx.save(model, files["peer"])
 
     calls = [partial(Session(file, threads=1), case.evaluation[0]) for file in files.values()]
     slow, theirs, ours = latencies(calls, seconds=15)

@@ -167,7 +167,9 @@ class Moves(TorchFunctionMode):
                 "cannot follow values into Python or NumPy."
             )
             fix = "Use tensor operations, such as torch.where, or move this work out of forward."
-            self.findings.append(Finding("host-read", "warning", message, fix, *place))
+            self.findings.append(
+                Finding("host-read", "note", message, fix, *place)
+            )  # A recording shows if it harms.
 
 
 def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
@@ -207,7 +209,7 @@ def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:
     named_gpus = [hard_coded_device(place) for place in redirect.lines]
     clashes = [on_target(chosen_at_start(finding), target) for finding in found]
     findings = Findings(named_gpus + clashes)
-    if outputs and not findings:
+    if outputs and all((found.code, found.severity) == ("host-read", "note") for found in findings):
         with seeded(), Redirect():
             expected = run_copy(model, inputs)
         if not target.rules and has_gpu():

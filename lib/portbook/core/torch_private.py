@@ -77,6 +77,7 @@ try:
     write_count = Tensor._version.__get__  # type: ignore[attr-defined]
 
     assert_metadata = torch.ops.aten._assert_tensor_metadata.default
+    assert_scalar = torch.ops.aten._assert_scalar.default
     batch_norm_by_batch = torch.ops.aten._native_batch_norm_legit.no_stats
     can_share_data = torch.ops.aten._has_compatible_shallow_copy_type
     index_put_impl = torch.ops.aten._index_put_impl_
@@ -122,6 +123,11 @@ def running_modules() -> dict[str, Any]:
     """torch.export's own list of the modules that are running. Empty outside an export."""
     tracer = getattr(get_proxy_mode(), "tracer", None)
     return getattr(tracer, "module_stack", {})
+
+
+def size_guards(program: Any) -> list[str]:
+    """What an exported program assumes of its inputs' sizes, as Python expressions in L."""
+    return program._guards_code
 
 
 # What portbook does without if it is gone: TorchScript, and the older ONNX exporter.
@@ -195,6 +201,12 @@ def script_methods(module: Any) -> list[Any]:
     """forward, and whatever else was traced or scripted."""
     names = [name for name in module._c._method_names() if not name.startswith("__")]
     return [module._c._get_method(name) for name in names]
+
+
+def script_graph(source: str, name: str) -> "Graph":
+    """Of the function with this name in TorchScript's own language."""
+    unit = torch._C.CompilationUnit(source)  # type: ignore[call-arg]
+    return unit.find_function(name).graph.copy()
 
 
 def argument_names(schema: str) -> list[str]:

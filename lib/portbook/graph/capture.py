@@ -45,6 +45,7 @@ from .graph import Graph, operator_name
 from .layer_rules import LAYER_RULES
 from .naming import name_modules
 from .points import mark_points
+from .ranges import guards_of
 from .recorder import Rule
 from .rewrite import rewrite
 from .support import BOOKKEEPING, Support, Uses, is_operator, name_of
@@ -241,6 +242,7 @@ def capture_once(model: nn.Module, rules: Rules, names: list[str], attempt: Atte
                 separable=False,
                 any_batch=True,
                 free_axes=free_axes,
+                guards=guards_of(program),
             )
             error = max(
                 relative_error(subsampled(run_copy(model, inputs)), subsampled(graph(inputs)))

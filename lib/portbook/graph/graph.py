@@ -12,6 +12,7 @@ from ..core.findings import Findings, InputError, nearest
 from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text, shapes_of, to_device
 from ..core.torch_private import own_parameters
+from .ranges import Guards
 from .recorder import free_name
 
 Hook = Callable[[str, Tensor], Tensor]
@@ -47,6 +48,7 @@ class Graph:
     separable: bool  # The items of a batch do not affect one another.
     any_batch: bool  # The nodes themselves work at any batch size.
     free_axes: list[list[int]] = field(default_factory=list)  # Per input, the axes that may vary.
+    guards: Guards | None = None  # At other sizes, the nodes may differ from the model.
     # The modules that the target quantizes, in order.
     layers: list[str] = field(default_factory=list)
     # Each point, and the layer that it belongs to.

@@ -1,6 +1,6 @@
 """What step 4 hands to step 5."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import nn
@@ -10,6 +10,8 @@ from ..core.findings import Findings, some
 from ..core.samples import Samples, probes
 from ..core.tensors import SAME, Tensors, nested_outputs, output_names
 from ..core.torch_private import is_script
+from .ranges import Ranges
+from .search import Search
 
 SCRIPT_FILE = "model.torchscript.pt"
 PROGRAM_FILE = "model.pt2"
@@ -38,6 +40,8 @@ class Trace(Examples):
     errors: list[float]
     findings: Findings
     program: ExportedProgram | None = None  # None if only TorchScript can record the model.
+    ranges: dict[str, Ranges] = field(default_factory=dict)  # By file. Each refuses other sizes.
+    search: Search | None = None  # The last one. Its trials serve the ONNX file too.
 
     @property
     def has_torchscript(self) -> bool:

@@ -91,6 +91,7 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
         findings.append(Finding("training-mode", "note", message, "", *return_line(model.forward)))
     model = as_called(model, dict.fromkeys(flags, False) | recipe.forward_args, recipe.outputs)
     vars(model)[UNTRAINED] = untrained
+    findings += without_nested_tensors(model)
     return Loaded(model, findings)
 
 
@@ -102,6 +103,20 @@ def as_called(model: nn.Module, constants: dict[str, object], outputs: list[str]
     if outputs:
         keep_outputs(model, outputs)
     return model
+
+
+def without_nested_tensors(model: nn.Module) -> list[Finding]:
+    """In eval mode, an encoder packs a padded batch into a nested tensor, which nothing records."""
+    notes = []
+    for name, module in model.named_modules():
+        if isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor:
+            module.use_nested_tensor = module.enable_nested_tensor = False
+            message = (
+                "This encoder runs as in training, with no nested tensors. So its output at a"
+                " padded position is not zero, as it may be in PyTorch's eval mode."
+            )
+            notes.append(Finding("rewritten", "note", message, module=name or None))
+    return notes
 
 
 def refuse_script(model: object, what: str) -> None:

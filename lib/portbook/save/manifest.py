@@ -16,6 +16,7 @@ from ..core.samples import varying_axes
 from ..core.table import Table
 from ..core.tensors import Tensors, dtype_text, run_copy, shapes_only
 from ..graph.bill import bill_text
+from ..graph.ranges import Range, Ranges, common
 from ..tasks import TASKS
 from ..tasks.score import Score, score_text
 from .decoding import decoding
@@ -70,6 +71,19 @@ def make_manifest(parts: Parts) -> dict[str, Any]:
     return manifest
 
 
+def state_ranges(manifest: dict[str, Any], by_file: dict[str, Ranges]) -> None:
+    """Give each input the sizes that every file takes, and those of a file that takes more."""
+    for axis in next(iter(by_file.values())):
+        spec, key = manifest["inputs"][axis.input], str(axis.number)
+        shared = common([ranges[axis] for ranges in by_file.values()])
+        spec.setdefault("size_ranges", {})[key] = [shared.least, shared.most]
+        if shared.step > 1:
+            spec.setdefault("size_steps", {})[key] = shared.step
+        for file, ranges in by_file.items():
+            if ranges[axis] != shared:
+                spec.setdefault("wider_ranges", {}).setdefault(file, {})[key] = list(ranges[axis])
+
+
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     """Write manifest.json. With the checksums of the files that are in the folder now."""
     store_manifest(folder, manifest | {"checksums": checksums(folder, files_in(folder))})
@@ -94,6 +108,7 @@ def write_verdict(
         accuracy=score_text(manifest["metrics"]),
         cost=bill_text(manifest["cost"]) if manifest.get("cost") else "",
         table=Table,
+        sizes=Range,
     )
     write_text(stage / README, readme)
     manifest["checksums"] |= checksums(stage, [README])

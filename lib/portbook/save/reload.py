@@ -8,9 +8,11 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def is_same(want: torch.Tensor, got: torch.Tensor) -> bool:
@@ -22,8 +24,11 @@ def is_same(want: torch.Tensor, got: torch.Tensor) -> bool:
 
 
 def check(file: Path, model: Callable) -> None:
-    for inputs, expected in torch.load(file.with_name("samples.pt")):
-        actual = model(*inputs)
+    samples = torch.load(file.with_name("samples.pt"))
+    # The last is run again under the plain attention kernel. Like a GPU's, it gives other strides.
+    for index, (inputs, expected) in enumerate([*samples, samples[-1]]):
+        with sdpa_kernel(SDPBackend.MATH) if index == len(samples) else nullcontext():
+            actual = model(*inputs)
         if not all(map(is_same, expected, actual if isinstance(actual, tuple) else [actual])):
             sys.exit(f"{file.name} gives other outputs than the model")
 

@@ -122,15 +122,14 @@ def remarks(seen: list[Conversion], blamed: list[Finding]) -> list[Finding]:
     values_first = sorted(seen, key=lambda conversion: not conversion.freezes_values)
     for conversion in values_first:
         line = Place(conversion.place.file, conversion.place.line)
-        only_splits = conversion.function in ("unbind", "split", "chunk") and not conversion.is_loop
-        if line in done or only_splits:
+        if line in done or conversion.only_splits:
             continue
         done.add(line)
         if conversion.freezes_values:
             evidence = "Your samples do not show it, but an input with other values will."
             findings.append(conversion.finding("error", evidence))
         elif conversion.is_loop:
-            findings.append(conversion.finding("note", "That is right for all your samples."))
+            findings.append(conversion.finding("note", "The saved files refuse another length."))
         else:
             harmless.append(where(conversion.finding("note", "")))
     if harmless:

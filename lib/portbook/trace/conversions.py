@@ -57,6 +57,15 @@ class Conversion:
         """Whether the trace is wrong for an input that gives another value here."""
         return self.of_values and not only_reports(self.place)
 
+    @property
+    def only_splits(self) -> bool:
+        """A trace that expects three parts refuses any other number."""
+        return self.function in ("unbind", "split", "chunk") and not self.is_loop
+
+    @property
+    def freezes_a_size(self) -> bool:
+        return not (self.of_values or self.only_splits or only_reports(self.place))
+
     def finding(self, severity: Severity, evidence: str) -> Finding:
         if self.function == "data":
             code = "data-attribute"

@@ -17,7 +17,7 @@ from ..core.torch_private import assert_metadata
 from ..graph.exporting import Axes, export, quietly
 from ..graph.traced import PROGRAM_FILE
 from .conversions import Watched, name_of
-from .pt2 import inspect_programs, programs_in
+from .pt2 import inspect_programs, programs_in, write_copy
 from .recorder import Recorder, Recording
 
 
@@ -72,14 +72,18 @@ def record(model: nn.Module, inputs: Tensors, free_axes: Axes) -> Recording:
     watched = Watched(fresh_copy(model))
     program = exported(watched, inputs, free_axes)
     drop_device_checks(program)
-    file = io.BytesIO()
+    file, mended = io.BytesIO(), io.BytesIO()
     with quietly():
         torch.export.save(program, file)
-        file.seek(0)
-        module = torch.export.load(file).module()
     with zipfile.ZipFile(file) as archive:
         remedy = "portbook moves it when it compiles its own model.pt2."
         findings = inspect_programs(programs_in(archive), "note", remedy, prefix="model.")
+        write_copy(archive, mended, torch.device("cpu"))
+    del program, file  # Each holds all the weights.
+    with quietly():
+        mended.seek(0)
+        program = torch.export.load(mended)
+        module = program.module()
     return Recording(program, module, watched.seen, findings)
 
 

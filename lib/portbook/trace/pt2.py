@@ -26,7 +26,14 @@ GRAPH = re.compile(r"[^/]+/models/[^/]+\.json")
 DEVICE_LISTS = re.compile(r"[^/]+/(models/[^/]+|data/(weights|constants)/[^/]+_config)\.json")
 # In a pickle, the text that says on which device a tensor's storage belongs.
 LOCATION = re.compile(rb"X.\0\0\0(cpu|meta|cuda:\d+)(?=[qr])", re.DOTALL)
+VIEWS = re.compile(
+    r"aten::(view|reshape|(un)?flatten|(un)?squeeze|transpose|permute|t|select|slice|narrow|expand"
+    r"|split|chunk|unbind|diagonal|detach|alias|to)(_as|_with_sizes)?"
+)
 LIMIT_MB = 256  # Of one graph's JSON.
+AUTOCAST = (
+    "torch.ops.higher_order.wrap_with_autocast"  # Its inputs: device, type, whether it is on.
+)
 KEEPS_ITS_DEVICE = ("aten::lift_fresh_copy", "aten::detach", "aten::detach_", "aten::to")
 
 
@@ -80,6 +87,8 @@ def device_of(node: Json) -> str | None:
     for argument in node["inputs"]:
         if "as_device" in argument["arg"]:
             return device_text(argument["arg"]["as_device"])
+    if node["target"] == AUTOCAST and node["inputs"][2]["arg"].get("as_bool"):
+        return node["inputs"][0]["arg"]["as_string"]
     return None
 
 
@@ -170,16 +179,21 @@ def repair_pt2(path: Path, out: Path, device: str) -> Findings:
         raise InputError(f"{device!r} is no device.", "Write cuda, cuda:1 or cpu.") from None
     if new.type not in ("cpu", "meta") and new.index is None:
         new = torch.device(new.type, 0)  # As torch.export would write it.
-    with opened(path) as archive, replacing(out) as file, zipfile.ZipFile(file, "w") as copy:
+    with opened(path) as archive, replacing(out) as file:
         findings = inspect_programs(programs_in(archive), "warning", f"The copy names {new}.")
-        for member in archive.namelist():
-            copy.writestr(member, moved(archive, member, new))
+        write_copy(archive, file, new)
     message = (
         f"The copy is made for {new}, and runs only there. It was not loaded or run, since"
         " torch.export.load can run pickled code. It is right only where the original was."
     )
     fix = "`portbook check` on a recipe compares the trace with the model."
     return Findings([*findings, Finding("not-verified", "note", message, fix)])
+
+
+def write_copy(archive: zipfile.ZipFile, file: Path | io.BytesIO, device: torch.device) -> None:
+    with zipfile.ZipFile(file, "w") as copy:
+        for member in archive.namelist():
+            copy.writestr(member, moved(archive, member, device))
 
 
 def moved(archive: zipfile.ZipFile, member: str, device: torch.device) -> bytes:
@@ -189,11 +203,31 @@ def moved(archive: zipfile.ZipFile, member: str, device: torch.device) -> bytes:
             for holder in objects_with(key, data):
                 if "type" in holder[key]:  # Otherwise it is a tensor with the name `device`.
                     holder[key] = {"type": device.type, "index": device.index}
+        for graph in objects_with("nodes", data):
+            for node in graph["nodes"]:
+                if node["target"] == AUTOCAST:
+                    node["inputs"][0]["arg"]["as_string"] = device.type
+            mend_views(graph)
         return json.dumps(data).encode()
     contents = archive.read(member)
     if "/data/" in member and contents.startswith(b"PK\3\4"):  # Written by torch.save.
         return moved_pickle(contents, str(device).encode())
     return contents
+
+
+def mend_views(graph: Json) -> None:
+    """Export drops a contiguous() that does nothing on the CPU, where a GPU's kernel may need it.
+
+    So each view becomes a reshape. That may copy, so a view that something writes through stays.
+    """
+    written: set[str] = set()
+    for node in reversed(graph["nodes"]):
+        first, operator = tensor_names(node["inputs"])[:1], operator_of(node)
+        is_written = not written.isdisjoint(tensor_names(node["outputs"]))
+        if operator.endswith("_") or (is_written and VIEWS.fullmatch(operator)):
+            written.update(first)
+        elif node["target"] == "torch.ops.aten.view.default":
+            node["target"], node["inputs"][1]["name"] = "torch.ops.aten.reshape.default", "shape"
 
 
 def moved_pickle(contents: bytes, device: bytes) -> bytes:

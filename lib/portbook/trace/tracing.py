@@ -31,6 +31,7 @@ from .conversions import Sizes
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace
 from .script import SCRIPT, reloaded
+from .sizes import limit_sizes
 
 
 class MixedDevices(RuntimeError):
@@ -78,18 +79,22 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
             # The constants hold the example's values, so a buffer does not help.
             frozen = Findings(finding for finding in frozen if finding.code != "tensor-constant")
     else:
-        right = [trial for trial in (scripted, exported) if not trial.fault]
-        findings = Findings(left_out(other) + frozen_batch(model, right))
+        findings = Findings(left_out(other))
         if best is scripted:
             findings += check_moved(best.recording.module, best.samples[-1])
-    result = shapes_only(nested_outputs(model, samples[0]))
-    findings += remarks(best.recording.seen, findings) + flattened(model, result) + frozen
+    seen = best.recording.seen
+    findings += Findings(remarks(seen, findings)).errors
     names = examples.input_names, examples.output_names
     trace = Trace(best.samples, *names, best.recording.module, best.errors, findings)
+    recordings = {best.recorder.file: best.recording}
     # Export may also have frozen a value that TorchScript follows.
     is_as_good = not exported.fault and frozen_lines(exported) <= frozen_lines(best)
     if exported.recording and (exported is best or is_as_good):
         trace.program = exported.recording.saved
+        recordings[EXPORT.file] = exported.recording
+    findings += limit_sizes(trace, model, recordings)
+    result = shapes_only(nested_outputs(model, samples[0]))
+    findings += remarks(seen, findings) + flattened(model, result) + frozen
     return trace
 
 
@@ -184,26 +189,6 @@ def left_out(trial: Trial) -> list[Finding]:
     if trial.recorder is SCRIPT and fault.code != "installation":
         return [replace(fault, severity="warning", message=message)]
     return [Finding("file-left-out", "note", message, "", fault.file, fault.line, fault.module)]
-
-
-def frozen_batch(model: nn.Module, trials: list[Trial]) -> list[Finding]:
-    """Try the traces on a doubled batch. No sample has that size, so a failure is only a note."""
-    for trial in trials:
-        assert trial.recording
-        inputs = trial.samples[0]
-        try:
-            doubled = stack([inputs, inputs])
-            error = difference(model, trial.recording.module, doubled)
-        except Exception:  # The model itself may refuse another batch size in any way.
-            return []
-        if error > SAME:
-            found = blame(trial.recorder, model, inputs, doubled, error)
-            if found.code == "trace-differs":
-                message = "The trace is right at your samples' batch size, and not at twice that."
-                fix = "For another batch size, give samples of that size."
-                found = replace(found, code="frozen-batch", message=message, fix=fix)
-            return [replace(found, severity="note")]
-    return []
 
 
 def flattened(model: nn.Module, result: object) -> list[Finding]:

@@ -99,7 +99,9 @@ def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
     """The lowest and highest value of each float input that varies."""
     found = []
     for column in zip(*samples, strict=True):
-        ends = torch.stack([torch.stack(x.float().aminmax()) for x in column])
+        ends = torch.stack(
+            [torch.stack(x.float().aminmax()) for x in column if x.numel()] or [torch.zeros(2)]
+        )
         low, high = float(ends.min()), float(ends.max())
         found.append((low, high) if column[0].is_floating_point() and low < high else None)
     return found

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,14 +18,18 @@ from ...core.samples import largest_of, stack, varying_axes
 from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, subsampled
 from ...core.torch_private import refuse_broken, without_graph_dump
 from ...graph.exporting import Axes, quietly
+from ...graph.ranges import Ranges
 from ...graph.recorder import free_name
+from ...graph.search import Run, Search
 from ...graph.traced import Examples
-from .failures import frame_of, why_not
+from .failures import frame_of, why_not, with_a_line
+from .guards import guard_onnx
 from .rewrites import rewritten
 
 if TYPE_CHECKING:
     import onnx
 
+ONNX_FILE = "model.onnx"
 OPSET = 18  # Unless the recipe has another. Below it, only the older exporter writes.
 OPSETS = range(9, 21)
 
@@ -49,8 +54,16 @@ class Attempt(NamedTuple):
     checks: list[Check]
 
 
-Run = Callable[[Tensors], Tensors]
 Exporter = Callable[[nn.Module, Attempt, Names, Path, int], None]
+
+
+class Written(NamedTuple):
+    """How a correct file was written, and the sizes that it takes."""
+
+    attempt: Attempt
+    export: Exporter
+    ranges: Ranges = {}
+    search: Search | None = None
 
 
 class Session:
@@ -62,12 +75,10 @@ class Session:
         options.log_severity_level = 4  # Only fatal errors.
         options.enable_cpu_mem_arena = bool(threads)  # It is quicker, and never gives memory back.
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.names = self.session.get_modelmeta().custom_metadata_map["inputs"].split("\n")
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensors:
-        # This leaves out the unused inputs, which have a default.
-        used = {spec.name for spec in self.session.get_inputs()}
-        feed = {name: x.numpy() for name, x in zip(self.names, inputs, strict=True) if name in used}
+        specs = self.session.get_inputs()
+        feed = {spec.name: x.numpy() for spec, x in zip(specs, inputs, strict=True)}
         return tuple(map(torch.as_tensor, self.session.run(None, feed)))
 
 
@@ -112,7 +123,7 @@ def export_by_tracing(
         )
 
 
-def tidy(path: Path, names: Names, example: Tensors) -> None:
+def tidy(path: Path, names: Names, attempt: Attempt) -> None:
     """Make an exporter's file fit to hand on."""
     import onnx
 
@@ -120,8 +131,7 @@ def tidy(path: Path, names: Names, example: Tensors) -> None:
     for node in model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the user's paths.
     constants_to_initializers(model.graph, names.outputs)
-    restore_unused_inputs(model.graph, names.inputs, example)
-    onnx.helper.set_model_props(model, {"inputs": "\n".join(names.inputs)})
+    restore_unused_inputs(model.graph, names.inputs, attempt)
     onnx.save(model, path)
 
 
@@ -136,18 +146,17 @@ def constants_to_initializers(graph: "onnx.GraphProto", outputs: list[str]) -> N
             graph.node.remove(node)
 
 
-def restore_unused_inputs(graph: "onnx.GraphProto", inputs: list[str], example: Tensors) -> None:
-    """The exporters drop an unused input. With a default, callers may pass it or not."""
+def restore_unused_inputs(graph: "onnx.GraphProto", inputs: list[str], attempt: Attempt) -> None:
+    """The exporters drop an unused input. Every file takes those that the manifest lists."""
     import onnx
 
     used = {spec.name for spec in graph.input}
-    for name, x in zip(inputs, example, strict=True):
-        if name in used:
-            continue
-        default = onnx.numpy_helper.from_array(x.new_zeros([1] * x.dim()).numpy(), name)
-        any_shape = [None] * x.dim()
-        graph.initializer.append(default)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, default.data_type, any_shape))
+    for index, (name, x) in enumerate(zip(inputs, attempt.example, strict=True)):
+        if name not in used:
+            kind = onnx.helper.np_dtype_to_tensor_dtype(x.numpy().dtype)
+            free = attempt.free_axes[index]
+            shape = [None if axis in free else size for axis, size in enumerate(x.shape)]
+            graph.input.insert(index, onnx.helper.make_tensor_value_info(name, kind, shape))
 
 
 def numbered(word: str, tensors: Tensors) -> list[str]:
@@ -180,16 +189,23 @@ def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
             write_verified(lambda: Flat(fresh_copy(model)), [attempt], names, path, math.inf, opset)
         except ModelFault as fault:
             if not frame_of(fault.__cause__, "call_model"):  # Step 4 explains a failure to trace.
-                raise
+                raise with_a_line(fault, model, example) from None
 
 
-def write_float(model: nn.Module, examples: Examples, path: Path, opset: int = OPSET) -> None:
+def write_float(
+    model: nn.Module, examples: Examples, path: Path, opset: int = OPSET, like: Search | None = None
+) -> Written:
     """Write the float model, with a free batch if the model allows one."""
     varying = varying_axes(examples.samples)
     with_batch = [sorted({0, *axes}) for axes in varying]
     attempts = attempts_for(partial(run_copy, model), examples.samples, varying, with_batch)
     names = Names(examples.input_names, examples.output_names)
-    write_verified(lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset)
+    try:
+        return write_verified(
+            lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset, like=like
+        )
+    except ModelFault as fault:
+        raise with_a_line(fault, model, examples.samples[0]) from None
 
 
 def write_verified(
@@ -200,10 +216,12 @@ def write_verified(
     limit: float,
     opset: int = OPSET,
     exporters: Sequence[Exporter] = (),
-) -> tuple[Attempt, Exporter]:
+    like: Search | None = None,
+) -> Written:
     """Keep the first file whose outputs are within `limit`, and return how it was written.
 
     Neither of PyTorch's exporters is always right. Each try gets a new module from `make`.
+    With a search to be `like`, the file's own ranges are found, and it refuses other sizes.
     """
     if opset not in OPSETS:
         message = f"onnx_opset should be from {OPSETS[0]} to {OPSETS[-1]}, not {opset}."
@@ -218,9 +236,14 @@ def write_verified(
             try:
                 write_one(export, make(), attempt, names, path, opset)
                 error = largest_error(Session(path), attempt.checks)
-                if error <= limit:
-                    return attempt, export
-                failures[export] = ValueError(f"its outputs are off by {error:.2g}")
+                if error > limit:
+                    raise ValueError(f"its outputs are off by {error:.2g}")
+                if not like:
+                    return Written(attempt, export)
+                search = replace(like, run=Session(path), beyond={})
+                ranges = search.ranges()
+                guard_onnx(path, ranges, names.inputs)
+                return Written(attempt, export, ranges, search)
             except Exception as failure:  # Exporters fail with any type. Each is reported below.
                 failures[export] = failure
     path.unlink(missing_ok=True)
@@ -232,7 +255,7 @@ def write_one(
 ) -> None:
     with torch.no_grad(), quietly(), without_graph_dump():
         export(module, attempt, names, path, opset)
-    tidy(path, names, attempt.example)
+    tidy(path, names, attempt)
 
 
 def try_exporter(export: Exporter, opset: int, layer: nn.Module, inputs: Tensors) -> None:

@@ -3,11 +3,16 @@
 import re
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...core.findings import Finding, first_line
-from ...core.running.source import Place, recorded_line, traced_line
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from ...core.findings import Finding, ModelFault, first_line
+from ...core.running.source import Place, recorded_line, return_line, running_line, traced_line
+from ...core.tensors import Tensors, run_copy
 from ...core.torch_private import ONNX_FRAMES
 
 
@@ -43,8 +48,9 @@ def why_not(failures: Sequence[Exception], opset: int) -> Finding:
     `failures` has the older exporter's first. The newer one lacks less, so it is named.
     """
     cause = first_line(failures[0]).partition("  [Caused")[0]
+    cause = re.sub(r"Load model from .* failed:", "", cause)  # A temporary file's path.
     place = Place()
-    fix = "Look for an operator that ONNX lacks, such as an FFT, and move it out of the model."
+    fix = "Find the line that this message is about, and write it with other operators."
     for failure in reversed(failures):
         if operator := failing_operator(failure):
             place = operator.place
@@ -56,3 +62,30 @@ def why_not(failures: Sequence[Exception], opset: int) -> Finding:
         fix += f" If your runtime reads it, set onnx_opset: {later[1]}."
     message = f"No correct ONNX file could be written: {cause}"
     return Finding("onnx-failed", "error", message, fix, *place)
+
+
+class Packing(TorchFunctionMode):
+    place = Place()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if "pack_padded_sequence" in getattr(func, "__name__", ""):
+            self.place = running_line()
+        return func(*args, **(kwargs or {}))
+
+
+def with_a_line(fault: ModelFault, model: nn.Module, inputs: Tensors) -> ModelFault:
+    """Where no exporter names one: the line that packs a sequence, or else the end of forward."""
+    (failed,) = fault.findings
+    with Packing() as packing:
+        run_copy(model, inputs)
+    if packing.place.file and not failed.file:
+        message = (
+            "No correct ONNX file could be written: the exporters fail on this packed sequence."
+        )
+        fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."
+        return ModelFault(Finding("onnx-failed", "error", message, fix, *packing.place))
+    return (
+        fault
+        if failed.file
+        else ModelFault(replace(failed, **return_line(model.forward)._asdict()))
+    )

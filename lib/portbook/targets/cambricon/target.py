@@ -8,12 +8,15 @@ from ...check.host import Host
 from ...core.arithmetic import Arithmetic
 from ...core.findings import Finding, Findings
 from ...core.keys import Recipe
+from ...core.samples import batch_size
 from ...graph.plan import Port
+from ...graph.ranges import Range, spans_of
 from ...quantize import Quantization, judge, make_port
 from ...quantize.checks.verdict import Fix, misses
 from ...quantize.quantizer import Chosen
 from ...quantize.work import Work
 from ...save.folder import Manifest, is_measured
+from ...save.manifest import state_ranges
 from ...save.parts import Outcome, Parts, command_in
 from ...tasks.score import Score
 from ..interface import Target
@@ -81,6 +84,11 @@ class Cambricon(Target):
 
     def write(self, folder: Path, parts: Parts, manifest: Manifest) -> Findings:
         write_bundle(folder, parts, manifest)
+        ranges = spans_of([parts.port.graph.example]) if parts.port else {}
+        if batch_size(parts.examples.samples[0]):
+            batch = manifest["chip"]["batch_size"]
+            ranges |= {axis: Range(batch, batch) for axis in ranges if not axis.number}
+        state_ranges(manifest, {"model.py": ranges})
         write_board(folder, manifest, parts)
         return Findings(too_large_for_half(parts.examples) if parts.recipe.half_input else [])
 

@@ -32,8 +32,20 @@ def main() -> None:
     program = torch.export.load(OFFLINE / "model.pt2")
     # The file names a device for each weight, and in each operator that makes a tensor.
     program = move_to_device_pass(program, device)
+    for module in program.graph_module.modules():  # That pass leaves autocast("cpu") as it is.
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if str(node.target) == "wrap_with_autocast":
+                node.update_arg(0, device.type)
+                module.recompile()
+    # With AOTI_RUNTIME_CHECK_INPUTS=1, the package checks its inputs. It must allow a batch of 1.
+    options = {"aot_inductor.check_lowerbound": False}
+    known = torch._inductor.list_options()
     with torch.no_grad():
-        torch._inductor.aoti_compile_and_package(program, package_path=str(package))
+        torch._inductor.aoti_compile_and_package(
+            program,
+            package_path=str(package),
+            inductor_configs={key: value for key, value in options.items() if key in known},
+        )
     print(f"Wrote {package}")
 
 

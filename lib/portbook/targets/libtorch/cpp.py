@@ -13,7 +13,7 @@ import torch
 from ...core.findings import Finding, Findings, InputError, some
 from ...core.running.gpu import has_gpu, is_full
 from ...core.running.programs import run_program
-from ...core.tensors import dtype_text, shape_text
+from ...graph.ranges import Axis, user_inputs
 from ...graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
 from ...save.offline import torchvision_library
 from ...save.templates import TEMPLATES
@@ -74,12 +74,24 @@ def cmake_string(text: str) -> str:
     return '"' + re.sub(r'([\\"$;])', r"\\\1", text) + '"'
 
 
+def inputs_in_cpp(trace: Trace) -> list[dict[str, object]]:
+    """The rows of model.h's table. Its sizes are those of model.pt2, if there is one."""
+    ranges = trace.ranges.get(PROGRAM_FILE) or trace.ranges[SCRIPT_FILE]
+    examples = [node.meta["val"] for node in user_inputs(trace.program)] if trace.program else None
+    rows: list[dict[str, object]] = []
+    groups: dict[str, int] = {}  # By export's name for a size.
+    for index, x in enumerate(examples or trace.samples[0]):
+        axes = []
+        for number, size in enumerate(x.shape):
+            least, most, step = ranges[Axis(index, number)]
+            group = groups.setdefault(str(size), len(groups))
+            axes.append(f"{{{least}, {-1 if most is None else most}, {step}, {group}}}")
+        kind = trace.samples[0][index].type().removeprefix("torch.").removesuffix("Tensor")
+        rows.append({"name": c_string(trace.input_names[index]), "type": kind, "axes": axes})
+    return rows
+
+
 def write_cpp(folder: Path, trace: Trace) -> None:
-    inputs = []
-    for index, (name, x) in enumerate(zip(trace.input_names, trace.samples[0], strict=True)):
-        plain_name = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-        note = f"{dtype_text(x.dtype)}, such as {shape_text([x.shape])}"
-        inputs.append({"variable": f"in{index}_{plain_name}", "note": note})
     # pip keeps libtorch inside the package, and conda beside it in the environment.
     places = [Path(torch.__file__).parent, Path(sys.prefix)]
     roots = " ".join(cmake_string(place.as_posix()) for place in places)
@@ -90,10 +102,10 @@ def write_cpp(folder: Path, trace: Trace) -> None:
     folder.mkdir()
     if trace.program:
         shutil.copyfile(Path(__file__).with_name(COMPILER), folder / COMPILER)
-    for name in ("main.cpp", "CMakeLists.txt"):
+    for name in ("main.cpp", "model.h", "CMakeLists.txt"):
         template = TEMPLATES.get_template(f"targets/libtorch/templates/{name}.jinja")
         source = template.render(
-            inputs=inputs,
+            inputs=inputs_in_cpp(trace),
             output_names=map(c_string, trace.output_names),
             roots=roots,
             library=library,

@@ -14,7 +14,8 @@ from ...core.stamps import Stamp
 from ...graph.exporting import quietly
 from ...graph.traced import PROGRAM_FILE, SCRIPT_FILE
 from ...save.folder import Manifest
-from ...save.onnx.export import OPSET, try_float, write_float
+from ...save.manifest import state_ranges
+from ...save.onnx.export import ONNX_FILE, OPSET, try_float, write_float
 from ...save.parts import Outcome, Parts, command_in
 from ...tasks.score import Score
 from ..interface import Target
@@ -48,8 +49,15 @@ class Libtorch(Target):
             tensors = program.state_dict, program.constants
             manifest["stamp"] = str(Stamp(str(program.graph), tensors))
         write_cpp(folder / "cpp", trace)
-        export = partial(write_float, parts.model, trace, folder / "model.onnx")
-        return as_findings(parts.recipe.onnx_opset, export)
+        ranges = dict(trace.ranges)
+
+        def export(opset: int) -> None:
+            written = write_float(parts.model, trace, folder / ONNX_FILE, opset, trace.search)
+            ranges[ONNX_FILE] = written.ranges
+
+        findings = as_findings(parts.recipe.onnx_opset, export)
+        state_ranges(manifest, ranges)
+        return findings
 
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         outcome = Outcome(readme="targets/libtorch/templates/README.md.jinja")

@@ -20,16 +20,19 @@ from ...core.torch_private import is_tracing
 from ...graph import Graph
 from ...graph.graph import operator_name
 from ...graph.plan import Plan, Port, apply_layer, per_row
+from ...graph.search import Search
 from ...graph.traced import Examples
 from ...save.onnx.export import (
     OPSET,
     Attempt,
     Exporter,
     Names,
+    Written,
     attempts_for,
     numbered,
     write_verified,
 )
+from ...save.onnx.guards import guard_onnx
 from ...save.onnx.rewrites import traceable
 
 # By point, the tensors that it has rounded in this run: a layer's bias depends on its input's step.
@@ -145,19 +148,25 @@ def point_that_gave(x: Tensor, rounded: Rounded) -> str:
     return ""
 
 
-def write_quantized(port: Port, examples: Examples, path: Path) -> None:
+def write_quantized(
+    port: Port, examples: Examples, path: Path, like: Search | None = None
+) -> Written:
     """Write the int8 file.
 
     Real kernels round a few values the other way, and on one sample that can move the output far.
     So the float graph, whose outputs must be exact, shows which way of exporting is right. Step 5
     then measures the int8 file on all the evaluation samples.
     """
-    attempt, export = write_in_float(port.graph, examples, path)
+    exact = write_in_float(port.graph, examples, path, like)
     names = Names(examples.input_names, examples.output_names)
-    write_port(port, [attempt], names, path, math.inf, [export])
+    write_port(port, [exact.attempt], names, path, math.inf, [exact.export])
+    guard_onnx(path, exact.ranges, names.inputs)
+    return exact
 
 
-def write_in_float(graph: Graph, examples: Examples, path: Path) -> tuple[Attempt, Exporter]:
+def write_in_float(
+    graph: Graph, examples: Examples, path: Path, like: Search | None = None
+) -> Written:
     """Write the graph with no rounding, and with a free batch if it allows one."""
     accepted = [sample for sample in examples.samples if graph.accepts(shapes_of(sample))]
     samples = accepted[1:] or [graph.example]
@@ -166,7 +175,7 @@ def write_in_float(graph: Graph, examples: Examples, path: Path) -> tuple[Attemp
     axes, copies = graph.free_axes, 2 if graph.separable else 1
     attempts = attempts_for(graph, samples, without_batch(axes), axes, copies)
     names = Names(examples.input_names, examples.output_names)
-    return write_port(Port(graph, Plan()), attempts, names, path, SAME)
+    return write_port(Port(graph, Plan()), attempts, names, path, SAME, like=like)
 
 
 def without_batch(free_axes: list[list[int]]) -> list[list[int]]:
@@ -200,9 +209,12 @@ def write_port(
     path: Path,
     limit: float,
     exporters: Sequence[Exporter] = (),
-) -> tuple[Attempt, Exporter]:
+    like: Search | None = None,
+) -> Written:
     try:
-        return write_verified(lambda: WithQDQ(port), attempts, names, path, limit, OPSET, exporters)
+        return write_verified(
+            lambda: WithQDQ(port), attempts, names, path, limit, OPSET, exporters, like
+        )
     except ModelFault as fault:
         (failed,) = fault.findings
         place = place_named_in(f"{failed.message} {fault.__cause__}"[:500], port.graph)

@@ -5,14 +5,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.arithmetic import Arithmetic
-from ...core.findings import Finding, Findings, some
+from ...core.findings import Finding, Findings, ModelFault, some
+from ...core.samples import probes
+from ...core.tensors import shapes_of
 from ...graph import Graph
 from ...graph.capture import Rules
+from ...graph.search import Search, Trials, WrongSize
 from ...graph.support import Uses, modules_at
 from ...quantize import judge
 from ...save.folder import Manifest
+from ...save.manifest import state_ranges
+from ...save.onnx.export import ONNX_FILE
 from ...save.parts import Outcome, Parts
 from ...tasks.score import Score
+from ...trace.sizes import between_samples, differing_line, narrowing_lines
 from ..interface import Target
 from .measure import measure_onnx, score_as_file
 from .qdq import check_onnx, write_quantized
@@ -44,7 +50,17 @@ class OnnxRuntime(Target):
     )
 
     def check(self, job: "Job", step: int) -> Findings:
-        return check_onnx(job.graph) if step == 2 else Findings()
+        if step != 2:
+            return Findings()
+        samples = probes(*job.groups)
+        for sample in samples:  # The capture has left it out. Is a line of the model the cause?
+            if not job.graph.accepts(shapes_of(sample)):
+                if line := differing_line(job.front, samples[0], sample):
+                    return Findings(
+                        [line.finding("error", "Your samples lie on both sides of it.")]
+                    )
+                break
+        return check_onnx(job.graph)
 
     def judge(self, job: "Job", score: Score) -> Findings:
         fix = None
@@ -54,8 +70,16 @@ class OnnxRuntime(Target):
 
     def write(self, folder: Path, parts: Parts, manifest: Manifest) -> Findings:
         assert parts.port
-        write_quantized(parts.port, parts.examples, folder / "model.onnx")
-        return Findings()
+        graph, names = parts.port.graph, parts.examples.input_names
+        samples = [sample for sample in parts.examples.samples if graph.accepts(shapes_of(sample))]
+        like = Search(Trials(parts.model, samples), graph, graph.guards)
+        try:
+            like.ranges()  # Where the graph itself is wrong, no exporter helps.
+        except WrongSize as wrong:
+            raise ModelFault(between_samples(like.trials, wrong.inputs)) from None
+        written = write_quantized(parts.port, parts.examples, folder / ONNX_FILE, like)
+        state_ranges(manifest, {ONNX_FILE: written.ranges})
+        return Findings(narrowing_lines(written.search or like, written.ranges, names))
 
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         measured = measure_onnx(folder, parts, simulated)
