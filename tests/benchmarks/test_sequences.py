@@ -8,12 +8,12 @@ import torch
 import portbook
 from portbook.core.tensors import relative_error, run_copy, subsampled
 from portbook.save.folder import read_manifest
-from portbook.save.onnx.export import Session, write_float
+from portbook.save.onnx.export import write_float
 from portbook.targets.libtorch import build_and_run
 from portbook.targets.onnxruntime.measure import latencies
 from portbook.trace.program import EXPORT
 from portbook.trace.script import SCRIPT
-from tests.trace.test_sizes import answer, saved_files
+from tests.trace.test_sizes import answer, onnx_file, saved_files
 
 MODELS = {
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ("SequenceClassification", 512),
@@ -68,7 +68,7 @@ def test_a_language_model_at_every_length(tmp_path, timed, name):
         plain = {
             "model.torchscript.pt": SCRIPT.record(model, inputs, []).module,
             "model.pt2": EXPORT.record(model, batch(32, 32), [[0, 1], [0, 1]]).module,
-            "model.onnx": partial(lambda session, *x: session(x), Session(tmp_path / "plain.onnx")),
+            "model.onnx": onnx_file(tmp_path / "plain.onnx"),
         }
         for file_name, file in files.items():
             calls = [partial(answer, each, inputs) for each in (file, plain[file_name])]

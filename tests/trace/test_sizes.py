@@ -23,11 +23,16 @@ from portbook.save.onnx.export import Session
 from tests.helpers import Net, codes, jit
 
 
+def onnx_file(path):
+    session = Session(path)
+    return lambda *inputs: session(inputs)
+
+
 def saved_files(folder):
     loaders = {
         "model.torchscript.pt": jit.load,
         "model.pt2": lambda path: torch.export.load(path).module(),
-        "model.onnx": lambda path: lambda *inputs, session=Session(path): session(inputs),
+        "model.onnx": onnx_file,
     }
     return {name: load(folder / name) for name, load in loaders.items() if (folder / name).exists()}
 
@@ -217,6 +222,17 @@ def test_with_one_shape_a_loop_is_fixed_and_a_free_trace_stays_free(tmp_path, no
     spec = first_input(tmp_path)
     assert spec["size_ranges"]["1"] == [5, 5]
     assert spec["wider_ranges"] == {"model.torchscript.pt": {"1": [1, None, 1]}}
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_an_empty_axis_and_one_far_size_are_refused(tmp_path, no_reload, target):
+    def forward(m, x):
+        return m.a(x).sum(1) + (1 if x.shape[1] in (0, 300) else 0)
+
+    port(forward, lengths(5, 6, 9), target)[1].save(tmp_path)
+    assert first_input(tmp_path)["size_ranges"]["1"] == [1, 299]
+    for file, size in product(saved_files(tmp_path).values(), [0, 300]):
+        assert isinstance(answer(file, (torch.randn(1, size, 4),)), str)
 
 
 def test_an_mlu_takes_one_size(tmp_path, no_reload):

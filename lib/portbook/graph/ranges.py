@@ -54,7 +54,8 @@ def common(ranges: Sequence[Range]) -> Range:
 def limits(ranges: Ranges, names: Sequence[str]) -> Iterator[tuple[Axis, Range, str]]:
     """Each axis that a file must check, with its message for another size."""
     for axis, sizes in ranges.items():
-        if sizes.least > 1 or sizes.most is not None or sizes.step > 1:
+        # An empty batch has no item to get wrong. An empty cache has.
+        if sizes.least > (axis.number == 0) or sizes.most is not None or sizes.step > 1:
             yield (
                 axis,
                 sizes,

@@ -210,13 +210,13 @@ class Search:
         return last
 
     def count_guarded(self, group: Group, sizes: Sequence[int]) -> int:
-        """A guard on a remainder soon fails, and any other fails from some size on."""
+        """A guard on one size or on a remainder fails early. Any other fails from some size on."""
 
         def fails(size: int) -> bool:
             return bool(self.unguarded(group, size))
 
-        first = next((at for at, size in enumerate(sizes[1:EVERY], 1) if fails(size)), None)
-        return first or bisect_left(sizes, True, min(EVERY, len(sizes)), key=fails)
+        first = next((at for at, size in enumerate(sizes[1:LONGEST], 1) if fails(size)), None)
+        return first or bisect_left(sizes, True, min(LONGEST, len(sizes)), key=fails)
 
 
 def furthest(sizes: Sequence[int], is_taken: Callable[[int], bool]) -> int:

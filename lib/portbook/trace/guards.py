@@ -47,7 +47,7 @@ def guard_program(program: ExportedProgram, ranges: Ranges, names: Sequence[str]
             if isinstance(x.meta["val"].shape[axis.number], int):  # Export checks a fixed size.
                 continue
             size = call(torch.ops.aten.sym_size.int, x, axis.number)
-            conditions = [call(operator.ge, size, least)] if least > 1 else []
+            conditions = [call(operator.ge, size, least)]
             if most is not None:
                 conditions.append(call(operator.le, size, most))
             if step > 1:

@@ -9,7 +9,7 @@ from torch import nn
 from ..core.findings import Finding, Findings
 from ..core.running.source import return_line
 from ..core.samples import varying_axes
-from ..core.tensors import Tensors, shape_text, shapes_of
+from ..core.tensors import SAME, Tensors, shape_text, shapes_of
 from ..core.torch_private import script_name
 from ..graph.ranges import Ranges, guards_of
 from ..graph.search import Search, Trials, WrongSize
@@ -34,28 +34,29 @@ def limit_sizes(trace: Trace, model: nn.Module, recordings: dict[str, Recording]
         is_free = file == SCRIPT_FILE and not is_frozen
         if is_free:
             search.guards = None
+        ranges = trials.spans
         try:
-            ranges = trials.spans if trace.findings.errors else search.ranges(every_axis=is_free)
-            findings += narrowing_lines(search, ranges, trace.input_names)
+            if max(trace.errors) <= SAME:
+                ranges = search.ranges(every_axis=is_free)
+                findings += narrowing_lines(search, ranges, trace.input_names)
         except WrongSize as wrong:
-            ranges = trials.spans
-            findings.append(between_samples(trials, wrong.inputs))
+            findings += [] if trace.findings.errors else [between_samples(trials, wrong.inputs)]
         trace.ranges[file] = ranges
         trace.search = search
         if file == PROGRAM_FILE and trace.program:
             guard_program(trace.program, ranges, trace.input_names)
         else:
             trace.module = guarded_script(trace.module, ranges, trace.input_names)
-    return Findings(
-        {(found.file, found.line, found.severity): found for found in findings}.values()
-    )
+    # One finding for each line, though both files may have frozen it.
+    return Findings({(each.file, each.line, each.severity): each for each in findings}.values())
 
 
 def differing_line(model: nn.Module, first: Tensors, second: Tensors) -> Conversion | None:
     """The first at which a size becomes another Python value for these two inputs."""
     recorder = SCRIPT if script_name("trace") else EXPORT
     free_axes = varying_axes([first, second])
-    return first_difference(*(recorder.conversions(model, x, free_axes) for x in (first, second)))
+    seen = [recorder.conversions(model, inputs, free_axes) for inputs in (first, second)]
+    return first_difference(*([each for each in one if each.freezes_a_size] for one in seen))
 
 
 def narrowing_lines(search: Search, ranges: Ranges, names: Sequence[str]) -> list[Finding]:

@@ -52,14 +52,11 @@ class OnnxRuntime(Target):
     def check(self, job: "Job", step: int) -> Findings:
         if step != 2:
             return Findings()
-        samples = probes(*job.groups)
-        for sample in samples:  # The capture has left it out. Is a line of the model the cause?
-            if not job.graph.accepts(shapes_of(sample)):
-                if line := differing_line(job.front, samples[0], sample):
-                    return Findings(
-                        [line.finding("error", "Your samples lie on both sides of it.")]
-                    )
-                break
+        # The capture has left these out. A line of the model may be the cause.
+        others = [x for x in probes(*job.groups) if not job.graph.accepts(shapes_of(x))]
+        lines = (differing_line(job.front, job.graph.example, sample) for sample in others[:3])
+        if line := next(filter(None, lines), None):
+            return Findings([line.finding("error", "Your samples lie on both sides of it.")])
         return check_onnx(job.graph)
 
     def judge(self, job: "Job", score: Score) -> Findings:
