@@ -126,9 +126,8 @@ class Job:
 
     def for_recipe(self, recipe: Recipe, cache: Path | None = None) -> "Job":
         self.refuse_edits()
-        before = self.recipe.model_copy(
-            update={"accept": recipe.accept}
-        )  # No result depends on it.
+        # No result depends on what is accepted.
+        before = self.recipe.model_copy(update={"accept": recipe.accept})
         same = [step for step in STEPS[:-1] if recipe.digest(step) == before.digest(step)]
         job = Job(recipe, self.given, self.source, cache, dict(self.files) if same else {})
         vars(job).update({name: x for name, x in vars(self).items() if KEYS_OF.get(name) in same})
@@ -405,8 +404,8 @@ class Job:
     @property
     def unsavable(self) -> Findings:
         """Errors that stop only the saving: weights or scales that come from random numbers."""
-        noise = no_samples(self.calibration) if self.target.arithmetic.integer else []
-        return Findings(self.untrained + noise)
+        is_made_up = self.calibration.is_noise and self.target.arithmetic.integer
+        return Findings(self.untrained + (no_samples() if is_made_up else []))
 
     @property
     def outcome(self) -> Outcome | None:
@@ -648,9 +647,7 @@ def port(model: nn.Module, calibration: Any, evaluation: Any = None, **recipe_ke
     if callable(recipe_keys.get("metric")):
         given["metric"], recipe_keys["metric"] = recipe_keys["metric"], IN_MEMORY
     job = Job(make_recipe({"model": IN_MEMORY, **paths, **recipe_keys}), given)
-    is_open = (
-        not job.recipe.model_fields_set & {"task", "metric", "decode"} and "decode" not in given
-    )
+    is_open = not (job.recipe.model_fields_set | given.keys()) & {"task", "metric", "decode"}
     task = None if is_open else job.recipe.task
     for key, samples in groups.items():
         if samples is not None and key not in paths:

@@ -1,6 +1,7 @@
 """What a saved model cannot do: remember earlier calls, or follow values into Python."""
 
 import logging
+from collections import deque
 
 import pytest
 import torch
@@ -34,6 +35,21 @@ def in_a_list(m, x):
     return m.a(x) * len(m.levels)
 
 
+def after_100(m, x):
+    m.calls += 1
+    return m.a(x) * (2 if m.calls > 100 else 1)
+
+
+def running_maximum(m, x):
+    m.kept = x.max().clamp(min=3 if m.kept is None else m.kept)
+    return m.a(x / m.kept)
+
+
+def full_window(m, x):
+    m.window.append(x)
+    return m.a(m.window[0] if len(m.window) == 32 else x)
+
+
 def table_by_length(m, x):
     if m.kept is None or len(m.kept) != x.shape[1]:
         m.kept = torch.arange(x.shape[1]).type_as(x)[:, None]
@@ -52,6 +68,9 @@ def only_counts(m, x):
         (first_frame, True),
         (every_30th, True),
         (in_a_list, True),
+        (after_100, True),
+        (running_maximum, True),
+        (full_window, True),
         (table_by_length, False),
         (only_counts, False),
     ],
@@ -59,7 +78,8 @@ def only_counts(m, x):
 def test_a_stream_against_fresh_copies(forward, is_wrong):
     lengths = (3, 3, 3, 5) if forward is table_by_length else (1, 1, 1, 1)
     samples = [(X[None, at : at + length],) for at, length in enumerate(lengths)]
-    findings = port(forward, samples, kept=None, calls=0, levels=[]).findings(2)
+    state = {"kept": None, "calls": 0, "levels": [], "window": deque(maxlen=32)}
+    findings = port(forward, samples, **state).findings(2)
     assert codes(findings) == codes(findings, "error") == (["cached-state"] if is_wrong else [])
 
 
@@ -91,6 +111,18 @@ def for_each_found(m, x):
     return total
 
 
+def as_a_list(m, x):
+    return m.a(x) / max(10.0, max(x.flatten().tolist()))
+
+
+def compared(m, x):
+    return x if torch.equal(x, x * 0) else m.a(x)
+
+
+def any_far_out(m, x):
+    return x if len(x[x > 50]) else m.a(x)
+
+
 def checked(m, x):
     assert (
         x.min() >= 0  # On a line of its own.
@@ -118,6 +150,9 @@ def masked(m, x):
         (repeated, ["value-branch"]),
         (by_count, ["frozen-shape"]),
         (for_each_found, ["frozen-loop"]),
+        (as_a_list, ["frozen-value"]),
+        (compared, ["value-branch"]),
+        (any_far_out, ["frozen-value"]),
         (checked, []),
         (masked, []),
     ],

@@ -110,6 +110,12 @@ def left_by_a_hook():
     return any(vars(module).get(name) for name in private.LEFT_OVERS)
 
 
+def guards_hold():
+    program = export(Flat(Net(lambda m, x: x if x.shape[1] % 2 else -x)), (X,), [[1]])
+    (guard,) = private.size_guards(program)
+    return eval(guard, {**private.GUARD_NAMES, "L": {"inputs": [X]}})
+
+
 TRIALS = {
     "LEFT_OVERS": left_by_a_hook,
     "HOLDERS": lambda: all(isinstance(vars(norm())[name], dict) for name in private.HOLDERS),
@@ -136,8 +142,12 @@ TRIALS = {
     "rebuild_tensor": lambda: (
         private.rebuild_tensor(X._typed_storage(), 1, (2,), (2,)).tolist() == [1, 3]
     ),
-    "upsample_bilinear2d": lambda: private.upsample_bilinear2d(X, [2, 2], False, None).equal(X),
-    "upsample_nearest2d": lambda: private.upsample_nearest2d(X, None, [2.0, 2.0]).shape[2] == 4,
+    "follow_view": lambda: OnDevice(X.clone()).transpose_(0, 1).shape == (2, 1, 2, 2),
+    "assert_scalar": lambda: private.assert_scalar(True, "") is None,
+    "size_guards GUARD_NAMES": guards_hold,
+    "script_graph": lambda: (
+        "aten::neg" in kinds(private.script_graph("def f(x): return -x\n", "f"))
+    ),
     "write_count": counts_writes,
     "assert_metadata": lambda: (
         exported_nodes(lambda m, x: x.double())[0].target is private.assert_metadata

@@ -50,12 +50,21 @@ def test_an_optional_y_is_an_input_if_it_cannot_be_a_label(use, y, is_input, as_
     assert job.outputs["output"].equal(model(X[:1], y[:1] if is_input else None))
 
 
-def test_a_y_that_may_be_either_is_asked_about():
-    batches = [(X, X[:, :4])]
+@pytest.mark.parametrize("y", [X[:, :4], CLASSES[:, None]], ids=["floats", "classes"])
+def test_a_y_that_may_be_either_is_asked_about(y):
     with pytest.raises(InputError, match=r"(?s)input or a label.*forward_args=\{'y': None\}"):
-        portbook.port(WithY(added), batches)
-    job = portbook.port(WithY(added), batches, forward_args={"y": None})
+        portbook.port(WithY(added), [(X, y)], task="tensor")
+    job = portbook.port(WithY(added), [(X, y)], task="tensor", forward_args={"y": None})
     assert job.calibration.input_names == ["x"]
+
+
+def test_a_mask_goes_to_a_forward_that_takes_any_keyword():
+    class Masked(nn.Linear):
+        def forward(self, x, **more):
+            return super().forward(x * more.get("mask", 1))
+
+    job = portbook.port(Masked(6, 4), [{"x": X, "mask": X > 0}])
+    assert job.calibration.input_names == ["x", "mask"]
 
 
 @pytest.mark.parametrize(

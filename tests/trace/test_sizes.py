@@ -229,7 +229,7 @@ def test_an_empty_axis_and_one_far_size_are_refused(tmp_path, no_reload, target)
     def forward(m, x):
         return m.a(x).sum(1) + (1 if x.shape[1] in (0, 300) else 0)
 
-    port(forward, lengths(5, 6, 9), target)[1].save(tmp_path)
+    port(forward, lengths(5, 6, 9), target, min_sqnr_db=9)[1].save(tmp_path)
     assert first_input(tmp_path)["size_ranges"]["1"] == [1, 299]
     for file, size in product(saved_files(tmp_path).values(), [0, 300]):
         assert isinstance(answer(file, (torch.randn(1, size, 4),)), str)
@@ -384,3 +384,43 @@ def test_the_cpp_class_takes_a_permuted_photo_and_refuses_a_wrong_size(tmp_path,
     assert "axis 2 of input_0 must be at most 32, not 33" in run(torch.randn(1, 3, 33, 10))
     assert "axis 3 of input_0 must be at least 10, not 9" in run(torch.randn(1, 3, 8, 9))
     assert "input_0 must be Float, not Byte" in run(torch.ones(1, 3, 8, 10).byte())
+
+
+RESIZINGS = {
+    "like another": lambda x: functional.interpolate(x[:, :, ::4, ::4], size=x.shape[2:]),
+    "nearest by 0.7": lambda x: functional.interpolate(x, scale_factor=0.7),
+    "bilinear by 0.7": lambda x: functional.interpolate(x, scale_factor=0.7, mode="bilinear"),
+    "nearest by 2": lambda x: functional.interpolate(x, scale_factor=2),
+}
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+@pytest.mark.parametrize("name", RESIZINGS)
+def test_onnx_resizes_as_pytorch_does_at_every_height(tmp_path, no_reload, name, target):
+    model = Net(lambda m, x: RESIZINGS[name](m.a(x)), a=nn.Conv2d(1, 1, 1))
+    keys = {"layer_bits": {"a": 32}} if target == "cpu" else {}
+    samples = [torch.randn(1, 1, height, 12) for height in range(9, 21)]
+    portbook.port(model, samples, target=target, **keys).save(tmp_path)
+    file = onnx_file(tmp_path / "model.onnx")
+    for height in range(9, 420):
+        x = (torch.randn(1, 1, height, 12),)
+        assert relative_error(run_model(model, x), file(*x)) < 1e-3, height
+
+
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_takes_other_lengths_with_no_alarm(tmp_path, no_reload, kind, target):
+    torch.manual_seed(0)
+    model = Net(lambda m, x: m.a(m.rnn(x)[0]), rnn=kind(4, 4, batch_first=True), a=nn.Linear(4, 4))
+    samples = [torch.randn(shape) for shape in lengths(6, 10, 10) * 8]
+    assert codes(portbook.port(model, samples, target=target).save(tmp_path).findings()) == []
+    x = (torch.randn(1, 37, 4),)
+    assert relative_error(run_model(model, x), onnx_file(tmp_path / "model.onnx")(*x)) < 0.05
+
+
+def test_a_line_that_compares_two_sizes(tmp_path, no_reload):
+    model = Net(lambda m, x, z: x.sum(1) * z.sum(1) + (1 if x.shape[1] == z.shape[1] else 0))
+    samples = [(torch.randn(1, a, 4), torch.randn(1, b, 4)) for a, b in [(4, 17), (6, 21)] * 4]
+    portbook.port(model, samples, target="cuda").save(tmp_path)
+    for file, size in product(saved_files(tmp_path).values(), range(1, 30)):
+        assert isinstance(answer(file, torch.randn(2, 1, size, 4).unbind()), str)

@@ -167,9 +167,8 @@ class Moves(TorchFunctionMode):
                 "cannot follow values into Python or NumPy."
             )
             fix = "Use tensor operations, such as torch.where, or move this work out of forward."
-            self.findings.append(
-                Finding("host-read", "note", message, fix, *place)
-            )  # A recording shows if it harms.
+            # Step 4, or the capture, shows whether it harms.
+            self.findings.append(Finding("host-read", "note", message, fix, *place))
 
 
 def rehearse(model: nn.Module, samples: Samples, target: ForTarget) -> Findings:

@@ -2,7 +2,9 @@
 
 import random
 import sys
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from types import FrameType
 from typing import NamedTuple
@@ -42,7 +44,7 @@ class Held:
         return self.tensor is other.tensor and self.version == other.version
 
 
-Snapshot = int | float | list[Held]  # Of an attribute: its number, or the tensors in it.
+Snapshot = int | float | list[Held | int]  # Of an attribute: its number, or its tensors and length.
 
 
 class Attribute(NamedTuple):
@@ -64,7 +66,8 @@ def state_of(module: nn.Module) -> dict[str, Snapshot]:
         if isinstance(value, int | float):
             state[name] = value
         else:
-            state[name] = [Held(tensor) for tensor in flatten(value)]
+            length = [len(value)] if isinstance(value, list | deque) and value else []
+            state[name] = [*map(Held, flatten(value)), *length]
     return state
 
 
@@ -162,11 +165,17 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
         fix = "Draw them only if self.training; functional.dropout needs training=self.training."
         place = line_that_changes(random_state, fresh_copy(model), first)
         return Findings([Finding("random-output", "error", message, fix, *place)])
+    loud = tuple(x * 100 if x.is_floating_point() else x for x in first)  # For a running maximum.
+    with suppress(Exception):  # The model may refuse it in any way.
+        fresh.append(watched_call(fresh_copy(model), loud))
+        stream.append(loud)
     findings = batch_statistics(model)
     call, rewritten = run_stream(model, stream, fresh)
-    if call:
+    is_wrong = call or reads_a_counter(model, first, fresh[0])
+    if is_wrong:
+        which = f"call {call}" if call else "a late call"
         message = (
-            f"The output depends on earlier calls: in a stream of samples, call {call} differs from"
+            f"The output depends on earlier calls: in a stream, {which} differs from"
             " that of a fresh model. A saved model keeps nothing between calls."
         )
         fix = "Pass the state in as an input and return it as an output. Compute a cache anew."
@@ -176,12 +185,12 @@ def check_state(model: nn.Module, *groups: Samples) -> Findings:
         fix = "A trace of your own, made after one call, would hold it as a constant."
         found = Finding("cached-state", "note", message, fix)
     # What every call writes is no cache. It is a record, such as a saved attention map.
-    for attribute in [each for each in fresh[0].changed if call or each not in rewritten]:
+    for attribute in [each for each in fresh[0].changed if is_wrong or each not in rewritten]:
         place = line_that_stores(attribute, model, first)
         if not any((known.file, known.line) == place[:2] for known in findings):
             text = f"forward stores {attribute.name!r}. {message}"
             findings.append(replace(found, message=text, **place._asdict()))
-    if call and not findings.errors:  # It lies in a list of numbers, say, or in no module.
+    if is_wrong and not findings.errors:  # It lies in a list of numbers, say, or in no module.
         findings.append(found)
     return findings
 
@@ -204,6 +213,21 @@ def run_stream(
         if index > len(stream) and not call.changed:
             break
     return None, call.changed
+
+
+def reads_a_counter(model: nn.Module, inputs: Tensors, fresh: Call) -> bool:
+    """Whether the output changes if what every call writes is far ahead, as after a long run."""
+    if not fresh.changed:
+        return False
+    copy = fresh_copy(model)
+    watched_call(copy, inputs)  # A cache is written once.
+    for module, name in watched_call(copy, inputs).changed:
+        owner = copy.get_submodule(module)
+        if type(value := getattr(owner, name)) in (int, float, Tensor):
+            setattr(owner, name, value * 10**6)
+    with suppress(Exception):  # Then the stream has been the only test.
+        return relative_error(fresh.outputs, watched_call(copy, inputs).outputs) > NOISE
+    return False
 
 
 def line_that_stores(attribute: Attribute, model: nn.Module, inputs: Tensors) -> Place:

@@ -59,8 +59,12 @@ LEFT_OVERS = ("__overloads__", "_is_full_backward_hook")
 try:
     from torch._ops import OpOverload, OpOverloadPacket  # noqa: F401
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP as GUARD_NAMES  # noqa: F401
     from torch.fx.traceback import annotate, preserve_node_meta  # noqa: F401
     from torch.utils._python_dispatch import TorchDispatchMode  # noqa: F401
+    from torch.utils._python_dispatch import (
+        return_and_correct_aliasing as follow_view,  # noqa: F401
+    )
     from torch.utils._pytree import tree_leaves, tree_map, tree_map_only  # noqa: F401
 
     BatchNorm = nn.modules.batchnorm._BatchNorm
@@ -72,8 +76,6 @@ try:
     no_torch_function: Any = torch._C._disabled_torch_function_impl
     parse_to = torch._C._nn._parse_to
     rebuild_tensor = torch._utils._rebuild_tensor
-    upsample_bilinear2d = torch._C._nn.upsample_bilinear2d  # type: ignore[attr-defined]
-    upsample_nearest2d = torch._C._nn.upsample_nearest2d
     write_count = Tensor._version.__get__  # type: ignore[attr-defined]
 
     assert_metadata = torch.ops.aten._assert_tensor_metadata.default

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch import fx
 from torch.export import ExportedProgram
 
 from ..core.samples import Shapes
 from ..core.tensors import Tensors, shapes_of
-from ..core.torch_private import size_guards
+from ..core.torch_private import GUARD_NAMES, size_guards
 
 
 class Axis(NamedTuple):
@@ -56,11 +56,8 @@ def limits(ranges: Ranges, names: Sequence[str]) -> Iterator[tuple[Axis, Range, 
     for axis, sizes in ranges.items():
         # An empty batch has no item to get wrong. An empty cache has.
         if sizes.least > (axis.number == 0) or sizes.most is not None or sizes.step > 1:
-            yield (
-                axis,
-                sizes,
-                f"The size of axis {axis.number} of {names[axis.input]} must be {sizes}",
-            )
+            subject = f"axis {axis.number} of {names[axis.input]}"
+            yield axis, sizes, f"The size of {subject} must be {sizes}"
 
 
 class Guards(NamedTuple):
@@ -74,26 +71,28 @@ def guards_of(program: ExportedProgram) -> Guards:
     conditions = compile(" and ".join(f"({x})" for x in [True, *size_guards(program)]), "", "eval")
 
     def hold(shapes: Shapes) -> bool:
-        inputs = [SimpleNamespace(size=lambda shape=shape: shape) for shape in shapes]
         try:  # Export has written these conditions, from sizes and numbers alone.
-            return bool(eval(conditions, {"L": {"inputs": inputs}, "math": math, "torch": torch}))
-        except ArithmeticError:
+            inputs = [torch.empty(shape, device="meta") for shape in shapes]
+            return bool(eval(conditions, {**GUARD_NAMES, "L": {"inputs": inputs}, "inf": math.inf}))
+        except (ArithmeticError, RuntimeError):  # No tensor can be that large.
             return False
 
-    def symbols(value: Any) -> set[object]:
-        return value.node.expr.free_symbols if isinstance(value, torch.SymInt) else set()
-
-    choices = [
-        node for node in program.graph.nodes if node.target in (torch.sym_min, torch.sym_max)
-    ]
-    chosen_by = set().union(*(symbols(node.meta["val"]) for node in choices))
+    chosen_by = set()
+    for module in program.graph_module.modules():  # A block such as no_grad has its own graph.
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            if node.target in (torch.sym_min, torch.sym_max):
+                chosen_by |= symbols_in(node.meta["val"])
     clamped = set()
     for index, node in enumerate(user_inputs(program)):
-        for number, size in enumerate(node.meta["val"].shape):
-            clamped |= {Axis(index, number)} if symbols(size) & chosen_by else set()
+        sizes = enumerate(node.meta["val"].shape)
+        clamped |= {Axis(index, number) for number, size in sizes if symbols_in(size) & chosen_by}
     return Guards(hold, clamped)
 
 
-def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
+def symbols_in(size: object) -> set[object]:
+    return size.node.expr.free_symbols if isinstance(size, torch.SymInt | torch.SymFloat) else set()
+
+
+def user_inputs(program: ExportedProgram) -> list[fx.Node]:
     names = program.graph_signature.user_inputs
     return [node for node in program.graph.find_nodes(op="placeholder") if node.name in names]

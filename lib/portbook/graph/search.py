@@ -88,7 +88,7 @@ class Trials:
         return self.outputs.get(shapes)
 
     def is_batch(self, axis: Axis) -> bool:
-        return not axis.number and bool(batch_size(self.example))
+        return not (axis.number or self.varies(axis)) and bool(batch_size(self.example))
 
     def varies(self, axis: Axis) -> bool:
         return len(set(self.sizes[axis])) > 1
@@ -125,6 +125,9 @@ class Search:
     def ranges(self, every_axis: bool = False) -> Ranges:
         """Of the batch and the axes that vary, or of all. Raises WrongSize."""
         spans = self.trials.spans
+        # Export fixes an LSTM's length, which the older ONNX exporter then leaves free.
+        if self.guards and not all(self.guards.hold(shapes_of(x)) for x in self.trials.samples):
+            self.guards, self.is_frozen = None, True
         self.box = {group: spans[group[0]] for group in self.trials.groups(every_axis)}
         for group in self.box:
             self.box[group] = self.widened(group)
@@ -143,6 +146,8 @@ class Search:
         if not self.guards:
             return []
         ends = {each: {x.least, x.most or 4 * LONGEST} for each, x in self.box.items()}
+        for each, other in self.box.items():  # A line may compare two sizes.
+            ends[each] |= {size} if other.least <= size <= (other.most or size) else set()
         ends[group] = {size}
         corners = [dict(zip(ends, sizes, strict=True)) for sizes in product(*ends.values())]
         return [corner for corner in corners if not self.guards.hold(self.trials.shapes(corner))]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import Parameter
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from .arguments import (
     LABEL_NAMES,
     arguments_of,
     input_arguments,
+    names_of_kind,
     pass_by_name,
     required_arguments,
 )
@@ -115,9 +117,8 @@ def reader_for(batch: object, model: nn.Module, task: str | None) -> Callable[[o
     """How to part inputs from labels. Where forward has a place for either, it is tried."""
     labels = [name for name in LABEL_NAMES if is_label(name, batch, model, task)]
     if not task:  # Class numbers are labels, unless an optional argument makes use of them.
-        bare, full = (
-            without_labels(batch, model, each, labels) for each in ("classification", None)
-        )
+        bare = without_labels(batch, model, "classification", labels)
+        full = without_labels(batch, model, None, labels)
         if len(bare.extras) > len(full.extras) and is_unread(bare, full, model):
             task = "classification"
     return partial(without_labels, model=model, task=task, labels=labels)
@@ -140,22 +141,18 @@ def is_label(name: str, batch: object, model: nn.Module, task: str | None) -> bo
     left_over = [x for x in bare.extras if not any(x is other for other in full.extras)]
     if not left_over or not is_array(left_over[0]) or is_unread(bare, full, model):
         return True
-    given, outputs = (
-        as_input(left_over[0]),
-        outputs_for(model, as_sample(full.inputs, 0, model, "")),
-    )
+    given = as_input(left_over[0])
+    outputs = outputs_for(model, as_sample(full.inputs, 0, model, ""))
+    sizes: list[float] = [x.numel() for x in outputs]
     if given.equal(given.round()):  # Class numbers have the output's shape without its classes.
-        sizes = [
-            x.numel() // max(size, 1) for x in outputs for size in (1, *x.shape[1:2], *x.shape[-1:])
-        ]
-        return given.numel() in sizes
-    if any(x.numel() == given.numel() for x in outputs):
-        message = (
-            f"{name} changes the model's output and has its size, so it may be an input or a label."
-        )
-        fix = f"If it is a label, set forward_args={{{name!r}: None}}. If not, remove its default."
-        raise InputError(message, fix)
-    return False
+        sizes += [x.numel() / n for x in outputs for n in (*x.shape[1:2], *x.shape[-1:]) if n]
+    if given.numel() not in sizes:
+        return False
+    if as_labels([given], len(given) if given.dim() else 1).task == (task or "classification"):
+        return True
+    message = f"{name} changes the output and has a label's size, so it may be an input or a label."
+    fix = f"If it is a label, set forward_args={{{name!r}: None}}. If not, remove its default."
+    raise InputError(message, fix)
 
 
 def outputs_for(model: nn.Module, sample: Sample) -> Tensors:
@@ -186,9 +183,9 @@ def without_labels(
     taken, required = arguments_of(model), required_arguments(model)
     if isinstance(batch, Mapping):
         keys = [key for key in labels if key in batch and key not in required]
-        if "mask" in batch and (
-            "mask" not in taken or (task == "segmentation" and "mask" not in required)
-        ):
+        has_place = "mask" in taken or names_of_kind(model, Parameter.VAR_KEYWORD)
+        is_mask_a_label = not has_place or (task == "segmentation" and "mask" not in required)
+        if "mask" in batch and is_mask_a_label:
             keys.append("mask")
         unread = [key for key in batch if is_text(batch[key]) and key not in taken]  # As a path.
         inputs = {key: value for key, value in batch.items() if key not in keys + unread}

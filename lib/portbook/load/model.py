@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import nn
 
-from ..core.findings import Finding, Findings, InputError, first_line, nearest
+from ..core.findings import Finding, Findings, InputError, first_line
 from ..core.keys import Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.running.copies import deep_copy
@@ -21,6 +21,7 @@ from .arguments import flags_that_are_on, set_constants
 from .checkpoint import fill, load_weights
 from .code import find_callable, user_code
 from .configs import PREFIX, config_hint, model_arguments
+from .hubs import HUBS, hub_model
 from .outputs import keep_outputs
 from .pickles import Inert, read_checkpoint
 from .untrained import UNTRAINED, Draws, are_meant
@@ -49,60 +50,65 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
         The `model`, in eval mode, in float32 and on the CPU; and `findings` on what was done.
     """
     checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
-    hub, _, name = recipe.model.partition(":")
-    findings, draws = Findings(), Draws()
-    known: dict[str, Tensor] = {}
-    class_argument: str | None = ""
-    build: Any = None
+    draws = Draws()
     with nullcontext() if checkpoint or given is not None else draws:
-        if given is not None:
-            model, findings = copy_of(given)
-        elif recipe.model == "yolov5":
-            model, findings = load_yolov5(recipe)
-            checkpoint = recipe.vendor_checkpoint
-            # A file for the chip may leave these out, since the host decodes.
-            known = {key: x for key, x in model.named_buffers() if key.endswith(".anchors")}
-        elif hub in ("timm", "torchvision"):
-            model = hub_model(hub, name, model_arguments(recipe), pretrained=not checkpoint)
-            class_argument = None
-        elif hub == "demo":
-            if name != "shapes":
-                raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
-            model = demo.shapes()
-        else:
-            model, findings, build = own_model(recipe)
-            class_argument = next(filter(CLASSES.search, inspect.signature(build).parameters), "")
+        model, findings, build = build_model(recipe) if given is None else (*copy_of(given), None)
     untrained = draws.left_in(model)
-    if are_meant(untrained, model, build):
+    if build is not None and are_meant(untrained, model, build):
         message = "The weights are random. Your callable sets their seed, so they count as meant."
         findings.append(Finding("no-checkpoint", "note", message, "", *return_line(build)))
         untrained = []
     model.float()
-    if checkpoint:
-        vendor = bool(recipe.vendor_checkpoint)
-        key = None if vendor else recipe.weights_key
-        model.train()  # This takes an adapter out of its layer, and .eval() merges the loaded one.
-        options = key, vendor, known, class_argument, recipe.accept
-        findings += load_weights(model, checkpoint, *options)
+    if recipe.vendor_checkpoint or (checkpoint and recipe.model != "yolov5"):
+        findings += load_checkpoint(model, recipe, build)
+    model, notes = as_called(model, recipe)
+    vars(model)[UNTRAINED] = untrained
+    return Loaded(model, Findings(findings + notes))
+
+
+def build_model(recipe: Recipe) -> tuple[nn.Module, Findings, Any]:
+    """Also returns the user's callable, if the recipe names one."""
+    hub, _, name = recipe.model.partition(":")
+    if recipe.model == "yolov5":
+        return *load_yolov5(recipe), None
+    if hub in HUBS:
+        pretrained = not (recipe.vendor_checkpoint or recipe.checkpoint)
+        return hub_model(hub, name, model_arguments(recipe), pretrained), Findings(), None
+    if hub != "demo":
+        return own_model(recipe)
+    if name != "shapes":
+        raise InputError(f"There is no demo called {name!r}.", "Write model: demo:shapes.")
+    return demo.shapes(), Findings(), None
+
+
+def load_checkpoint(model: nn.Module, recipe: Recipe, build: Any) -> Findings:
+    vendor = recipe.vendor_checkpoint
+    key = None if vendor else recipe.weights_key
+    known = {}
+    if recipe.model == "yolov5":  # A file for the chip may leave these out, since the host decodes.
+        known = {name: x for name, x in model.named_buffers() if name.endswith(".anchors")}
+    parameters = inspect.signature(build).parameters if build is not None else {}
+    unnamed = None if recipe.model.partition(":")[0] in HUBS else ""
+    class_argument = next(filter(CLASSES.search, parameters), unnamed)
+    model.train()  # This takes an adapter out of its layer, and .eval() merges the loaded one.
+    path = vendor or recipe.checkpoint or ""
+    return load_weights(model, path, key, bool(vendor), known, class_argument, recipe.accept)
+
+
+def as_called(model: nn.Module, recipe: Recipe) -> Loaded:
+    """A copy that follows forward_args and outputs. The user's callable may keep the original."""
     model.eval()
+    model = deep_copy(model)
+    notes = without_nested_tensors(model)
     flags = [flag for flag in flags_that_are_on(model) if flag not in recipe.forward_args]
     for flag in flags:
         message = f"forward's argument {flag} is True by default. portbook passes False."
-        findings.append(Finding("training-mode", "note", message, "", *return_line(model.forward)))
-    model = as_called(model, dict.fromkeys(flags, False) | recipe.forward_args, recipe.outputs)
-    vars(model)[UNTRAINED] = untrained
-    findings += without_nested_tensors(model)
-    return Loaded(model, findings)
-
-
-def as_called(model: nn.Module, constants: dict[str, object], outputs: list[str]) -> nn.Module:
-    """A copy that follows forward_args and outputs. The user's callable may keep the original."""
-    model = deep_copy(model)
-    if constants:
+        notes.append(Finding("training-mode", "note", message, "", *return_line(model.forward)))
+    if constants := dict.fromkeys(flags, False) | recipe.forward_args:
         set_constants(model, constants)
-    if outputs:
-        keep_outputs(model, outputs)
-    return model
+    if recipe.outputs:
+        keep_outputs(model, recipe.outputs)
+    return Loaded(model, Findings(notes))
 
 
 def without_nested_tensors(model: nn.Module) -> list[Finding]:
@@ -194,55 +200,6 @@ def training_mode(model: nn.Module, place: Place) -> list[Finding]:
             fix = "In your own programs, call .eval() before you trace or run the model."
             return [Finding("training-mode", "note", message, fix, place.file, place.line, name)]
     return []
-
-
-def hub_model(hub: str, name: str, arguments: Any, pretrained: bool) -> nn.Module:
-    import torchvision  # These two take seconds to import, and most recipes need neither.
-
-    if hub == "timm":
-        import timm
-
-        names = timm.list_models()
-        build = timm_model
-    else:
-        names = torchvision.models.list_models()
-        build = torchvision_model
-    if name.partition(".")[0] not in names and ":" not in name:
-        raise InputError(f"{hub} has no model {name!r}.", nearest(name, names))
-    try:
-        with user_code(f"Building {hub}:{name}"):
-            return build(name, arguments, pretrained)
-    except InputError as error:
-        fix = "Check model_args. If the weights cannot be downloaded, name a local checkpoint."
-        raise InputError(error.finding.message, fix) from None
-
-
-def timm_model(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Module:
-    """Build a model of timm.
-
-    With ImageNet's class names, if it has the hub's own weights for those classes.
-    """
-    import timm
-
-    arguments = {"pretrained": pretrained} | arguments
-    model = timm.create_model(name, **arguments)
-    if pretrained and arguments["pretrained"] and getattr(model, "num_classes", 0) == 1000:
-        describe = timm.data.ImageNetInfo("imagenet-1k").index_to_description
-        vars(model)["names"] = [describe(index).partition(",")[0] for index in range(1000)]
-    return model
-
-
-def torchvision_model(name: str, arguments: dict[str, Any], pretrained: bool) -> nn.Module:
-    """Build a model of torchvision. With its class names, if it has the default weights."""
-    from torchvision import models
-
-    defaults = {"weights": "DEFAULT" if pretrained else None}
-    if "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
-        defaults["weights_backbone"] = None
-    model = models.get_model(name, **defaults | arguments)
-    if pretrained and "weights" not in arguments:
-        vars(model)["names"] = models.get_model_weights(name).DEFAULT.meta.get("categories", [])
-    return model
 
 
 def load_yolov5(recipe: Recipe) -> Loaded:

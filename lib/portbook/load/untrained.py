@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from inspect import isfunction
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..core.findings import Finding, Findings, some
 from ..core.tensors import Tensors, flatten, fresh_copy, relative_error
@@ -22,7 +22,8 @@ class Draws(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.random: WeakSet[object] = WeakSet()  # Storages, which views and parameters share.
+        # By storage, which views and parameters share: how many of its values are random.
+        self.random: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self.has_trained = False
 
     def __torch_dispatch__(
@@ -31,12 +32,17 @@ class Draws(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         name = func.__name__.partition(".")[0]
         self.has_trained |= "backward" in name
-        is_zero = name == "fill_" and not isinstance(args[1], Tensor) and args[1] == 0
-        sources = args[1:] if name in ("copy_", "fill_") and not is_zero else args
         is_drawn = torch.Tag.nondeterministic_seeded in func.tags  # type: ignore[attr-defined]
-        is_random = is_drawn or any(map(self.is_random, storages(sources)))
-        for storage in storages(result):
-            (self.random.add if is_random else self.random.discard)(storage)
+        overwrites = name in ("copy_", "fill_", "zero_")
+        is_random = is_drawn or any(map(self.is_random, storages(args[overwrites:])))
+        for x in flatten(result):
+            for storage in storages(x):
+                left = self.random.get(storage, 0)
+                if is_random:
+                    self.random[storage] = left or x.numel()
+                elif overwrites and left:  # A head that is only set to zero is not trained either.
+                    is_zero = name != "copy_" and not any(args[1:])
+                    self.random[storage] = max(left - x.numel(), is_zero)
         return result
 
     def left_in(self, model: nn.Module) -> list[str]:
@@ -46,7 +52,7 @@ class Draws(TorchDispatchMode):
         return [] if self.has_trained else drawn
 
     def is_random(self, storage: object) -> bool:
-        return storage in self.random
+        return bool(self.random.get(storage))
 
 
 def storages(value: object) -> list[object]:
@@ -60,7 +66,8 @@ def are_meant(names: list[str], model: nn.Module, build: object) -> bool:
     """
     sizes = {name: x.size().numel() for name, x in model.named_parameters()}
     is_mostly_random = 2 * sum(sizes[name] for name in names) > sum(sizes.values())
-    return is_mostly_random and isfunction(build) and "manual_seed" in build.__code__.co_names
+    called = build.__code__.co_names if isfunction(build) else ()
+    return is_mostly_random and "manual_seed" in called and "load_state_dict" not in called
 
 
 def untrained_weights(model: nn.Module, sample: Tensors) -> Findings:

@@ -74,7 +74,7 @@ class Conversion:
                 " reads it, and misses what this line writes to it."
             )
             fix = "Write .detach() in place of .data, and x = y in place of x.data = y."
-        elif self.of_values and self.function == "__bool__":
+        elif self.of_values and self.result in ("True", "False"):
             code = "value-branch"
             message = "This branch depends on a tensor's values, and only one side was recorded."
             fix = "Mask without branching (torch.where), or filter outside the model."
@@ -141,7 +141,7 @@ class Conversions(TorchFunctionMode):
                 self.seen.append(Conversion(running_line(), "data", of_values=True))
             else:
                 self.from_data[result] = running_line()
-        elif name in TO_PYTHON:
+        elif name in (*TO_PYTHON, "equal", "allclose", "is_nonzero"):
             self.seen.append(Conversion(running_line(), name, of_values, value_text(result)))
         elif name in COUNTS and not isinstance(result, Tensor):
             count = count_text(result)

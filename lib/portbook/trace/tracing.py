@@ -27,7 +27,7 @@ from ..core.torch_private import is_script, refuse_broken
 from ..graph.exporting import Axes, quietly
 from ..graph.traced import Trace, examples_of
 from .blame import blame, remarks, trace_failed
-from .conversions import Sizes
+from .conversions import Conversion, Sizes
 from .program import EXPORT
 from .recorder import Recorder, Recording, difference, run_trace
 from .script import SCRIPT, reloaded
@@ -82,8 +82,8 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         findings = Findings(left_out(other))
         if best is scripted:
             findings += check_moved(best.recording.module, best.samples[-1])
-    seen = best.recording.seen
-    findings += Findings(remarks(seen, findings)).errors
+    seen = [sized_by_values(each, exported) for each in best.recording.seen]
+    findings += Findings(remarks(seen, findings.errors)).errors
     names = examples.input_names, examples.output_names
     trace = Trace(best.samples, *names, best.recording.module, best.errors, findings)
     recordings = {best.recorder.file: best.recording}
@@ -96,6 +96,18 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
     result = shapes_only(nested_outputs(model, samples[0]))
     findings += remarks(seen, findings) + flattened(model, result) + frozen
     return trace
+
+
+def sized_by_values(conversion: Conversion, exported: Trial) -> Conversion:
+    """To a tracer, `len(x[x > 0])` is a size like any other. Export knows better, and stops."""
+    fault = exported.fault
+    if (
+        fault
+        and "data-dependent" in fault.message
+        and conversion.place[:2] == (fault.file, fault.line)
+    ):
+        return replace(conversion, of_values=True)
+    return conversion
 
 
 def frozen_lines(trial: Trial) -> set[Place]:

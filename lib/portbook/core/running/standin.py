@@ -15,6 +15,7 @@ from ..torch_private import (
     OpOverload,
     TorchDispatchMode,
     can_share_data,
+    follow_view,
     index_put_impl,
     make_wrapper,
     no_torch_function,
@@ -73,6 +74,8 @@ def compute(func: OpOverload, args: tuple, kwargs: dict) -> object:
     plain_args, plain_kwargs = to_cpu((args, kwargs))
     result = func(*plain_args, **plain_kwargs)
     is_in_place = bool(args) and isinstance(args[0], Tensor) and result is plain_args[0]
+    if is_in_place and isinstance(args[0], OnDevice) and torch.Tag.inplace_view in func.tags:
+        return follow_view(func, args, kwargs, args[0])  # Such as a GRU's transpose_.
     if is_in_place and result.shape == args[0].shape:
         return args[0]
     if not on_device:

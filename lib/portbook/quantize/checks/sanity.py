@@ -86,22 +86,19 @@ def is_same(first: Tensor, second: Tensor) -> bool:
     return first.equal(second) or not (first.any() or second.any())
 
 
-def no_samples(calibration: Samples) -> Findings:
+def no_samples() -> Findings:
     """What stops an integer port from being saved, if its samples are made up."""
     message = "The recipe has no calibration samples, so the scales are fitted to random noise."
     fix = "Add calibration: a folder of photos, an .npz or FILE.py:callable."
-    return Findings(
-        [Finding("noise-samples", "error", message, fix)] if calibration.is_noise else []
-    )
+    return Findings([Finding("noise-samples", "error", message, fix)])
 
 
 def spans(samples: list[Any]) -> list[tuple[float, float] | None]:
     """The lowest and highest value of each float input that varies."""
     found = []
     for column in zip(*samples, strict=True):
-        ends = torch.stack(
-            [torch.stack(x.float().aminmax()) for x in column if x.numel()] or [torch.zeros(2)]
-        )
+        filled = [x for x in column if x.numel()] or [torch.zeros(1)]  # A cache may be empty.
+        ends = torch.stack([torch.stack(x.float().aminmax()) for x in filled])
         low, high = float(ends.min()), float(ends.max())
         found.append((low, high) if column[0].is_floating_point() and low < high else None)
     return found

@@ -65,6 +65,8 @@ def why_not(failures: Sequence[Exception], opset: int) -> Finding:
 
 
 class Packing(TorchFunctionMode):
+    """Notes the line that packs a sequence."""
+
     place = Place()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,16 +78,12 @@ class Packing(TorchFunctionMode):
 def with_a_line(fault: ModelFault, model: nn.Module, inputs: Tensors) -> ModelFault:
     """Where no exporter names one: the line that packs a sequence, or else the end of forward."""
     (failed,) = fault.findings
+    if failed.file:
+        return fault
     with Packing() as packing:
         run_copy(model, inputs)
-    if packing.place.file and not failed.file:
-        message = (
-            "No correct ONNX file could be written: the exporters fail on this packed sequence."
-        )
-        fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."
-        return ModelFault(Finding("onnx-failed", "error", message, fix, *packing.place))
-    return (
-        fault
-        if failed.file
-        else ModelFault(replace(failed, **return_line(model.forward)._asdict()))
-    )
+    if not packing.place.file:
+        return ModelFault(replace(failed, **return_line(model.forward)._asdict()))
+    message = "No correct ONNX file could be written: the exporters fail on this packed sequence."
+    fix = "Run the RNN on the padded batch, and pick or mask its outputs by the lengths."
+    return ModelFault(Finding("onnx-failed", "error", message, fix, *packing.place))

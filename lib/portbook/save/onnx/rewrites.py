@@ -14,8 +14,6 @@ from torch.nn import functional
 from ...core.torch_private import (
     OpOverload,
     batch_norm_by_batch,
-    upsample_bilinear2d,
-    upsample_nearest2d,
 )
 from ...graph import Graph
 from ...graph.graph import operator_name
@@ -80,6 +78,42 @@ def adaptive_avg_pool(
     if all(isinstance(count, int) and count == 1 for count in counts):
         return original(input, counts)
     return averaged(input, counts)
+
+
+def interpolate(
+    original: Callable[..., Tensor],
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    *more: Any,
+    **options: Any,
+) -> Tensor:
+    """ONNX rounds a size, and the nearest pixel, in its own way. At a few sizes that differs."""
+    axes = range(2, input.dim())
+    factors = per_axis(scale_factor, len(axes))
+    if size is None and all(float(factor).is_integer() for factor in factors):
+        return original(input, size, scale_factor, mode, *more, **options)
+    one = torch.ones(())
+    counts: list[Any] = per_axis(0 if size is None else size, len(axes))
+    if size is None:
+        exact = torch.tensor(factors, dtype=torch.double)
+        counts = list(
+            (torch.stack([one * input.size(dim) for dim in axes]).double() * exact).long()
+        )
+    if options.pop("recompute_scale_factor", None):
+        size = counts
+    if mode != "nearest" and size is not None:
+        return original(input, size, None, mode, *more, **options)
+    if mode != "nearest":  # A little more than is needed, and then the rows that PyTorch has.
+        larger = original(input, None, [x * (1 + 3e-7) for x in factors], mode, *more, **options)
+        return larger[(slice(None), slice(None), *map(slice, counts))]
+    for dim, count, factor in zip(axes, counts, factors, strict=True):
+        length = input.size(dim)
+        step = one * length / count if size is not None else 1 / factor
+        nearest = (torch.arange(count).float() * step).long()
+        input = input.index_select(dim, torch.min(nearest, one.long() * length - 1))
+    return input
 
 
 def batch_norm(
@@ -183,6 +217,8 @@ def rewritten(opset: int, is_one_size: bool) -> Iterator[None]:
             original = getattr(functional, name)
             patch(functional, name, partial(adaptive_avg_pool, original, axes, is_one_size))
             patch(functional, f"max_unpool{axes}d", max_unpool)
+        if not is_one_size:
+            patch(functional, "interpolate", partial(interpolate, functional.interpolate))
         if opset < 14:
             patch(functional, "scaled_dot_product_attention", attention)
             for function in (tril, triu, unflatten):
@@ -240,8 +276,10 @@ TRACEABLE: dict[str, Callable[..., Any]] = {
     "max_unpool2d": unpooled,
     "copy": lambda x, source, *_: source.to(x.dtype).expand_as(x),
     "_to_copy": lambda x, dtype=None, **_: x.to(dtype or x.dtype),
-    "upsample_nearest2d": upsample_nearest2d,
-    "upsample_bilinear2d": upsample_bilinear2d,
+    "upsample_nearest2d": lambda x, size, factors: functional.interpolate(x, size, factors),
+    "upsample_bilinear2d": lambda x, size, aligned, factors: functional.interpolate(
+        x, size, factors, "bilinear", aligned
+    ),
     "add": torch.add,
     "sub": torch.sub,
     "mul": torch.mul,
