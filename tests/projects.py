@@ -74,7 +74,7 @@ class Project:
         (self.folder / "model.py").write_text(MODEL.replace("x = x * 1.0", line))
 
     def build_on_gpu(self, on_gpu=True):
-        """A mistake that draws a warning in step 1, and changes nothing else."""
+        """A line that draws a note in step 1, and changes nothing else."""
         file = self.folder / "model.py"
         source = file.read_text().replace("Net().cuda()", "Net()")
         file.write_text(source.replace("Net()", "Net().cuda()") if on_gpu else source)

@@ -64,7 +64,8 @@ class TestYolo:
 class TestTargets:
     @pytest.mark.parametrize("case", ["ocr", "yolov5", "albef"])
     def test_each_case_model_on_the_cpu_target(self, tmp_path, case):
-        keys = ALBEF
+        # In int8, these two layers hide how the faint scores differ between samples.
+        keys = ALBEF | {"layer_bits": {"image_attention.query": 32, "image_attention.out": 32}}
         if case == "ocr":
             keys = {
                 "model": "portbook.models.dbnet:build",

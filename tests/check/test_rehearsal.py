@@ -69,7 +69,6 @@ def findings_for(model):
         makes_on_cpu,
         from_a_list,
         names_cuda,
-        reads_item,
         counts_calls,
         always_drops,
         draws_in_python,
@@ -80,6 +79,12 @@ def test_one_finding_on_the_marked_line(forward):
     (finding,) = [finding for finding in findings_for(Net(forward)) if finding.severity != "note"]
     with open(finding.file) as file:
         assert file.readlines()[finding.line - 1].endswith(f"# {finding.code}\n")
+
+
+def test_a_read_that_works_on_a_gpu_is_a_note_on_its_line():
+    (finding,) = [found for found in findings_for(Net(reads_item)) if found.code != "rehearsed"]
+    assert (finding.code, finding.severity) == ("host-read", "note")
+    assert finding.line == reads_item.__code__.co_firstlineno + 1
 
 
 def test_what_a_gpu_accepts_draws_nothing():

@@ -50,7 +50,6 @@ class UNet(nn.Module):
 
 
 WARNINGS = {
-    "googlenet": {"unreached-layer"},  # Its auxiliary heads run only in training.
     "deeplabv3_mobilenet_v3_large": {"unproven-operator"},  # Dilated depthwise convs.
     "vit": {"stored-operand"},  # The position table, and the class token.
     "vit_tiny_patch16_224": {"stored-operand"},

@@ -102,7 +102,7 @@ def test_an_adapter_and_the_key_that_removes_it(tmp_path, double, legacy_python)
     samples = Samples.of((torch.randn(1, 16) * spread,) for _ in range(32))
     net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
     net[0].weight.data /= spread
-    folder = ported(net, samples, tmp_path / "offline").folder
+    folder = ported(net, samples, tmp_path / "offline", int16_share=0).folder
     found = compile_offline(folder, str(legacy_python))[0][0]
     assert "added by portbook" in found.message and found.fix.startswith("Set extra_traffic: 0.")
     ported(net, samples, folder, extra_traffic=0)

@@ -97,7 +97,7 @@ def test_an_operator_that_onnx_lacks_costs_only_the_onnx_file(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])
-def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target):
+def test_an_input_that_the_model_ignores_is_in_the_file_as_in_the_manifest(tmp_path, target):
     samples = Samples.of((x, torch.ones(1, 5, dtype=torch.long)) for (x,) in SAMPLES)
     done = ported(
         Net(lambda m, x, ids: m.a(x), a=nn.Conv2d(3, 2, 1)), samples, tmp_path / "o", target=target
@@ -105,7 +105,9 @@ def test_an_input_that_the_model_ignores_may_be_fed_or_left_out(tmp_path, target
     names = [x["name"] for x in json.loads((done.folder / "manifest.json").read_text())["inputs"]]
     feed = {name: x.numpy() for name, x in zip(names, samples[0], strict=True)}
     session = onnxruntime.InferenceSession(done.folder / "model.onnx")
-    assert (session.run(None, feed)[0] == session.run(None, {names[0]: feed[names[0]]})[0]).all()
+    assert [x.name for x in session.get_inputs()] == names
+    other = feed | {names[1]: feed[names[1]] * 2}
+    assert (session.run(None, feed)[0] == session.run(None, other)[0]).all()
 
 
 def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):

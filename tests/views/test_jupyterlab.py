@@ -132,7 +132,7 @@ def set_parameters(browser, lines):
     run_from(browser, "The run folder", "notebook:run-cell")
 
 
-def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, folder):
+def test_correcting_keys_and_a_note_and_failing_to_switch_models(project, folder):
     project.build_on_gpu()
     with jupyterlab(folder) as (browser, visit):
         wait = WebDriverWait(browser, 120)
@@ -144,14 +144,15 @@ def test_correcting_keys_and_a_warning_and_failing_to_switch_models(project, fol
         assert "parameters override calibration in recipe.yaml" in shown(browser)
         set_parameters(browser, "calibration = None")
         run_all(browser)
-        wait.until(lambda _: "Step 1: warn, because of hard-coded-device" in shown(browser))
+        wait.until(lambda _: "Step 1: pass" in shown(browser))
+        assert "[hard-coded-device]" in shown(browser)
 
         project.build_on_gpu(False)
         run_from(browser, "run.finish()")
         wait.until(lambda _: "have changed since they were loaded" in shown(browser))
         run_all(browser)
         wait.until(lambda _: "Step 1: pass" in shown(browser))
-        assert project.codes() == []
+        assert "[hard-coded-device]" not in shown(browser)
 
         set_parameters(browser, "checkpoint = 'missing.pth'")
         run_from(browser, "run = open_run")

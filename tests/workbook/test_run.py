@@ -65,7 +65,7 @@ def test_after_any_order_of_edits_and_steps(project, seed):
             text = project.recipe.read_text().partition("min_sqnr_db")[0]
             project.recipe.write_text(f"{text}min_sqnr_db: {version}\n")
         elif edit == "mode":
-            project.build_on_gpu("hard-coded-device" not in project.codes())
+            project.build_on_gpu(".cuda()" not in (project.folder / "model.py").read_text())
         elif edit != "nothing":
             project.edit(edit, version)
         notebook(project, step, **keys)

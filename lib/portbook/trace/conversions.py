@@ -6,6 +6,7 @@ the second is not, so we follow which tensors carry the input's values and which
 
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -141,7 +142,7 @@ class Conversions(TorchFunctionMode):
                 self.seen.append(Conversion(running_line(), "data", of_values=True))
             else:
                 self.from_data[result] = running_line()
-        elif name in (*TO_PYTHON, "equal", "allclose", "is_nonzero"):
+        elif name in (*TO_PYTHON, "equal", "allclose", "is_nonzero") and not is_rnn_check():
             self.seen.append(Conversion(running_line(), name, of_values, value_text(result)))
         elif name in COUNTS and not isinstance(result, Tensor):
             count = count_text(result)
@@ -203,6 +204,12 @@ class Watched(Flat):
         # Where `.data` leads on to `.item()` or NumPy, those are the fault.
         to_python = {call.place for call in seen if call.of_values and call.function != "data"}
         return [call for call in seen if call.function != "data" or call.place not in to_python]
+
+
+def is_rnn_check() -> bool:
+    """PyTorch's recurrent layers read a packed sequence's batch size, only to check it."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "check_forward_args" for frame, _ in frames)
 
 
 def name_of(func: Callable) -> str:
