@@ -168,6 +168,13 @@ def test_the_bundles_of_earlier_releases_reload_on_this_torch(folder):
     assert codes(save.verify_offline(ROOT / "tests/released" / folder), "note") == ["reloaded"]
 
 
+@pytest.mark.parametrize("target", ["cuda", "cpu"])
+def test_a_model_that_writes_into_its_input_is_saved(tmp_path, target):
+    model = Net(lambda m, x: m.a(x.mul_(2)), a=small())
+    job = portbook.port(model, SAMPLES, target=target).save(tmp_path / "o")
+    assert not job.findings().errors and (tmp_path / "o/model.onnx").exists()
+
+
 @pytest.mark.full
 @pytest.mark.newest
 def test_the_cpp_runner_checks_both_forms_and_fails_for_either(tmp_path):

@@ -28,7 +28,7 @@ def check(file: Path, model: Callable) -> None:
     # The last is run again under the plain attention kernel. Like a GPU's, it gives other strides.
     for index, (inputs, expected) in enumerate([*samples, samples[-1]]):
         with sdpa_kernel(SDPBackend.MATH) if index == len(samples) else nullcontext():
-            actual = model(*inputs)
+            actual = model(*(x.clone() for x in inputs))  # It may write into them.
         if not all(map(is_same, expected, actual if isinstance(actual, tuple) else [actual])):
             sys.exit(f"{file.name} gives other outputs than the model")
 
