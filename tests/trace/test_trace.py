@@ -198,6 +198,21 @@ def test_packed_sequences_keep_their_lengths_on_the_cpu(in_order):
     )
 
 
+def test_nms_by_class_is_no_frozen_branch():
+    from torchvision.ops import batched_nms
+
+    def forward(m, x):
+        rows = x[x[:, 2] > 0.5]
+        boxes = torch.cat([rows[:, :2], rows[:, :2] + 1], 1)
+        return boxes[batched_nms(boxes, rows[:, 2], (rows[:, 3] > 0.5).long(), 0.5)]
+
+    model = Net(forward)
+    traced = trace.trace_model(model, Samples.of((torch.rand(40, 4),) for _ in range(3)))
+    assert not traced.findings.errors
+    for x in (torch.zeros(40, 4), torch.rand(40, 4)):
+        assert torch.equal(traced.module(x), model(x))
+
+
 def test_no_saved_conv_may_use_tf32():
     traced = trace.trace_model(nn.Conv2d(3, 2, 1), smooth_samples(1, 3, 4, 4)).module
     graph = traced.inlined_graph

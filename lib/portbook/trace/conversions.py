@@ -34,6 +34,9 @@ SYMBOL_TO_PYTHON = {
 }
 # They take only a shape or a type from their second argument.
 SECOND_IS_A_PATTERN = ("type_as", "to", "view_as", "expand_as", "reshape_as")
+# PyTorch's own functions that read a size with no effect on a trace. A recurrent layer only checks
+# a packed batch, and NMS counts the boxes to choose between two ways to the same result.
+IDLE_READERS = ("check_forward_args", "batched_nms")
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ class Conversions(TorchFunctionMode):
                 self.seen.append(Conversion(running_line(), "data", of_values=True))
             else:
                 self.from_data[result] = running_line()
-        elif name in (*TO_PYTHON, "equal", "allclose", "is_nonzero") and not is_rnn_check():
+        elif name in (*TO_PYTHON, "equal", "allclose", "is_nonzero") and not is_idle_read():
             self.seen.append(Conversion(running_line(), name, of_values, value_text(result)))
         elif name in COUNTS and not isinstance(result, Tensor):
             count = count_text(result)
@@ -206,10 +209,9 @@ class Watched(Flat):
         return [call for call in seen if call.function != "data" or call.place not in to_python]
 
 
-def is_rnn_check() -> bool:
-    """PyTorch's recurrent layers read a packed sequence's batch size, only to check it."""
+def is_idle_read() -> bool:
     frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_code.co_name == "check_forward_args" for frame, _ in frames)
+    return any(frame.f_code.co_name in IDLE_READERS for frame, _ in frames)
 
 
 def name_of(func: Callable) -> str:
