@@ -21,11 +21,11 @@ endif
 	touch $@
 
 # The interpreter and the CMake of the Cambricon SDK. Only conda has them; without it, the tests that need them skip.
-.venv-legacy/.ready:
+.venv-legacy/.ready: Makefile
 ifneq ($(CONDA),)
 	test -x .venv-legacy/bin/python || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-legacy" --override-channels --channel conda-forge python=3.5 pip
 	test -x .venv-legacy/cmake/bin/cmake || "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.venv-legacy/cmake" --override-channels --channel conda-forge cmake=3.5
-	.venv-legacy/bin/python -m pip install --quiet torch==1.3.1
+	.venv-legacy/bin/python -m pip install --quiet torch==1.3.1 pillow
 	touch $@
 endif
 

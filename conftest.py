@@ -89,4 +89,5 @@ def no_reload(monkeypatch):
     """For tests that save many times: a new process takes seconds, and has tests of its own."""
     from portbook import Findings, save
 
-    monkeypatch.setattr(save, "verify_offline", lambda folder: Findings())
+    monkeypatch.setattr(save, "verify_offline", lambda *_: Findings())
+    monkeypatch.setattr(save, "try_predict", lambda *_: Findings())

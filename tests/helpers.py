@@ -110,7 +110,7 @@ def with_samples(job, calibration, evaluation):
 def write_offline(job, folder):
     """The job's files, whatever its verdict, and not tried. Returns what writing found."""
     with replacing_folder(folder) as new:
-        findings = write_files(new, job.parts, job.target.write)
+        findings = write_files(new, job.parts, job.target)
         plan_offline(new, folder, compiled_files())
     return findings
 

@@ -447,7 +447,8 @@ class Job:
             if outcome.kept:
                 outcome.score = outcome.kept
                 outcome.findings += self.target.judge(self, outcome.kept)
-            write_verdict(new, new, self.findings(), outcome.score or self.score, outcome.readme)
+            findings, score = self.findings(), outcome.score or self.score
+            write_verdict(new, new, findings, score, outcome.readme, self.target.tried(findings))
             plan_offline(new, folder, compiled_files())
         outcome.folder, outcome.path = str(folder), folder.absolute()
         return outcome
@@ -455,10 +456,12 @@ class Job:
     def tried(self, folder: Path, parts: Parts) -> Outcome:
         """Write the files into an empty folder, and run them as far as this machine can."""
         try:
-            found = write_files(folder, parts, self.target.write)
+            found = write_files(folder, parts, self.target)
         except ModelFault as fault:
             return Outcome(fault.findings)
-        found += save.verify_offline(folder)
+        found += save.verify_offline(folder, parts)
+        if self.target.runtime and not found.under(self.recipe.accept).errors:
+            found += save.try_predict(folder, parts, self.target.saved_model(folder, parts))
         if found.under(self.recipe.accept).errors:
             return Outcome(found)
         outcome = self.target.run(folder, parts, self.score)
@@ -595,7 +598,8 @@ class Job:
         elif self.has("score"):
             bill, levels = self.quantization.bill, len(self.quantization.levels)
             metrics = (outcome.score or self.score).as_json()
-            lines += figure_lines(metrics, bill.as_json() if bill else None, levels, self.target)
+            tried = self.target.tried(findings)
+            lines += figure_lines(metrics, bill.as_json() if bill else None, levels, tried)
         if outcome.path:
             command = self.target.next_command(outcome.folder, read_manifest(outcome.path))
             lines += [f"Saved in {outcome.folder}.", f"Next: {what_next(findings, command)}"]

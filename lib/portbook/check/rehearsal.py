@@ -296,6 +296,6 @@ def on_real_gpu(model: nn.Module, inputs: Tensors, expected: Tensors) -> list[Fi
     difference = relative_error(expected, outputs)
     message = f"Measured on this machine's GPU, the outputs differ by {difference:.0e}."
     if difference < 10 * SAME:  # A GPU adds in another order.
-        return [Finding("rehearsed", "note", message)]
+        return [Finding("ran-on-gpu", "note", message)]
     fix = "Look for a test of is_cuda, autocast, or a choice between nearly equal values."
     return [Finding("rehearsal-differs", "warning", message, fix)]

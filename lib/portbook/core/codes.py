@@ -7,7 +7,7 @@ ACCEPTABLE = """
     pixel-range channel-order range-mismatch identical-samples odd-detections half-overflow
     float-fails lost-detections tolerance-missed not-finite metric-reversed faint-output class-lost
     task-needed value-branch frozen-value frozen-loop frozen-shape frozen-batch trace-unmovable
-    library-operator batch-differs fixed-batch cpp-failed board-differs
+    library-operator batch-differs fixed-batch cpp-failed board-differs predict-differs
 """.split()
 # These are never errors, so to accept one changes nothing.
 MILD = """
@@ -19,4 +19,5 @@ MILD = """
     firstconv reused judged-by-decibels baked-device tensor-constant dict-output tracer-warnings
     file-left-out not-verified format-version reloaded not-saved ready-to-compile compiled measured
     simulation-differs speedup no-speedup half-passes cpp-ran board-built board-not-built baseline
+    predicted ran-on-gpu cpp-ran-on-gpu
 """.split()

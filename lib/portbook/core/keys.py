@@ -35,8 +35,9 @@ FIRST_USED_IN = {
     "core_number": 5,
     "batch_size": 5,
     "build_cpp": 5,
+    "keep_samples": 5,
 }
-READ_BY_EVERY_TARGET = {"target", "layer_bits", "tolerance", "min_sqnr_db", "threshold"}
+READ_BY_EVERY_TARGET = set("target layer_bits tolerance min_sqnr_db threshold keep_samples".split())
 TARGET_KEYS = FIRST_USED_IN.keys() - READ_BY_EVERY_TARGET  # Those that only some targets read.
 # Defaults that differ by task. A crop would hide the sides of the picture from these tasks.
 BY_TASK: dict[str, dict[str, object]] = {
@@ -156,6 +157,7 @@ class Recipe(BaseModel):
     # The default is the grey that YOLO models are trained with.
     pad_value: Annotated[int, BeforeValidator(number), Field(ge=0, le=255)] = 114
     accept: Annotated[list[str], BeforeValidator(codes)] = []
+    keep_samples: bool = False
 
     @property
     def board_batch(self) -> int:

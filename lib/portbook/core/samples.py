@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -38,6 +39,8 @@ class Samples:
         is_noise: They are made up, since the recipe names no samples.
         is_bgr: Their images have blue first, which only pictures need to know.
         held_out_from: If these were held out of calibration: some of the samples that stayed.
+        photo: If they are photos: gives the file of a name. It may write that into a given folder.
+        depths: How the photos store a value, such as "8 bits".
     """
 
     names: list[str]
@@ -48,6 +51,8 @@ class Samples:
     is_noise: bool = False
     is_bgr: bool = False
     held_out_from: "Samples | None" = None
+    photo: Callable[[str, Path], Path] | None = None
+    depths: frozenset[str] = frozenset()
 
     @staticmethod
     def of(inputs: Iterable[Tensors]) -> "Samples":

@@ -1,20 +1,19 @@
 """Import and call the user's Python: `FILE.py:callable` or `package.module:callable`."""
 
 import importlib
-import importlib.util
 import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from ..core.findings import InputError, some
 from ..core.running.seeds import seeded
+from ..standalone.importing import folders_for, import_file
 from .failures import cause_and_line, package_fix
-from .modules import IMPORTS, PARENT
+from .modules import IMPORTS
 
 
 @contextmanager
@@ -46,7 +45,8 @@ def find_callable(spec: str, import_paths: Sequence[str] = ()) -> Any:
     is_file = source.lower().endswith(".py")
     folders = list(import_paths)
     if is_file:
-        folders = [str(Path(source).parent), *folders, *package_root(Path(source))]
+        beside, *above = folders_for(Path(source))
+        folders = [beside, *folders, *above]
     IMPORTS.forget(folders)
     sys.path[:] = list(dict.fromkeys(folders + sys.path))
     importlib.invalidate_caches()
@@ -64,26 +64,3 @@ def callables_in(module: types.ModuleType) -> list[str]:
     """Those that it defines, and does not just import."""
     found = {name: value for name, value in vars(module).items() if callable(value)}
     return [name for name in found if getattr(found[name], "__module__", "") == module.__name__]
-
-
-def package_root(path: Path) -> list[str]:
-    """The folder from which the file's own package can be imported by name, if it lies in one."""
-    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
-    return [str(packages[-1].parent)] if packages else []
-
-
-def import_file(path: Path) -> types.ModuleType:
-    """Inside a stand-in package for each near folder, so that `from ..blocks import` works."""
-    name = PARENT
-    for level, folder in enumerate(path.parents[:3][::-1]):
-        if level:
-            name += f"._{level}"
-        sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(folder)]
-    name += f".{path.stem.replace('.', '_')}"
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
-    return module

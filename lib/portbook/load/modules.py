@@ -10,8 +10,8 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from ..core.running.source import is_installed, is_model_code
+from ..standalone.importing import PARENT
 
-PARENT = "portbook_user"  # A package for the user's file to live in.
 CLOCK_STEP = 0.05  # A file's times can lag the clock by this many seconds.
 
 

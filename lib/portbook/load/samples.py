@@ -71,7 +71,8 @@ def load_samples(
             source = getattr(recipe, key)
             groups.append(open_samples(source, recipe, model))
     groups = groups or [noise(recipe, model)]
-    groups = [replace(group, is_bgr=recipe.channel_order == "bgr") for group in groups]
+    depths = groups[0].depths | groups[-1].depths
+    groups = [replace(x, is_bgr=recipe.channel_order == "bgr", depths=depths) for x in groups]
     calibration, evaluation = groups[0], groups[-1]
     if len(groups) == 1:
         calibration, evaluation, notes = hold_out(calibration)
@@ -133,6 +134,7 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
     if source.startswith("demo:") and (seeds := demo.SEEDS.get(source.removeprefix("demo:"))):
         names = [str(seed) for seed in seeds]
         samples = from_images(names, lambda name: demo.picture(int(name)), recipe, model)
+        samples = replace(samples, photo=demo.write_picture, depths=frozenset(["8 bits"]))
         if recipe.task == "classification":
             return replace(samples, labels=lambda name: demo.label(int(name)))
         return samples
@@ -142,8 +144,9 @@ def open_samples(source: str, recipe: Recipe, model: nn.Module) -> Samples:
             raise InputError(f"{path} holds no images.", fix)
         for name in masks_among(files, recipe.task):
             del files[name]
-        check_depth(files.values(), recipe)
-        return from_images(list(files), lambda name: open_image(files[name]), recipe, model)
+        depths = frozenset(check_depth(files.values(), recipe))
+        samples = from_images(list(files), lambda name: open_image(files[name]), recipe, model)
+        return replace(samples, photo=lambda name, _: files[name], depths=depths)
     if path.is_file() and path.suffix.lower() != ".py":
         return from_npz(path, model)
     return from_callable(source, recipe, model)

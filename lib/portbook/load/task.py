@@ -23,8 +23,9 @@ from ..core.tensors import (
     output_names,
     shapes_only,
 )
+from ..standalone.decoding import dict_rows
 from ..tasks import Task, task_of
-from ..tasks.boxes import dict_rows, other_columns
+from ..tasks.boxes import other_columns
 from ..tasks.detection import Detection
 from ..tasks.labels.classes import listed_classes, subfolders
 from ..tasks.metric import OwnMetric
@@ -106,6 +107,7 @@ def taking_flat_outputs(
     def template() -> object:
         return shapes_only(cpu_outputs(model, samples[0]))
 
+    @wraps(decode, updated=())
     def call(outputs: Tensors) -> object:
         copies = [x.detach().clone() for x in outputs]  # decode may write into them.
         returned = nested_like(template(), copies)

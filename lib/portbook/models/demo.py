@@ -48,6 +48,11 @@ def shapes() -> ShapeNet:
     return model.eval()
 
 
+def write_picture(name: str, folder: Path) -> Path:
+    picture(int(name)).save(folder / f"{name}.png")
+    return folder / f"{name}.png"
+
+
 def label(seed: int) -> int:
     # In runs of four, so that every fourth picture covers all shapes.
     return seed // 4 % len(SHAPES)

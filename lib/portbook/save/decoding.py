@@ -1,6 +1,5 @@
 """The manifest's `decoding`: how a program gets from the outputs to the answer."""
 
-import os
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -26,14 +25,14 @@ def decoding(parts: Parts, outputs: Tensors) -> dict[str, Any] | None:
     """Describe the decoding. `outputs` have the shapes of the model's."""
     described = parts.task.decoding()
     if parts.task.decode:
-        name = os.path.basename(parts.recipe.decode or "") or None
-        described = {"kind": "own", "decode": name, "note": OWN}
+        kept = {key: x for key, x in (described or {}).items() if key == "confidence"}
+        described = {"kind": "own", "decode": None, "note": OWN} | kept
         if parts.port and isinstance(parts.port.graph, FrontGraph):
             described |= {"cut": parts.recipe.cut, "note": OWN_HOST}
+    if described and parts.task.name != "text":
+        described["names"] = list(parts.task.class_names)
     if not described or parts.task.name != "detection":
         return described
-    if parts.task.class_names:
-        described["names"] = list(parts.task.class_names)
     sample = parts.examples.samples[0]
     run = conv_maps(parts.model, sample)
     if not (head := find_head(run.maps, run.outputs, sample[0])):
@@ -44,7 +43,7 @@ def decoding(parts: Parts, outputs: Tensors) -> dict[str, Any] | None:
     if parts.task.decode or not is_stock(head, described):
         return described
     classes = outputs[0].shape[2] - 5 if head.kind == "yolov5" else outputs[0].shape[1] - 4
-    described |= {"kind": head.kind, "names": all_names(described.get("names", []), classes)}
+    described |= {"kind": head.kind, "names": all_names(described["names"], classes)}
     return described
 
 

@@ -1,7 +1,9 @@
 """manifest.json: what a program must know to use the offline files. docs/files.md has its keys."""
 
+import json
 import platform
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +11,29 @@ import torch
 
 from .. import __version__
 from ..core.files import write_text
-from ..core.findings import Findings
+from ..core.findings import Finding, Findings, describe
 from ..core.folders import checksums, files_in
 from ..core.keys import Recipe
 from ..core.samples import varying_axes
 from ..core.table import Table
-from ..core.tensors import Tensors, dtype_text, run_copy, shapes_only
+from ..core.tensors import Tensors, dtype_text, nested_outputs, run_copy, shapes_only
 from ..graph.bill import bill_text
 from ..graph.ranges import Range, Ranges, common
-from ..tasks import TASKS
+from ..preprocessing.images import SUFFIXES, steps_of
+from ..standalone.paths import without_folders
+from ..standalone.photos import FULL_16_BITS
 from ..tasks.score import Score, score_text
 from .decoding import decoding
 from .folder import read_manifest, store_manifest
+from .own_decode import form_of
 from .parts import Parts
+from .predicting import predict_command
 from .templates import TEMPLATES
 
 FORMAT = 1
 README = "README.md"
-FINDING_KEYS = ("code", "severity", "message", "fix", "accepted")
+# The folders in a sample's name, as in patient_7/left.png.
+SUBFOLDERS = re.compile(rf"""[^\s"'(]+/(?=[^/"]+({"|".join(map(re.escape, SUFFIXES))})\b)""", re.I)
 
 
 def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[str, Any]]:
@@ -37,14 +44,23 @@ def tensor_list(names: Sequence[str], samples: Sequence[Tensors]) -> list[dict[s
     ]
 
 
-def preprocessing(recipe: Recipe) -> dict[str, Any] | None:
+def preprocessing(recipe: Recipe, depths: Collection[str] = ()) -> dict[str, Any] | None:
+    """`depths` are those of the samples."""
     if not recipe.reads_images:
         return None
-    white = "pixel_max" if recipe.pixel_max else "255 (65535 for 16 bits)"
-    scaling = f"divide by {white}, subtract mean, divide by std"
+    whites = {recipe.pixel_max or (255 if depth == "8 bits" else FULL_16_BITS) for depth in depths}
+    divisor = f"{max(whites, default=255):g}" + " (by 255 for 8 bits)" * (len(whites) > 1)
+    scaling = f"divide by {divisor}, subtract mean, divide by std"
     steps = f"Resize (bilinear), order the channels, {scaling}."
-    keys = recipe.model_dump(include={"resize", "antialias", "channel_order", "mean", "std"})
-    return {"steps": steps, "padding_value": recipe.pad_value, "pixel_max": recipe.pixel_max} | keys
+    return {"steps": steps, "divisor": divisor, "depths": sorted(depths)} | steps_of(recipe)
+
+
+def agrees(earlier: dict[str, Any] | None, now: dict[str, Any] | None) -> bool:
+    """Whether two manifests' `preprocessing` or `decoding` mean the same. Releases add keys."""
+    if not earlier or not now:
+        return not earlier and not now
+    keys = earlier.keys() & now.keys() - {"steps", "divisor", "depths", "note"}
+    return all(earlier[key] == now[key] for key in keys)
 
 
 def make_manifest(parts: Parts) -> dict[str, Any]:
@@ -57,8 +73,10 @@ def make_manifest(parts: Parts) -> dict[str, Any]:
         "task": recipe.task,
         "inputs": tensor_list(examples.input_names, examples.samples),
         "outputs": tensor_list(examples.output_names, outputs),
-        "preprocessing": preprocessing(recipe),
+        "preprocessing": preprocessing(recipe, parts.samples.depths),
+        "returns": form_of(nested_outputs(parts.model, examples.samples[0])),
         "decoding": decoding(parts, outputs[0]),
+        "keep_samples": recipe.keep_samples,
         "versions": {
             "portbook": __version__,
             "torch": torch.__version__,
@@ -90,23 +108,26 @@ def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
 
 
 def write_verdict(
-    folder: Path, stage: Path, findings: Findings, score: Score, template: str
+    folder: Path, stage: Path, findings: Findings, score: Score, template: str, tried: str = ""
 ) -> None:
     """Write into `stage` the manifest of `folder` with this verdict, and its README."""
     problems = [finding for finding in findings if finding.severity != "note"]
-    manifest = read_manifest(folder) | {
+    verdict = {
         "verdict": findings.verdict,
         "accepted": findings.accepted,
         "steps": [1, 2, 3, 4, 5],
         "within_tolerance": all(finding.code != "tolerance-missed" for finding in problems),
         "metrics": score.as_json(),
-        "findings": [{key: getattr(found, key) for key in FINDING_KEYS} for found in problems],
+        "findings": [vars(finding) for finding in problems],
     }
+    text = json.dumps(without_folders(verdict), ensure_ascii=False)
+    manifest = read_manifest(folder) | json.loads(SUBFOLDERS.sub("", text))
     readme = TEMPLATES.get_template(template).render(
         manifest=manifest,
-        answer_form=TASKS[manifest["task"]].answer_form,
-        accuracy=score_text(manifest["metrics"]),
+        accuracy=tried or score_text(manifest["metrics"]),
+        problems=[describe(Finding(**found | {"fix": ""})) for found in manifest["findings"]],
         cost=bill_text(manifest["cost"]) if manifest.get("cost") else "",
+        predict=predict_command(manifest),
         table=Table,
         sizes=Range,
     )

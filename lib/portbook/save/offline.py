@@ -4,9 +4,12 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
@@ -15,44 +18,52 @@ from ..core.findings import Finding, Findings, some
 from ..core.folders import checksums, files_in
 from ..core.running.programs import run_program
 from ..core.stamps import Stamp
-from ..core.tensors import Tensors, alone, run_copy, shapes_of
+from ..core.tensors import Tensors, alone, run_copy
 from ..core.torch_private import script_name
 from ..explain.answer import explain
 from ..graph.traced import PROGRAM_FILE, SCRIPT_FILE
 from .folder import (
-    Manifest,
     changed_files,
     edited_files,
     is_same_model,
     plan_replacing,
     read_manifest,
 )
+from .made_up import real_tests, shipped_inputs
 from .manifest import make_manifest, write_manifest
+from .own_decode import copy_decode
 from .parts import ENOUGH_BYTES, Outcome, Parts
+from .predicting import write_predict
+
+if TYPE_CHECKING:
+    from ..targets import Target
 
 RELOAD = Path(__file__).with_name("reload.py")
-MOST_SAMPLES = 6  # In samples.pt.
 DATA_SUFFIXES = (".pt", ".pt2", ".pth", ".onnx", ".bin")  # A change to these is no edit by hand.
 
 
-def write_files(
-    folder: Path, parts: Parts, write: Callable[[Path, Parts, Manifest], Findings]
-) -> Findings:
-    """Fill an empty folder. `write` is the target's."""
-    manifest = make_manifest(parts)
-    findings = write(folder, parts, manifest)
-    manifest.setdefault("stamp", str(Stamp(checksums(folder, files_in(folder)))))
-    write_samples(folder / "samples.pt", parts.model, parts.examples.samples)
+def write_files(folder: Path, parts: Parts, target: "Target") -> Findings:
+    """Fill an empty folder."""
+    manifest = make_manifest(parts) | {"needs": ["numpy", "Pillow"]}
+    parts = replace(parts, tests=shipped_inputs(parts))
+    if target.runtime:
+        write_predict(folder, target.runtime)
+    ours = set(files_in(folder))
+    findings = target.write(folder, parts, manifest)
+    of_model = [name for name in files_in(folder) if name not in ours]
+    manifest.setdefault("stamp", str(Stamp(checksums(folder, of_model))))
+    write_samples(folder / "samples.pt", parts.model, parts.tests)
+    if target.runtime and parts.task.decode:
+        manifest["decoding"] |= copy_decode(folder, parts)
     write_manifest(folder, manifest)
     return findings
 
 
-def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
-    """Two samples of the usual shape and those of others, as tuples, which C++ can read too."""
-    others = [sample for sample in samples[2:] if shapes_of(sample) != shapes_of(samples[0])]
+def write_samples(path: Path, model: nn.Module, samples: Sequence[Tensors]) -> None:
+    """Each with the model's outputs, as tuples, which C++ can read too."""
     pairs = []
     size = 0
-    for inputs in [*samples[:2], *others][:MOST_SAMPLES]:
+    for inputs in samples:
         outputs = run_copy(model, inputs)
         saved_inputs = tuple(alone(x) for x in inputs)
         saved_outputs = tuple(alone(x) for x in outputs)
@@ -62,6 +73,18 @@ def write_samples(path: Path, model: nn.Module, samples: list[Tensors]) -> None:
             break
     with path.open("wb") as file:
         torch.save(tuple(pairs), file)
+
+
+@contextmanager
+def with_real_samples(folder: Path, parts: Parts | None) -> Iterator[Path]:
+    """A file like samples.pt, outside the folder, with real samples before the folder's own."""
+    if not parts or not parts.trace or parts.recipe.keep_samples:
+        yield folder / "samples.pt"
+        return
+    tests = [inputs for inputs, _ in torch.load(folder / "samples.pt", weights_only=True)]
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        write_samples(Path(scratch, "samples.pt"), parts.model, real_tests(parts) + tests)
+        yield Path(scratch, "samples.pt")
 
 
 def causes_in_log(outcome: Outcome) -> list[Finding]:
@@ -90,18 +113,20 @@ def plan_offline(new: Path, folder: Path, compiled: Collection[str]) -> None:
     plan_replacing(new, folder, compiled, keeps)
 
 
-def verify_offline(folder: str | Path) -> Findings:
+def verify_offline(folder: str | Path, parts: Parts | None = None) -> Findings:
     """Load the saved files in a new Python process, and compare with the saved outputs.
 
     Args:
         folder: What `Job.save` wrote.
+        parts: What it was made from: `job.parts`. Traces are then tried on real samples too.
 
     Returns:
         An error if the files fail there, or have changed since they were saved.
     """
     folder = Path(folder)
     if not (changed := changed_files(folder)):
-        return reload_offline(folder)
+        with with_real_samples(folder, parts) as samples:
+            return reload_offline(folder, samples)
     # Only a bundle with reading.py is loaded in a way that runs no pickled code.
     if (folder / "reading.py").exists() and (reloaded := reload_offline(folder)).errors:
         return reloaded
@@ -109,12 +134,13 @@ def verify_offline(folder: str | Path) -> Findings:
     return Findings([Finding("reload-failed", "error", message, "Save into a new folder.")])
 
 
-def reload_offline(folder: Path) -> Findings:
+def reload_offline(folder: Path, samples: Path | None = None) -> Findings:
     names = [name for name in (SCRIPT_FILE, PROGRAM_FILE, "compile.py") if (folder / name).exists()]
     if not names:  # The target itself tries any other kind of file.
         return Findings()
     loader = script_name("load")
-    command = [sys.executable, "-B", "-P", "-W", "ignore", str(RELOAD), str(folder), loader]
+    command: list[str | Path] = [sys.executable, "-B", "-P", "-W", "ignore", RELOAD, folder]
+    command += [samples or folder / "samples.pt", loader]
     done = run_program(command)
     if lacking := re.search(r"(?:builtin op: |torch\.ops\.)torchvision(?:::|\.)(\w+)", done.stdout):
         done = run_program([*command, torchvision_library()])  # As a C++ program would link it.

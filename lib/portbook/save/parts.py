@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ..core.findings import Findings
 from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.table import Table
+from ..core.tensors import Tensors
 from ..graph.plan import Port
 from ..graph.traced import Examples, Trace
 from ..tasks import Task
@@ -31,6 +33,7 @@ class Parts:
     task: Task
     samples: Samples  # To choose test vectors from.
     earlier: Path | None = None  # The folder whose files these will replace.
+    tests: Sequence[Tensors] = ()  # The test inputs that the folder may hold.
 
 
 @dataclass

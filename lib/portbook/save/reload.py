@@ -23,8 +23,8 @@ def is_same(want: torch.Tensor, got: torch.Tensor) -> bool:
     return all(torch.allclose(b, a, rtol=0, atol=1e-3 * largest) for a, b in pieces)
 
 
-def check(file: Path, model: Callable) -> None:
-    samples = torch.load(file.with_name("samples.pt"))
+def check(file: Path, model: Callable, samples_file: str) -> None:
+    samples = torch.load(samples_file)
     # The last is run again under the plain attention kernel. Like a GPU's, it gives other strides.
     for index, (inputs, expected) in enumerate([*samples, samples[-1]]):
         with sdpa_kernel(SDPBackend.MATH) if index == len(samples) else nullcontext():
@@ -33,7 +33,7 @@ def check(file: Path, model: Callable) -> None:
             sys.exit(f"{file.name} gives other outputs than the model")
 
 
-def main(folder: str, script_loader: str, library: str = "") -> None:
+def main(folder: str, samples: str, script_loader: str, library: str = "") -> None:
     """Load and check each file.
 
     `script_loader` is where this torch keeps torch.jit.load, if anywhere.
@@ -42,9 +42,9 @@ def main(folder: str, script_loader: str, library: str = "") -> None:
     if library:
         torch.ops.load_library(library)
     if (script := Path(folder, "model.torchscript.pt")).exists() and script_loader:
-        check(script, pkgutil.resolve_name(script_loader)(script))
+        check(script, pkgutil.resolve_name(script_loader)(script), samples)
     if (program := Path(folder, "model.pt2")).exists():
-        check(program, torch.export.load(program).module())
+        check(program, torch.export.load(program).module(), samples)
     if (bundle := Path(folder, "compile.py")).exists():
         sys.argv = ["compile.py", "--mode", "cpu"]
         if Path(folder, "reading.py").exists():

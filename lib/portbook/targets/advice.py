@@ -5,26 +5,24 @@ from typing import Any
 from ..core.findings import Finding, Findings, where
 from ..graph.bill import bill_text
 from ..tasks.score import score_text
-from .interface import Target
 
 # These warnings make every later figure wrong, so they come before the errors that they cause.
 CAUSES = ("pixel-range", "channel-order", "range-mismatch", "noise-samples")
 # These need no correction first. The command itself may remove them.
 HANDLED = ("out-of-date", "not-saved", "not-measured", "no-speedup")
+BY_COMPILING = ("stored-operand", "unproven-operator", "past-limit")  # The command decides these.
 
 
 def figure_lines(
-    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, target: Target
+    metrics: dict[str, Any] | None, bill: dict[str, Any] | None, levels: int, tried: str
 ) -> list[str]:
-    """The accuracy, and then the cost. `metrics` and `bill` are as in report.json."""
+    """The accuracy, and then the cost. `metrics` and `bill` are as in report.json.
+
+    `tried` is the target's. It takes the place of a score that is not of what is saved.
+    """
     if not metrics:
         return []
-    lines = [score_text(metrics)]
-    if not target.arithmetic.integer:
-        lines[0] += " That is half precision; the saved model is float32."
-    if bill:
-        lines.append(bill_text(bill, levels))
-    return lines
+    return [tried or score_text(metrics), *([bill_text(bill, levels)] if bill else [])]
 
 
 def is_urgent(found: Finding) -> bool:
@@ -37,7 +35,9 @@ def first_correction(findings: Findings) -> str:
     problems = [finding for finding in findings if finding.severity != "note"]
     problems = [finding for finding in problems if not finding.accepted]
     urgent = list(filter(is_urgent, problems))
-    for first in urgent or [finding for finding in problems if finding.code not in HANDLED]:
+    for first in urgent or [
+        finding for finding in problems if finding.code not in HANDLED + BY_COMPILING
+    ]:
         place = f" ({where(first)})" if where(first) else ""
         return f"First correct {first.code}{place}. {first.fix}".strip()
     return ""

@@ -1,7 +1,8 @@
 """What a target is. It stands above the five steps, and gives each of them what is its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from ..check.host import Host, probe_host
 from ..core.arithmetic import Arithmetic
 from ..core.findings import Findings
 from ..core.keys import Recipe
+from ..core.tensors import Tensors, run_copy
 from ..graph.capture import Rules
 from ..graph.plan import Port
 from ..quantize import Quantization, judge
@@ -31,6 +33,7 @@ class Target(ABC):
     # Which of the keys in `core.keys.TARGET_KEYS` it reads, each with its values if they are few.
     keys: Mapping[str, Collection[object]] = {"optimize": ()}
     compiled: Collection[str] = ()  # Patterns for the files that a user builds from the saved ones.
+    runtime: Path | None = None  # The folder's runtime.py. With one, the folder gets predict.py.
 
     def host(self, recipe: Recipe) -> Host:
         """Step 2: which parts of the port this machine can run."""
@@ -61,6 +64,14 @@ class Target(ABC):
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         """Step 5: try those files, as far as this machine can."""
         return Outcome()
+
+    def saved_model(self, folder: Path, parts: Parts) -> Callable[[Tensors], Tensors]:
+        """Step 5: what the files compute. predict.py must get the same outputs."""
+        return partial(run_copy, parts.model)
+
+    def tried(self, findings: Findings) -> str:
+        """For a target that saves no port, and so has no score: what has run, and what has not."""
+        return ""
 
     @abstractmethod
     def next_command(self, folder: str, manifest: Manifest) -> str:

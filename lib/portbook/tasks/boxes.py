@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from ..core.findings import Finding, InputError
 from ..core.tensors import shape_text, shapes_of
+from ..standalone import decoding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,13 +22,6 @@ if TYPE_CHECKING:
 MASK_SIDE = 16  # A box's mask is kept as a grid of this side over the box, in more columns.
 MASK_CELLS = MASK_SIDE**2
 MOST_DRIFT = 0.1  # Of a box's size: how far its landmarks may move, on average, in a match.
-
-
-class Candidates(NamedTuple):
-    """Every box that a detector proposes, before any is suppressed."""
-
-    corners: Tensor  # (batch, N, 4)
-    scores: Tensor  # (batch, N, classes)
 
 
 def layout_of(outputs: Sequence[Tensor]) -> str:
@@ -73,41 +67,8 @@ def other_columns(table: Tensor, layout: str, classes: int | None) -> Finding | 
     return Finding("head-width", "error", message, fix)
 
 
-def dict_rows(returned: Sequence[dict[str, Tensor]]) -> Tensor:
-    """The `decode` for torchvision's detectors, which return finished boxes."""
-    return torch.column_stack([returned[0][key] for key in ("boxes", "scores", "labels")])
-
-
-def candidates(outputs: Sequence[Tensor], layout: str = "") -> Candidates:
-    layout = layout or layout_of(outputs)
-    if "corners" in layout:
-        if layout == "corners, scores":
-            corners, scores = outputs[:2]
-        else:
-            scores, corners = outputs[:2]
-        return Candidates(corners, scores.reshape(*scores.shape[:2], -1))
-    rows = outputs[0].transpose(1, 2) if layout == "columns" else outputs[0]
-    scores = rows[..., 4:]
-    if layout == "rows" and rows.shape[2] > 5:  # YOLOv5's have objectness, and YOLOv8's do not.
-        scores = rows[..., 4:5] * rows[..., 5:]
-    centre, size = rows[..., :2], rows[..., 2:4]
-    corners = torch.cat([centre - size / 2, centre + size / 2], dim=2)
-    return Candidates(corners, scores)
-
-
-def detect(outputs: Sequence[Tensor], layout: str = "", threshold: float = 0.001) -> list[Tensor]:
-    """For each image, rows of x1, y1, x2, y2, score, class, after non-maximum suppression."""
-    from torchvision.ops import batched_nms  # Importing torchvision takes seconds.
-
-    found = []
-    for corners, scores in zip(*candidates(outputs, layout), strict=True):
-        score, label = scores.max(1)  # One class for each box, as on the board.
-        count = int((score > threshold).sum())
-        score, best = score.topk(min(count, 5000))
-        boxes, label = corners[best], label[best]
-        keep = batched_nms(boxes, score, label, iou_threshold=0.6)[:300]
-        found.append(torch.cat([boxes, score[:, None], label[:, None]], dim=1)[keep])
-    return found
+def candidates(outputs: Sequence[Tensor], layout: str = "") -> decoding.Candidates:
+    return decoding.candidates(outputs, layout or layout_of(outputs), torch.cat)
 
 
 def above(boxes: Tensor, threshold: float) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..core.keys import Recipe
 from ..core.tensors import Tensors
+from ..standalone.decoding import as_class, class_scores
 from .drawing import colours, shortened, write
 from .labels.classes import read_classes
 from .labels.pairing import Labels, pair_up
@@ -31,18 +32,13 @@ class Classification(ClassScores):
     def scores_in(self, output: Tensor) -> Tensor:
         if sum(size > 1 for size in output.shape[1:]) > 1:
             raise self.wrong_output(output, "(batch, classes)")
-        return output.reshape(len(output) if output.dim() else 1, -1)
+        return class_scores(output)
 
     def own_answers(self, outputs: Tensors) -> list[int]:
         return self.classes(outputs).tolist()
 
     def as_answer(self, returned: object) -> int:
-        if isinstance(returned, str):
-            return list(self.class_names).index(returned)
-        number = torch.as_tensor(returned).item()
-        if number != int(number):
-            raise ValueError("A score is no class.")
-        return int(number)
+        return as_class(returned, self.class_names)
 
     def chance(self, items: Sequence[Item]) -> float:
         """One in so many classes; more, if the model and the labels favour the same ones."""

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..core.findings import Finding
 from ..core.keys import Recipe
 from ..core.samples import Samples
-from ..core.tensors import Tensors, as_tensor
+from ..core.tensors import Tensors
+from ..standalone.decoding import OVERLAP, as_array, as_rows, detect
 from . import boxes
 from .drawing import colours, draw_input
 from .labels.annotations import read_annotations
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 CONFIDENT = 0.25  # The score from which a box counts, unless the recipe has a threshold.
 SLACK = 0.05  # With no threshold of the user's, a box near ours may fall this far and be kept.
+WEAKEST, MOST_RANKED = 0.001, 300  # Of the boxes of one image that count for mAP.
 SHOWN_THRESHOLDS = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
@@ -55,23 +57,20 @@ class Detection(Task):
         return {"layout": layout, "reads": (0, 1) if "corners" in layout else (0,)}
 
     def own_answers(self, outputs: Tensors) -> list[Tensor]:
-        return boxes.detect(outputs, self.layout)
+        """The boxes that ship, and for mAP the best of the weaker ones."""
+        layout = self.layout or boxes.layout_of(outputs)
+        arrays = [as_array(x) for x in outputs[:2]]
+        found = map(torch.from_numpy, detect(arrays, layout, min(WEAKEST, self.match_score)))
+        return [
+            rows[: max(MOST_RANKED, len(boxes.above(rows, self.match_score)))] for rows in found
+        ]
 
     def as_answer(self, returned: object) -> Tensor:
-        if isinstance(returned, tuple) and len(returned) == 2 and np.ndim(returned[0]) == 2:
-            rows = self.as_answer(returned[0])
-            extras = as_tensor(returned[1]).float()
-            if not len(rows):
-                return rows
-            return torch.cat([rows, boxes.as_columns(extras, rows)], dim=1)
-        rows = as_tensor([] if returned is None else returned).float()
-        if not rows.numel():
-            return torch.zeros(0, 6)
-        if rows.dim() == 3 and len(rows) == 1:  # A batch of one.
-            rows = rows[0]
-        if rows.dim() != 2 or rows.shape[1] < 6 or not rows[:, 5].equal(rows[:, 5].round()):
-            raise ValueError("These are no rows of boxes.")
-        return rows
+        found, extras = as_rows(returned)
+        rows = torch.from_numpy(found)
+        if extras is None or not len(rows):
+            return rows
+        return torch.cat([rows, boxes.as_columns(torch.from_numpy(extras), rows)], dim=1)
 
     def match(self, first: Tensor, second: Tensor) -> Match:
         """How many confident boxes of either answer have a match in the other, and of how many."""
@@ -103,7 +102,8 @@ class Detection(Task):
                 row["ported"] += len(in_port)
                 row["kept"] += int(boxes.has_match(in_float, in_port).sum())
             rows.append(row)
-        return {"threshold": self.confident, "boxes_kept": rows}
+        iou = {} if self.decode else {"iou": OVERLAP}
+        return {"threshold": self.confident, "boxes_kept": rows} | iou
 
     def outcomes(self, answers: Sequence[Tensor], label: Tensor | None) -> list[Outcome]:
         """Each class in the image, and whether the port keeps half of its boxes."""
@@ -167,4 +167,9 @@ class Detection(Task):
         return f"label: {listed or 'nothing'}"
 
     def decoding(self) -> dict[str, object]:
-        return {"kind": "boxes", "layout": self.layout, "confidence": self.confident, "iou": 0.45}
+        return {
+            "kind": "boxes",
+            "layout": self.layout,
+            "confidence": self.confident,
+            "iou": OVERLAP,
+        }

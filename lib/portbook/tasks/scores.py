@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core.findings import Finding
 from ..core.samples import Samples
 from ..core.tensors import Tensors
+from ..standalone.decoding import as_array, best_classes
 from .task import Task
 
 ENOUGH_VALUES = 256
@@ -51,12 +52,8 @@ class ClassScores(Task):
         return math.log(probability / (1 - probability)) if self.is_logit else probability
 
     def classes(self, outputs: Tensors) -> Tensor:
-        scores = self.scores_in(outputs[0])
-        if scores.shape[1] > 1:
-            return scores.argmax(1)
-        if scores.is_floating_point():
-            return (scores[:, 0] > self.least_score).long()
-        return scores[:, 0].long()  # Integers are class numbers already.
+        scores = as_array(self.scores_in(outputs[0]))
+        return torch.from_numpy(best_classes(scores, self.least_score))
 
     def check(self, outputs: Tensors, samples: Samples) -> list[Finding]:
         findings = []

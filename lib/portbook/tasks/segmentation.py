@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..core.keys import Recipe
-from ..core.tensors import Tensors, as_tensor
+from ..core.tensors import Tensors
+from ..standalone.decoding import as_mask, pixel_scores
 from .drawing import shortened
 from .labels.masks import IGNORED, read_masks
 from .labels.pairing import Labels
@@ -53,19 +54,13 @@ class Segmentation(ClassScores):
     def scores_in(self, output: Tensor) -> Tensor:
         if output.dim() not in (3, 4):
             raise self.wrong_output(output, "(batch, classes, height, width)")
-        return output if output.dim() == 4 else output[:, None]
+        return pixel_scores(output)
 
     def own_answers(self, outputs: Tensors) -> list[Tensor]:
         return list(self.classes(outputs))
 
     def as_answer(self, returned: object) -> Tensor:
-        given = as_tensor(returned)
-        mask = given.reshape(given.shape[-2:]).long()
-        if mask.dim() != 2 or not (mask == given).all() or mask.min() < 0:
-            raise ValueError("These are no class numbers.")
-        if given.dtype == torch.uint8 and ((mask == 0) | (mask == 255)).all():  # Black and white.
-            return mask // 255
-        return mask
+        return torch.from_numpy(as_mask(returned))
 
     def match(self, first: Tensor, second: Tensor) -> Match:
         """Per class: its pixels in both masks, in either, and in the first."""

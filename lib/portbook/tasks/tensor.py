@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from torch import Tensor
 
 from ..core.findings import InputError
 from ..core.keys import Recipe
 from ..core.tensors import Tensors, as_tensor, shape_text
-from ..core.torch_private import tree_leaves
+from ..standalone.decoding import as_arrays
 from .drawing import RED, colours
 from .labels.pairing import Labels
 from .sketch import sketch
@@ -39,9 +38,7 @@ class AnyTensors(Task):
         return [outputs]
 
     def as_answer(self, returned: object) -> Tensors:
-        if isinstance(returned, list) and all(isinstance(x, int | float) for x in returned):
-            returned = np.array(returned)
-        return tuple(map(as_tensor, tree_leaves(returned)))
+        return tuple(map(as_tensor, as_arrays(returned)))
 
     def summary(self, answer: Tensors) -> list[float]:
         values = []

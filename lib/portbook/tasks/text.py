@@ -13,6 +13,7 @@ from ..core.findings import Finding, InputError, some
 from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.tensors import Tensors
+from ..standalone.decoding import as_array, as_text, read_ctc, step_scores
 from .drawing import write
 from .labels.classes import CLASS_LIST
 from .labels.pairing import Labels, pair_up
@@ -24,11 +25,6 @@ if TYPE_CHECKING:
 
 
 UNNAMED = 0xF0000  # Without a class list, class n stands as this private character plus n.
-
-
-def class_numbers(text: str) -> str:
-    """For a text whose characters have no names."""
-    return " ".join(str(ord(letter) - UNNAMED) for letter in text)
 
 
 @dataclass(frozen=True)
@@ -43,17 +39,12 @@ class Text(Task):
     characters: Sequence[str] = ()  # By class.
 
     def by_item(self, output: Tensor) -> Tensor:
-        """The scores of each item.
-
-        With the batch first. Many recognisers put the steps first, and the batch second.
-        """
-        if output.dim() == 4 and 1 in output.shape[1:3]:
-            output = output.flatten(1, 2)
+        """The scores of each item, with the batch first."""
         if output.dim() == 2 and not output.is_floating_point():  # The best classes already.
             output = torch.nn.functional.one_hot(output.long(), len(self.characters) or -1)
-        if output.dim() != 3:
+        if output.dim() != 3 and not (output.dim() == 4 and 1 in output.shape[1:3]):
             raise self.wrong_output(output, "(batch, steps, classes)")
-        return output.transpose(0, 1) if output.shape[1] == 1 < len(output) else output
+        return step_scores(output)
 
     def conventions(self, outputs: Iterable[Tensors]) -> dict[str, object]:
         some_outputs = [returned[0] for returned in islice(outputs, 16)]
@@ -85,17 +76,17 @@ class Text(Task):
         return names
 
     def own_answers(self, outputs: Tensors) -> list[str]:
-        best = self.by_item(outputs[0]).argmax(self.class_axis)
-        return [self.spell(steps) for steps in best]
-
-    def spell(self, steps: Tensor) -> str:
-        """Repeats merge, and the blank's character is empty."""
-        return "".join(self.characters[number] for number in steps.unique_consecutive().tolist())
+        lines = read_ctc(as_array(outputs[0]), self.class_axis, self.blank)
+        return ["".join(self.characters[number] for number in line) for line in lines]
 
     def as_answer(self, returned: object) -> str:
-        if not isinstance(returned, str):
-            raise TypeError("That is no string.")
-        return returned
+        return as_text(returned)
+
+    def readable(self, text: str) -> str:
+        """Characters that have no names become their class numbers."""
+        if self.class_names or self.decode:
+            return text
+        return " ".join(str(ord(letter) - UNNAMED) for letter in text)
 
     def match_label(self, answer: str, label: str) -> Match:
         return self.match(answer.strip(), label)
@@ -141,12 +132,10 @@ class Text(Task):
         return f"label: {label!r}"
 
     def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        texts = [self.answers(returned)[0] for returned in outputs]
-        if not self.class_names and not self.decode:
-            texts = [class_numbers(text) for text in texts]
-        write(panels, texts)
+        write(panels, [self.readable(self.answers(returned)[0]) for returned in outputs])
 
     def decoding(self) -> dict[str, object]:
         characters = list(self.characters) if self.class_names else None
         note = "Take the best class of each step, merge repeats, and drop the blanks."
-        return {"kind": "ctc", "note": note, "blank": self.blank, "characters": characters}
+        described = {"kind": "ctc", "note": note, "blank": self.blank, "characters": characters}
+        return described | {"class_axis": self.class_axis}

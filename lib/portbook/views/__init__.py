@@ -10,6 +10,7 @@ from .figures import (
 )
 from .form import recipe_form
 from .predictions import predictions, show_samples
+from .saved import saved_answer
 from .summaries import bill, excerpt, saved_tensors, saved_widths, trial
 from .widgets import bits_switch, layer_picker, prediction_pager
 
@@ -26,6 +27,7 @@ __all__ = [
     "prediction_pager",
     "predictions",
     "recipe_form",
+    "saved_answer",
     "saved_tensors",
     "saved_widths",
     "show_samples",

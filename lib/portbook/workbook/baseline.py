@@ -63,7 +63,10 @@ def compare_scores(
     before = {name: json.loads(baseline.answers[name]) for name in shared}
     after = {name: json.loads(report.answers[name]) for name in shared}
     in_smaller_run = min(len(baseline.answers), len(report.answers))
-    is_paired = bool(shared) and len(shared) >= in_smaller_run / 2
+    # Up to 88e3ddc, boxes were suppressed at another IoU, so that the same model had other answers.
+    is_paired = (
+        bool(shared) and len(shared) >= in_smaller_run / 2 and old.get("iou") == new.get("iou")
+    )
     if is_paired:
         compare_answers(before, after, new["labelled"], changes)
         compare_paired(before, after, changes)

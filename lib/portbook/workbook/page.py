@@ -12,6 +12,7 @@ from ..core.findings import where
 from ..core.verdict import Verdict
 from ..graph.bill import bill_tables
 from ..save.folder import MANIFEST, Manifest, read_manifest
+from ..standalone.paths import without_folders
 from ..targets import Target
 from ..targets.advice import figure_lines, what_next
 from ..tasks.score import tables_of
@@ -45,7 +46,7 @@ def next_command(target: Target, report: Report, manifest: Manifest, folder: str
 
 
 def figures_of(report: Report, target: Target) -> list[str]:
-    return figure_lines(report.metrics, report.cost, len(report.levels), target)
+    return figure_lines(report.metrics, report.cost, len(report.levels), target.tried(report.all))
 
 
 def write_report(
@@ -74,7 +75,7 @@ def write_report(
     figures = {f"figures/{name}": png for name, png in (drawn or {}).items()}
     command = next_command(target, report, manifest, "offline")
     page = render(target, report, command, sizes, folder, figures)
-    data = json.dumps(report.as_json(), indent=2, allow_nan=False) + "\n"
+    data = json.dumps(without_folders(report.as_json()), indent=2, allow_nan=False) + "\n"
     shown = {f"figures/{name}" for entry in report.entries.values() for name in entry.figures}
     files: dict[str, str | bytes] = {**figures, "report.html": page, "report.json": data}
     update_folder(folder, files, obsolete=set(figures_in(folder)) - shown, **facts)
@@ -128,7 +129,7 @@ def render(
         where=where,
         next=command,
         figures=figures_of(report, target),
-        tables=tables_of(report.metrics or {}),
+        tables=tables_of(report.metrics or {}) if target.rules else [],
         comparisons=[
             finding for finding in Verdict("", findings, []).reasons if finding.severity == "note"
         ],

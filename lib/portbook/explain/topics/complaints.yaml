@@ -50,13 +50,13 @@ entries:
   - Undo the letterbox. Subtract the padding, and then divide by the scale.
   - Use the anchors and strides in manifest.json, each with its own output.
   - Read the outputs in their real layout and type. An MLU's are NHWC, and may be half (known).
-  - Apply sigmoid once, then the threshold, then NMS. Compare with the bundle's detect.py.
+  - Apply sigmoid once, then the threshold, then NMS. Compare with the bundle's predict.py.
   cause_zh: 框的位置不对或数量过多，问题多半出在解码，而不是模型。
   fix_zh:
   - 还原 letterbox：先减去填充，再除以缩放比例。
   - 使用 manifest.json 里的 anchor 和步长，并与各个输出一一对应。
   - 按实际的排布和类型读取输出。MLU 的输出是 NHWC，可能是半精度（已知）。
-  - sigmoid 只做一次，然后过阈值，再做 NMS。可以对照 portbook 生成的 detect.py。
+  - sigmoid 只做一次，然后过阈值，再做 NMS。可以对照 portbook 生成的 predict.py。
 - code: constant-output
   example: The output is all zeros
   example_zh: 输出全是 0

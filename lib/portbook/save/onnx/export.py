@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnxruntime
 import torch
@@ -128,11 +128,24 @@ def tidy(path: Path, names: Names, attempt: Attempt) -> None:
     import onnx
 
     model = onnx.load(path, load_external_data=False)
-    for node in model.graph.node:
-        del node.metadata_props[:]  # Stack traces, with the user's paths.
+    drop_notes(model)
     constants_to_initializers(model.graph, names.outputs)
     restore_unused_inputs(model.graph, names.inputs, attempt)
     onnx.save(model, path)
+
+
+def drop_notes(message: Any) -> None:
+    """At any depth. The exporters keep stack traces there, with the user's paths and source."""
+    for field in message.DESCRIPTOR.fields:  # ListFields would copy each weight.
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            value = getattr(message, field.name)
+            if not hasattr(value, "DESCRIPTOR"):
+                for part in value:
+                    drop_notes(part)
+            elif message.HasField(field.name):
+                drop_notes(value)
 
 
 def constants_to_initializers(graph: "onnx.GraphProto", outputs: list[str]) -> None:

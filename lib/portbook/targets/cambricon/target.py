@@ -1,5 +1,6 @@
 """What an MLU adds to each of the five steps."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from ...core.arithmetic import Arithmetic
 from ...core.findings import Finding, Findings
 from ...core.keys import Recipe
 from ...core.samples import batch_size
+from ...core.tensors import Tensors
 from ...graph.plan import Port
 from ...graph.ranges import Range, spans_of
 from ...quantize import Quantization, judge, make_port
@@ -21,9 +23,16 @@ from ...save.parts import Outcome, Parts, command_in
 from ...tasks.score import Score
 from ..interface import Target
 from .board import measured
+from .board.saved import SavedBundle
 from .board.write import write_board
 from .bundle.batch import check_batch
-from .bundle.write import README_TEMPLATE, too_large_for_half, write_bundle
+from .bundle.write import (
+    README_TEMPLATE,
+    SHIPPED,
+    check_real_samples,
+    too_large_for_half,
+    write_bundle,
+)
 from .quantizing.built_in import in_vendors_form
 from .quantizing.firstconv import pixels_for
 from .quantizing.imported import beside_vendor
@@ -44,6 +53,7 @@ KEYS = """
 
 class Cambricon(Target):
     arithmetic = Arithmetic(widths=(8, 16), float_depthwise=True)
+    runtime = SHIPPED / "runtime.py"
     compiled = ("*.cambricon*", "compile.log", "failure.txt", "failing_model/*", "*/run_model")
 
     def __init__(self, chip: str, core_counts: tuple[int, ...]) -> None:
@@ -90,7 +100,16 @@ class Cambricon(Target):
             ranges |= {axis: Range(batch, batch) for axis in ranges if not axis.number}
         state_ranges(manifest, {"model.py": ranges})
         write_board(folder, manifest, parts)
-        return Findings(too_large_for_half(parts.examples) if parts.recipe.half_input else [])
+        too_large = too_large_for_half(parts.examples) if parts.recipe.half_input else []
+        return Findings(too_large or check_real_samples(folder, parts, manifest))
+
+    def saved_model(self, folder: Path, parts: Parts) -> Callable[[Tensors], Tensors]:
+        chip = SavedBundle(folder).simulation
+
+        def run(inputs: Tensors) -> Tensors:
+            return chip.finish(chip.simulate(inputs), inputs)
+
+        return run
 
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         findings, log = compile_offline(folder, parts.recipe.vendor_python)

@@ -13,6 +13,20 @@ from torch.export.passes import move_to_device_pass
 OFFLINE = Path(__file__).resolve().parents[1]
 
 
+def load(device: torch.device) -> torch.export.ExportedProgram:
+    """The file names a device for each weight, and in each operator that makes a tensor."""
+    if b"torch.ops.torchvision." in (OFFLINE / "model.pt2").read_bytes():
+        import torchvision  # noqa: F401  It registers its operators.
+
+    program = move_to_device_pass(torch.export.load(OFFLINE / "model.pt2"), device)
+    for module in program.graph_module.modules():  # That pass leaves autocast("cpu") as it is.
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if str(node.target) == "wrap_with_autocast":
+                node.update_arg(0, device.type)
+                module.recompile()
+    return program
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = "cuda" if torch.cuda.is_available() else "cpu"
@@ -24,19 +38,9 @@ def main() -> None:
         sys.exit("This torch finds no GPU. Run this script on the GPU's machine, or name cpu.")
     package = arguments.out or OFFLINE / f"model.{device.type}.pt2"
     package.unlink(missing_ok=True)  # Or an old package could pass for the new one.
-    if b"torch.ops.torchvision." in (OFFLINE / "model.pt2").read_bytes():
-        import torchvision  # noqa: F401  It registers its operators.
-
     # TF32 is faster, but too coarse for run_model's comparison.
     torch.backends.cudnn.allow_tf32 = False
-    program = torch.export.load(OFFLINE / "model.pt2")
-    # The file names a device for each weight, and in each operator that makes a tensor.
-    program = move_to_device_pass(program, device)
-    for module in program.graph_module.modules():  # That pass leaves autocast("cpu") as it is.
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if str(node.target) == "wrap_with_autocast":
-                node.update_arg(0, device.type)
-                module.recompile()
+    program = load(device)
     # With AOTI_RUNTIME_CHECK_INPUTS=1, the package checks its inputs. It must allow a batch of 1.
     options = {"aot_inductor.check_lowerbound": False}
     known = torch._inductor.list_options()

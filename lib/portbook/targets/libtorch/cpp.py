@@ -8,14 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from ...core.findings import Finding, Findings, InputError, some
 from ...core.running.gpu import has_gpu, is_full
 from ...core.running.programs import run_program
 from ...graph.ranges import Axis, user_inputs
 from ...graph.traced import PROGRAM_FILE, SCRIPT_FILE, Trace
-from ...save.offline import torchvision_library
 from ...save.templates import TEMPLATES
 
 COMPILER = "compile_pt2.py"
@@ -70,10 +67,6 @@ def c_string(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def cmake_string(text: str) -> str:
-    return '"' + re.sub(r'([\\"$;])', r"\\\1", text) + '"'
-
-
 def inputs_in_cpp(trace: Trace) -> list[dict[str, object]]:
     """The rows of model.h's table. Its sizes are those of model.pt2, if there is one."""
     ranges = trace.ranges.get(PROGRAM_FILE) or trace.ranges[SCRIPT_FILE]
@@ -91,14 +84,12 @@ def inputs_in_cpp(trace: Trace) -> list[dict[str, object]]:
     return rows
 
 
+def needs_torchvision(trace: Trace) -> bool:
+    """Step 4 lets no other library's operator pass."""
+    return any(finding.code == "library-operator" for finding in trace.findings)
+
+
 def write_cpp(folder: Path, trace: Trace) -> None:
-    # pip keeps libtorch inside the package, and conda beside it in the environment.
-    places = [Path(torch.__file__).parent, Path(sys.prefix)]
-    roots = " ".join(cmake_string(place.as_posix()) for place in places)
-    library = ""
-    # Step 4 lets no other library's operator pass.
-    if any(finding.code == "library-operator" for finding in trace.findings):
-        library = cmake_string(torchvision_library())
     folder.mkdir()
     if trace.program:
         shutil.copyfile(Path(__file__).with_name(COMPILER), folder / COMPILER)
@@ -107,15 +98,16 @@ def write_cpp(folder: Path, trace: Trace) -> None:
         source = template.render(
             inputs=inputs_in_cpp(trace),
             output_names=map(c_string, trace.output_names),
-            roots=roots,
-            library=library,
+            needs_torchvision=needs_torchvision(trace),
             has_torchscript=trace.has_torchscript,
             has_program=bool(trace.program),
         )
         (folder / name).write_text(source, encoding="utf-8")
 
 
-def build_and_run(folder: str | Path, device: str | None = None) -> CppRun:
+def build_and_run(
+    folder: str | Path, device: str | None = None, samples: Path | None = None
+) -> CppRun:
     """Build the saved C++ project in a temporary folder, and run it on the saved samples.
 
     model.pt2 is compiled there too, with AOTInductor.
@@ -123,6 +115,7 @@ def build_and_run(folder: str | Path, device: str | None = None) -> CppRun:
     Args:
         folder: An offline folder, with `cpp/` inside.
         device: "cuda" or "cpu". By default CUDA, if there is a GPU with room.
+        samples: A file to take the place of samples.pt.
 
     Returns:
         The findings, and what the program printed.
@@ -133,19 +126,22 @@ def build_and_run(folder: str | Path, device: str | None = None) -> CppRun:
     if not device:
         device = "cuda" if has_gpu() else "cpu"
     with tempfile.TemporaryDirectory() as build:
-        done = run_program(["cmake", "-S", Path(folder, "cpp"), "-B", build])
+        done = run_program(
+            ["cmake", "-S", Path(folder, "cpp"), "-B", build, f"-DPYTHON={sys.executable}"]
+        )
         if done.returncode:
             return failure("Configuring", done.stdout)
         done = run_program(["cmake", "--build", build])
         if done.returncode:
             return failure("Building", done.stdout)
-        ran = run_on(device, Path(folder), Path(build))
+        paths = Path(folder), Path(build), samples or Path(folder, "samples.pt")
+        ran = run_on(device, *paths)
         if device != "cpu" and is_full(ran.log):
-            ran = run_on("cpu", Path(folder), Path(build), ", since the GPU is too full")
+            ran = run_on("cpu", *paths, ", since the GPU is too full")
     return ran
 
 
-def run_on(device: str, folder: Path, build: Path, reason: str = "") -> CppRun:
+def run_on(device: str, folder: Path, build: Path, samples: Path, reason: str = "") -> CppRun:
     files = [name for name in (SCRIPT_FILE, PROGRAM_FILE) if (folder / name).exists()]
     package = build / "compiled.pt2"
     not_compiled = CppRun(Findings(), "")
@@ -156,13 +152,15 @@ def run_on(device: str, folder: Path, build: Path, reason: str = "") -> CppRun:
             not_compiled = failure("Compiling model.pt2 for", done.stdout)
     if not_compiled.findings and not files:
         return not_compiled
-    done = run_program([build / "run_model", device, folder, package])
+    done = run_program([build / "run_model", device, folder, package, samples])
     if done.returncode:
         return failure("Running", done.stdout)
     message = f"Measured from C++ on {device}{reason}: the outputs match ({some(files)})."
     # One form that runs is enough.
     warnings = [replace(found, severity="warning") for found in not_compiled.findings]
     findings = Findings([Finding("cpp-ran", "note", message), *warnings])
+    if device != "cpu":
+        findings.append(Finding("cpp-ran-on-gpu", "note", "The saved files have run on a GPU."))
     return CppRun(findings, not_compiled.log + done.stdout)
 
 

@@ -15,8 +15,9 @@ from ...graph.support import Uses, modules_at
 from ...quantize import judge
 from ...save.folder import Manifest
 from ...save.manifest import state_ranges
-from ...save.onnx.export import ONNX_FILE
-from ...save.parts import Outcome, Parts
+from ...save.onnx.export import ONNX_FILE, Session
+from ...save.parts import Outcome, Parts, command_in
+from ...save.predicting import predict_command
 from ...tasks.score import Score
 from ...trace.sizes import between_samples, differing_line, narrowing_lines
 from ..interface import Target
@@ -44,6 +45,7 @@ class OnnxRules(Rules):
 class OnnxRuntime(Target):
     title = "ONNX Runtime on a CPU"
     rules = OnnxRules()
+    runtime = Path(__file__).with_name("runtime.py")
     # Without VNNI, ONNX Runtime adds two products in 16 bits, so weights above 63 overflow.
     arithmetic = Arithmetic(
         weight_levels=63, affine=True, integer_between_layers=True, simulation_decides=False
@@ -75,6 +77,7 @@ class OnnxRuntime(Target):
         except WrongSize as wrong:
             raise ModelFault(between_samples(like.trials, wrong.inputs)) from None
         written = write_quantized(parts.port, parts.examples, folder / ONNX_FILE, like)
+        manifest["needs"].append("onnxruntime")
         state_ranges(manifest, {ONNX_FILE: written.ranges})
         return Findings(narrowing_lines(written.search or like, written.ranges, names))
 
@@ -82,5 +85,8 @@ class OnnxRuntime(Target):
         measured = measure_onnx(folder, parts, simulated)
         return Outcome(measured.findings, measured.score, measured.table(), readme=README)
 
+    def saved_model(self, folder: Path, parts: Parts) -> Session:
+        return Session(folder / ONNX_FILE)
+
     def next_command(self, folder: str, manifest: Manifest) -> str:
-        return f"Run {folder}/model.onnx with ONNX Runtime, as {folder}/README.md shows."
+        return command_in(folder, predict_command(manifest))

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from ...core.findings import InputError
 from ...core.keys import Recipe
-from ...preprocessing.images import find_files, fit, open_image
+from ...preprocessing.images import find_files, input_shape, open_image, steps_of
+from ...standalone.photos import NEAREST, fit
 from .pairing import LABEL_WORD, Labels, key_of, pair_up
 
 IGNORED = -1  # In a mask of labels.
@@ -99,5 +100,6 @@ def as_classes(mask: Tensor, has_two_classes: bool) -> Tensor:
 def read_mask(path: Path, has_two_classes: bool, recipe: Recipe) -> Tensor:
     mask = as_classes(torch.from_numpy(values_in(path)), has_two_classes).int().numpy()
     if recipe.input_shape:
-        mask = np.array(fit(Image.fromarray(mask), recipe, IGNORED, Image.Resampling.NEAREST))
+        shape, steps = input_shape(recipe), steps_of(recipe)
+        mask = np.array(fit(Image.fromarray(mask), shape, steps, IGNORED, NEAREST))
     return torch.from_numpy(mask).long()

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....preprocessing.images import MODES
 from ....save.parts import Parts
 from ....save.templates import TEMPLATES
+from ....standalone.decoding import step_scores
+from ....standalone.photos import MODES
 from ....tasks.scores import ClassScores
 from ....tasks.text import Text
 from ..torch13.cut import crossing
@@ -158,10 +159,8 @@ def score_grid(manifest: dict[str, Any], output: int, task: ClassScores | Text) 
     scores = stored.movedim(-1, 1) if len(shape) > 1 else stored
     if isinstance(task, ClassScores):
         scores = task.scores_in(scores)
-    elif len(shape) == 2:  # The best class of each step.
-        scores = task.by_item(scores[..., None]).movedim(2, 1)
     else:
-        scores = task.by_item(scores).movedim(task.class_axis, 1)
+        scores = step_scores(scores).movedim(2 if len(shape) == 2 else task.class_axis, 1)
     while scores.dim() < 4:
         scores = scores.unsqueeze(2)
 

@@ -37,7 +37,7 @@ def board_trip(job: "Job", offline: str | Path | None) -> Iterator[BoardTrip]:
         path = bundle_path(job, offline)
         if not path:
             path = Path(scratch)
-            write_files(path, job.parts, job.target.write)
+            write_files(path, job.parts, job.target)
         yield BoardTrip(SavedBundle(path), job.recipe, job.front, job.evaluation)
 
 

@@ -19,7 +19,7 @@ from ....core.samples import Samples, Shapes, rows_of, stack
 from ....core.stamps import Stamp
 from ....core.tensors import SAME, Tensors, fresh_copy, relative_error, run_copy, run_model
 from ....graph.capture import separate_rows
-from ....save.manifest import preprocessing
+from ....save.manifest import agrees, preprocessing
 from ....tasks import Task
 from ....tasks.compare import compare, part_of
 from ....tasks.outputs import distance
@@ -112,7 +112,7 @@ class BoardTrip:
 
         def finished_rows() -> Iterator[Tensors]:
             for number, batch in enumerate(self.batches()):
-                finished = self.bundle.finish(chip(number, batch), batch)
+                finished = self.bundle.simulation.finish(chip(number, batch), batch)
                 yield from (part_of(finished, row, self.copies) for row in range(self.copies))
 
         def ported(sample: Tensors) -> Tensors:
@@ -128,7 +128,7 @@ class BoardTrip:
         distances: list[float] = []  # From the simulation, by row.
 
         def on_board(number: int, batch: Tensors) -> Tensors:
-            simulated, inputs = self.bundle.simulate(batch), self.as_bytes(batch)
+            simulated, inputs = self.bundle.simulation.simulate(batch), self.as_bytes(batch)
             measured = tuple(
                 self.read_output(folder / f"{number}.{index}.bin", like, inputs)
                 for index, like in enumerate(simulated)
@@ -140,7 +140,7 @@ class BoardTrip:
             return measured
 
         score = self.score_of(on_board, task)
-        simulated = self.score_of(lambda _, batch: self.bundle.simulate(batch), task)
+        simulated = self.score_of(lambda _, batch: self.bundle.simulation.simulate(batch), task)
         score.basis = "measured"
         score.details |= {"half": self.half, "simulated": simulated.ported}
         score.details["board"] = {
@@ -177,7 +177,9 @@ def saved_db(metrics: dict[str, Any]) -> list[float]:
 def refuse_other_model(bundle: SavedBundle, recipe: Recipe, model: nn.Module) -> None:
     """The float model is the truth for the board's outputs, so it must be the bundle's own."""
     manifest = bundle.manifest
-    if (manifest["task"], manifest["preprocessing"]) != (recipe.task, preprocessing(recipe)):
+    if manifest["task"] != recipe.task or not agrees(
+        manifest["preprocessing"], preprocessing(recipe)
+    ):
         what = "another task or other preprocessing"
     elif not all(gives(model, inputs, outputs) for inputs, outputs in bundle.float_samples):
         what = "another model or other weights"

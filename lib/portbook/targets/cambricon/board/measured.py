@@ -7,7 +7,7 @@ from ....core.findings import Finding, Findings
 from ....core.folders import replacing_folder, write_plan
 from ....core.verdict import without_forecast
 from ....save.folder import MANIFEST, as_written, is_measured, is_same_model, read_manifest
-from ....save.manifest import README, write_verdict
+from ....save.manifest import README, agrees, write_verdict
 from ....save.parts import Parts
 from ....tasks.score import Score
 from ..bundle.write import README_TEMPLATE
@@ -82,7 +82,8 @@ def earlier_measurement(parts: Parts, new: Path, simulated: Score) -> Score | No
     old, now = read_manifest(parts.earlier or new), read_manifest(new)
     if not is_measured(old) or not is_same_model(old, now):
         return None
-    if any(old[key] != now[key] for key in ("task", "preprocessing", "decoding")):
+    is_alike = all(agrees(old[key], now[key]) for key in ("preprocessing", "decoding"))
+    if old["task"] != now["task"] or not is_alike:
         return None
     score = Score.from_json(old["metrics"])
     if (score.name, score.samples) != (simulated.name, simulated.samples):

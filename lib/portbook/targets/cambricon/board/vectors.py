@@ -34,9 +34,13 @@ def write_vectors(folder: Path, saved: Path, parts: Parts) -> Vectors:
         outputs = [as_bytes(channels_last(x).float()) for x in sample["simulated"]]
         files = numbered("input", inputs) | numbered("output", outputs)
         checksums.append(write_all(folder / f"sample{number}", files))
+    return Vectors(checksums, limits_for(samples))
+
+
+def limits_for(samples: Sequence[dict]) -> list[float]:
     simulated = zip(*(sample["simulated"] for sample in samples), strict=True)
     in_float = zip(*(sample["chip_outputs"] for sample in samples), strict=True)
-    return Vectors(checksums, list(map(limit_for, simulated, in_float)))
+    return list(map(limit_for, simulated, in_float))
 
 
 def numbered(name: str, contents: list[bytes]) -> dict[str, bytes]:

@@ -29,7 +29,7 @@ def write_board(folder: Path, manifest: dict[str, Any], parts: Parts) -> None:
     decoder, chip = decoder_for(manifest, parts), manifest["chip"]
     has_work = decoder.why_floats and (parts.task.decode or manifest["host_code"])
     is_by_item = chip["batch_size"] == chip["copies"]
-    answers = write_answers(board / "vectors", parts) if has_work and is_by_item else []
+    answers = write_answers(board / "vectors", parts, manifest) if has_work and is_by_item else []
     constants = config_source(manifest, decoder, vectors, answers, least_score(parts))
     (board / "src/model_config.cpp").write_text(constants, encoding="utf-8")
     template = TEMPLATES.get_template("targets/cambricon/board/own_decode.cpp.jinja")

@@ -1,7 +1,7 @@
 """operators.json: the chip's operators one by one, so that compile.py can compile a few of them."""
 
 import json
-import linecache
+import os
 from typing import Any
 
 import torch
@@ -35,8 +35,7 @@ def operator_list(port: Port, recipe: Recipe, inputs: Tensors) -> dict[str, Any]
         operators.append(
             {
                 "title": title_of(node, name_of(graph, node)),
-                "place": [file, line, module],
-                "source": linecache.getline(file or "", line or 0).strip(),
+                "place": [file and os.path.basename(file), line, module],
                 "added": bool(node.meta.get("added_for")),
                 "fix": fix_for(node, recipe),
                 "declarations": declarations(graph, held, port.plan.half, forward.buffers),

@@ -1,8 +1,12 @@
 """The bundle for the Cambricon SDK: source, weights in the vendor's format, samples and scripts."""
 
+import io
 import shutil
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from itertools import combinations, islice
+from operator import truediv
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +20,25 @@ from ....core.samples import batch_size, rows_of
 from ....core.stamps import Stamp
 from ....core.tensors import Tensors, alone, flatten, shapes_of
 from ....graph import Graph
-from ....graph.graph import operator_name
 from ....graph.plan import Port, hooks_for
 from ....graph.traced import Examples
-from ....preprocessing import bilinear
 from ....save.folder import Manifest
+from ....save.made_up import made_up
 from ....save.parts import ENOUGH_BYTES, Parts
+from ....standalone.importing import importing_from
+from ....tasks.outputs import distance
+from ..board.vectors import limits_for
 from ..quantizing.scales import Scales
 from ..torch13.cut import crossing
 from .batch import copies_for
 from .border import tensor_specs
 from .head import head_keys
 from .operators import operator_list
-from .shipped.checks import fingerprint
+from .shipped import checks
 from .source import held_by, host_source, model_source, part_of
 
 SHIPPED = Path(__file__).with_name("shipped")
+CANDIDATES = 8  # Of made-up inputs.
 README_TEMPLATE = "targets/cambricon/bundle/templates/README.md.jinja"
 
 
@@ -80,7 +87,7 @@ def saved_sample(port: Port, inputs: Tensors) -> dict[str, Any]:
 
     def at_layer(name: str, x: Tensor) -> Tensor:
         y = graph.modules[name](x)
-        layers.setdefault(name, []).append(fingerprint(y))
+        layers.setdefault(name, []).append(checks.fingerprint(y))
         return y
 
     has_host = any(node.meta["host"] for node in graph.nodes.nodes)
@@ -96,10 +103,51 @@ def saved_sample(port: Port, inputs: Tensors) -> dict[str, Any]:
     return {key: [alone(x) for x in group] for key, group in tensors.items()} | {"layers": layers}
 
 
+def as_tests(port: Port, samples: Iterable[Tensors], count: int) -> list[dict[str, Any]]:
+    """So many of those that the bundle takes, as samples.pth holds them."""
+    graph, saved = port.graph, []
+    for sample in islice((x for x in samples if graph.accepts(shapes_of(x))), count):
+        saved.append(saved_sample(port, next(rows_of(sample)) if graph.separable else sample))
+        if sum(x.nbytes for x in flatten(saved[:2])) > ENOUGH_BYTES:
+            break
+    return saved
+
+
+def chosen_tests(parts: Parts) -> list[dict[str, Any]]:
+    """The two made-up inputs whose outputs differ most, beside the board's limit for them.
+
+    A board that ignores its input then fails.
+    """
+    assert parts.port
+    if parts.recipe.keep_samples:
+        return as_tests(parts.port, parts.tests, 2)
+    tests = as_tests(parts.port, made_up(parts, parts.tests[0]), CANDIDATES)
+
+    def contrast(pair: Sequence[dict[str, Any]]) -> float:
+        first, second = (test["simulated"] for test in pair)
+        return max(map(truediv, map(distance, first, second), limits_for(pair)))
+
+    return list(max(combinations(tests, 2), key=contrast, default=tests))
+
+
+def check_real_samples(folder: Path, parts: Parts, manifest: Manifest) -> list[Finding]:
+    """What `compile.py --mode cpu` does, on samples that the folder does not hold."""
+    assert parts.port
+    samples, state = as_tests(parts.port, parts.examples.samples, 2), chip_state(parts.port)
+    with importing_from(folder), torch.no_grad(), redirect_stdout(io.StringIO()):
+        try:
+            checks.check_on_cpu(manifest, state, samples)
+            checks.check_arithmetic(manifest["chip"], state, samples[0])
+        except checks.Failure as failure:
+            message = f"The bundle fails on your samples: {failure}"
+            return [Finding("reload-failed", "error", message, "Do not deploy it.")]
+    return []
+
+
 def write_bundle(folder: Path, parts: Parts, manifest: Manifest) -> None:
     """Write the files, and describe them in the manifest."""
     assert parts.port
-    recipe, port, task, samples = parts.recipe, parts.port, parts.task, parts.examples.samples
+    recipe, port, samples = parts.recipe, parts.port, parts.examples.samples
     graph = port.graph
     copies = copies_for(recipe, graph)
     (folder / "model.py").write_text(model_source(graph, port.plan.half), encoding="utf-8")
@@ -110,20 +158,12 @@ def write_bundle(folder: Path, parts: Parts, manifest: Manifest) -> None:
     if on_host:
         (folder / "host.py").write_text(host_source(graph), encoding="utf-8")
         save_for_old_torch(state_of(graph, part_of(graph, host=True), {}), folder / "host.pth")
-    has_boxes = task.name == "detection" and not task.decode
-    if has_boxes or "nms" in map(operator_name, on_host):
-        shutil.copyfile(SHIPPED / "detect.py", folder / "detect.py")
-        if not recipe.antialias:
-            shutil.copyfile(bilinear.__file__, folder / "bilinear.py")
 
-    saved = []
-    for sample in [sample for sample in samples if graph.accepts(shapes_of(sample))][:2]:
-        saved.append(saved_sample(port, next(rows_of(sample)) if graph.separable else sample))
-        if sum(x.nbytes for x in flatten(saved)) > ENOUGH_BYTES:
-            break
+    saved = chosen_tests(parts)
     save_for_old_torch(saved, folder / "samples.pth")
     write_json(folder / "operators.json", operator_list(port, recipe, saved[0]["inputs"]))
     manifest |= describe(recipe, port, saved[0], copies)
+    manifest["needs"].append("torch")
     manifest |= {"host_code": "host.py" if on_host else None, "stamp": manifest["chip"]["stamp"]}
     if described := manifest["decoding"]:
         described |= head_keys(graph, samples, described)

@@ -198,7 +198,7 @@ SPELLINGS: dict[str, Callable[..., Code]] = {
     "grid_sampler_2d": grid_sample,
     "argmax": index_of_extreme("argmax"),
     "argmin": index_of_extreme("argmin"),
-    # From the bundle's detect.py.
+    # host.py defines it.
     "nms": lambda boxes, scores, overlap: call("nms", boxes, scores, overlap),
 }
 SPELLINGS |= {name: spread(name) for name in ("reshape", "permute", "expand")}

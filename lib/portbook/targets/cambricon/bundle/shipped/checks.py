@@ -174,12 +174,6 @@ def check_on_cpu(manifest: dict, state: dict, samples: list) -> None:
 
             finished = host.build()(*(sample["chip_outputs"] + sample["inputs"]))
             compare("The host's outputs", sample["outputs"], finished, largest_error, SAME)
-        if "layout" in (manifest["decoding"] or {}) and len(sample["inputs"]) == 1:
-            import detect
-
-            height, width = sample["inputs"][0].shape[-2:]
-            found = detect.boxes_on_photo([detect.to_board(x) for x in outputs], width, height)
-            print("detect.py finds {} boxes".format(len(found)))
 
 
 def check_arithmetic(chip: dict, state: dict, sample: dict) -> None:

@@ -39,6 +39,7 @@ import narrow  # noqa: E402
 import twins  # noqa: E402
 from checks import DEPARTS, OTHER_FAULT, Failure, simulated_model  # noqa: E402
 from reading import read, read_text  # noqa: E402
+from standalone.paths import without_folders  # noqa: E402
 
 ONE_LAYER = 0.02  # The error that the vendor accepts for one operator.
 WHOLE_MODEL = 0.1  # Roundings that fall the other way add up over many layers.
@@ -271,7 +272,7 @@ def write_report(arguments: Any, status: int, log: str, operator: str = "") -> N
     ]
     with open(REPORT, "w", encoding="utf-8") as file:
         for title, text in sections:
-            file.write("== {} ==\n{}\n\n".format(title, text.rstrip()))
+            file.write("== {} ==\n{}\n\n".format(title, without_folders(text.rstrip())))
 
 
 def bundle_summary() -> str:

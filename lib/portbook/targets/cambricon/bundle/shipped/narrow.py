@@ -21,6 +21,7 @@ from reading import HERE, read, read_text, write_text
 
 FAILING_MODEL = os.path.join(HERE, "failing_model")
 SCRIPTS = ("compile.py", "checks.py", "narrow.py", "reading.py", "twins.py")
+PACKAGE = "standalone"
 RELU = {"declarations": [], "statements": ["y = F.relu(x)"], "reads": ["x"], "makes": ["y"]}
 MODEL = """class Model(Group):
     def __init__(self):
@@ -62,6 +63,8 @@ def write_bundle(folder: str, operators: list, tensors: dict, chip: dict) -> Non
     write_text(os.path.join(folder, "model.py"), source)
     for script in SCRIPTS:
         shutil.copyfile(os.path.join(HERE, script), os.path.join(folder, script))
+    no_bytecode = shutil.ignore_patterns("__pycache__")  # It holds this machine's paths.
+    shutil.copytree(os.path.join(HERE, PACKAGE), os.path.join(folder, PACKAGE), ignore=no_bytecode)
 
     state = weights_for(os.path.join(folder, "model.py"))
     zeros = [torch.zeros(tensors[x][0], dtype=getattr(torch, tensors[x][1])) for x in inputs]
@@ -132,4 +135,4 @@ def narrow(chip: dict, compile_folder: Callable[[str], int]) -> list:
 def describe(operator: dict) -> str:
     file, line, module = operator["place"]
     text = operator["title"] + (", in {}".format(module) if module else "")
-    return text + (", at {}:{}: {}".format(file, line, operator["source"]) if file else "")
+    return text + (", at {}:{}".format(file, line) if file else "")

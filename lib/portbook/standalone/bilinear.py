@@ -1,7 +1,4 @@
-"""Plain bilinear resizing, as OpenCV does it: each new pixel comes from four old ones.
-
-For Python 3.5 or later, since a bundle's detect.py uses this file too.
-"""
+"""Plain bilinear resizing, as OpenCV does it: each new pixel comes from four old ones."""
 
 import numpy as np
 from PIL import Image

@@ -1,0 +1,131 @@
+"""A saved folder as one callable: prepare the input, run the model, and decode."""
+
+import importlib
+import json
+import sys
+from collections import OrderedDict, namedtuple
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Callable, Mapping
+
+import numpy as np
+from PIL import Image
+
+from . import Refusal, answers, decoding, inputs, photos
+from .answers import DECODED_TASKS
+from .importing import folders_for, import_file, importing_from
+from .returns import rebuilt
+
+# For one file: the upright photo or None, the model's inputs, its outputs by name, and the answer.
+Result = namedtuple("Result", "photo inputs outputs answer")
+
+
+def find_decode(spec: str) -> Callable:
+    """The function that FILE.py:callable names."""
+    file, _, name = spec.rpartition(":")
+    if not Path(file).is_file():
+        raise Refusal("{} names no file.".format(spec), "Write --decode FILE.py:callable.")
+    sys.path[:0] = folders_for(Path(file).absolute())
+    try:
+        return attrgetter(name)(import_file(Path(file).absolute()))
+    except (ImportError, AttributeError) as error:
+        fix = "Check that name. Install what the file imports, or add its folder to PYTHONPATH."
+        raise Refusal("{} cannot be loaded: {}.".format(spec, error), fix) from None
+
+
+class Model:
+    """Call it with a file's path, a Pillow image, or a dict of NumPy arrays, to get the answer.
+
+    `decode` is a function or FILE.py:callable, and takes the place of the folder's decoding.
+    `threshold` is the score from which a box counts. `device` matters only to a folder for CUDA.
+    """
+
+    def __init__(
+        self, folder: Any, decode: Any = None, threshold: Any = None, device: Any = None
+    ) -> None:
+        folder = Path(str(folder))
+        self.manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
+        self.task, self.steps = self.manifest["task"], self.manifest["preprocessing"]
+        self.described = dict(self.manifest["decoding"] or {})
+        if threshold is not None:
+            self.described["confidence"] = threshold
+        with importing_from(folder):
+            self.runtime = importlib.import_module("runtime").Runtime(folder, self.manifest, device)
+        if not decode and self.described.get("file"):
+            decode = str(folder / self.described["file"])
+        self.decode = find_decode(decode) if isinstance(decode, str) else decode
+        # Then the answer is the model's outputs.
+        self.lacks_decode = self.described.get("kind") == "own" and not self.decode
+
+    def __call__(self, source: Any) -> Any:
+        return self.result(source).answer
+
+    def prepare(self, photo: Image.Image) -> list:
+        """The model's inputs for a photo, exactly as calibration made them."""
+        self.require_photos()
+        shape = self.manifest["inputs"][0]["shape"]
+        return [photos.prepare(photos.upright(photo), shape, self.steps)]
+
+    def require_photos(self) -> None:
+        if not self.steps:
+            message = "The model's samples were tensors, so this folder cannot prepare a photo."
+            raise Refusal(message, "Give an .npz with the inputs that README.md lists.")
+
+    def result(self, source: Any) -> Result:
+        """For several items, the answer is a list of theirs; but arrays are joined."""
+        specs = self.manifest["inputs"]
+        source = self.opened(source)
+        photo = photos.upright(source) if isinstance(source, Image.Image) else None
+        given = self.prepare(photo) if photo else inputs.in_order(source, specs)
+        runs = [self.runtime(sample) for sample in inputs.samples_in(given, specs)]
+        outputs = joined([spec["name"] for spec in self.manifest["outputs"]], runs)
+        if self.lacks_decode or not (self.decode or self.task in DECODED_TASKS):
+            return Result(photo, given, outputs, outputs)
+        found = [answer for run in runs for answer in self.answers(run, photo and photo.size)]
+        if self.task not in DECODED_TASKS:
+            names = ["answer_{}".format(index) for index in range(len(found[0]))]
+            return Result(photo, given, outputs, joined(names, found))
+        return Result(photo, given, outputs, found[0] if len(found) == 1 else found)
+
+    def opened(self, source: Any) -> Any:
+        if isinstance(source, (Image.Image, Mapping)):
+            return source
+        if isinstance(source, np.ndarray):
+            return {"arr_0": source}
+        if str(source).lower().endswith((".npz", ".npy")):
+            return inputs.read_arrays(str(source))
+        self.require_photos()
+        return inputs.read_photo(str(source), self.steps)
+
+    def answers(self, outputs: list, photo_size: Any = None) -> list:
+        """For each item in one sample's outputs. With the photo's size, they are on the photo."""
+        if self.decode:
+            found = [self.decoded(outputs)]
+        else:
+            found = answers.stock_answers(self.task, outputs, self.described)
+        view = photo_size and answers.view_of(photo_size, self.manifest)
+        names = self.described.get("names", [])
+        return [answers.presented(self.task, answer, names, view) for answer in found]
+
+    def decoded(self, outputs: list) -> Any:
+        import torch  # As in the port, decode gets what forward returns.
+
+        tensors = (torch.from_numpy(np.array(x)) for x in outputs)
+        with torch.no_grad():
+            returned = self.decode(rebuilt(self.manifest["returns"], tensors))
+        if self.task in DECODED_TASKS:
+            return answers.own_answer(self.task, returned, self.described)
+        return decoding.as_arrays(returned)
+
+
+def joined(names: list, runs: list) -> dict:
+    """Each array of several runs, along the batch axis. Those that differ in shape get numbers."""
+    arrays = OrderedDict()  # type: dict
+    for name, parts in zip(names, zip(*runs)):
+        if len(parts) == 1:
+            arrays[name] = parts[0]
+        elif len({x.shape for x in parts}) > 1:
+            arrays.update(("{}.{}".format(name, item), x) for item, x in enumerate(parts))
+        else:
+            arrays[name] = np.concatenate(parts) if parts[0].shape[:1] == (1,) else np.stack(parts)
+    return arrays
