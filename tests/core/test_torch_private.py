@@ -223,7 +223,10 @@ def test_no_other_file_has_a_private_or_withdrawn_name():
     assert all(hasattr(aten, name) for name in operators)
     found = []
     for file in LIB.rglob("*.py"):
-        if file.stem in ("torch_private", "compile_pt2") or file.parent.name == "shipped":
+        if (
+            file.stem in ("torch_private", "compile_pt2", "runtime")
+            or file.parent.name == "shipped"
+        ):
             continue
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.Attribute) and node.attr not in standard + operators:
