@@ -1,5 +1,6 @@
 """What several test files need: tiny models, a whole port in one call, and the command line."""
 
+import json
 import runpy
 import subprocess
 import sys
@@ -146,6 +147,33 @@ def compile_py(python, folder, mode="cpu", env=None, *options):
     return subprocess.run(
         command, cwd="/", text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env
     )
+
+
+def run_predict(folder, *arguments, python=sys.executable):
+    """In a process that cannot import portbook, as where the folder is received."""
+    script = "import runpy, sys; sys.modules['portbook'] = None; sys.argv.pop(0)"
+    script += "; runpy.run_path(sys.argv[0], run_name='__main__')"
+    command = [python, "-I", "-c", script, folder / "predict.py", *arguments]
+    return subprocess.run(
+        list(map(str, command)), cwd=folder.parent, text=True, capture_output=True
+    )
+
+
+def predicted(folder, *arguments, python=sys.executable):
+    """predict.py's answer for each file."""
+    done = run_predict(folder, *arguments, "--json", python=python)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line)["answer"] for line in done.stdout.splitlines()]
+
+
+def saved_model(folder, **options):
+    """The folder's predict.py, imported into this process."""
+    return runpy.run_path(str(folder / "predict.py"))["load"](**options)
+
+
+def as_rows(boxes):
+    """predict.py's boxes as rows of x1, y1, x2, y2, score and class."""
+    return torch.tensor([[*x["box"], x["score"], x["class"]] for x in boxes]).reshape(-1, 6)
 
 
 def portbook(*arguments, cwd, stdin=None):

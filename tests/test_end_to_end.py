@@ -15,7 +15,7 @@ from portbook import Job
 from portbook.models.drawings import write_samples
 from portbook.workbook import NOTEBOOKS
 from portbook.workbook.driver import KERNEL, own_kernel
-from tests.helpers import ROOT, compile_py, hub_keys, portbook, yolov5n_keys
+from tests.helpers import ROOT, compile_py, hub_keys, portbook, predicted, yolov5n_keys
 from tests.save.test_onnx_and_cpp import ALBEF
 
 pytestmark = pytest.mark.full
@@ -55,7 +55,12 @@ class TestYolo:
         report, offline = run(tmp_path, keys | {"tolerance": 0.05, "half_input": False})
         assert report["verdict"] == "pass" and report["metrics"]["float"] > 0.3
         done = compile_py(legacy_python, offline)
-        assert "detect.py finds" in done.stdout and not done.returncode
+        assert not done.returncode, done.stdout
+        photo = sorted((data / "coco/evaluation").iterdir())[1]
+        ours, legacy = (
+            predicted(offline, photo, python=x)[0] for x in (sys.executable, legacy_python)
+        )
+        assert ours and ours[0]["name"] in {box["name"] for box in legacy}
         report, offline = run(tmp_path, keys, "-p", "std", "1/255", status=1)
         errors = [found for found in report["findings"] if found["severity"] == "error"]
         assert [error["code"] for error in errors] == ["pixel-range"]

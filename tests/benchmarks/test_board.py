@@ -1,4 +1,4 @@
-"""The board's preprocessing and decoding, beside the bundle's detect.py, on one core of this CPU.
+"""The board's preprocessing and decoding, beside the bundle's predict.py, on one core of this CPU.
 
 CNRT is the test double, so the chip's and the copies' times mean nothing, and are left out.
 """
@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 from portbook.targets.cambricon import build_board
-from tests.board.rig import bundled_detect, neuware_double, saved, yolov5n_job
+from tests.board.rig import neuware_double, saved, yolov5n_job
+from tests.helpers import saved_model
 
 
 @pytest.fixture
@@ -27,10 +28,11 @@ def board_milliseconds(board, path):
     return sum(map(float, re.findall(r"(?:preprocessing|decoding) +([\d.]+) ms", printed)))
 
 
-def python_milliseconds(detect, photo, maps, timed):
+def python_milliseconds(model, photo, maps, timed):
     def both():
-        detect.prepare(photo)
-        detect.boxes_on_photo(maps, *photo.size)
+        inputs = model.prepare(photo)
+        model.runtime.to_board(inputs)
+        model.answers(model.runtime.from_board(maps, inputs), photo.size)
 
     return 1000 * statistics.median(timed(both)[1] for _ in range(7))
 
@@ -48,18 +50,18 @@ def test_yolov5n_at_640(data, tmp_path, monkeypatch, timed, one_thread, half):
     }
 
     shares = {}
-    with bundled_detect(board.folder) as detect:
-        for title, group in groups.items():
-            ours, theirs = [], []
-            for photo in group:
-                photo.save(tmp_path / "photo.ppm")
-                ours.append(board_milliseconds(board, tmp_path / "photo.ppm"))
-                maps = [torch.from_numpy(x) for x in board.chip.outputs]
-                theirs.append(python_milliseconds(detect, photo, maps, timed))
-            shares[title] = sum(ours) / sum(theirs)
-            print(
-                f"\n{title}, {'half' if half else 'float'}: {statistics.mean(ours):.1f} ms in C++,"
-                f" {statistics.mean(theirs):.1f} ms in detect.py; a share of {shares[title]:.2f}"
-            )
+    model = saved_model(board.folder)
+    for title, group in groups.items():
+        ours, theirs = [], []
+        for photo in group:
+            photo.save(tmp_path / "photo.ppm")
+            ours.append(board_milliseconds(board, tmp_path / "photo.ppm"))
+            maps = board.chip.outputs
+            theirs.append(python_milliseconds(model, photo, maps, timed))
+        shares[title] = sum(ours) / sum(theirs)
+        print(
+            f"\n{title}, {'half' if half else 'float'}: {statistics.mean(ours):.1f} ms in C++,"
+            f" {statistics.mean(theirs):.1f} ms in predict.py; a share of {shares[title]:.2f}"
+        )
     # The large frames have no target: there both sides mostly resize, and Pillow does so in C.
     assert shares["COCO photos"] <= 1 / 5

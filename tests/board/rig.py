@@ -1,14 +1,10 @@
 """Builds offline/board against the test double of CNRT in tests/doubles, never against the SDK."""
 
-import importlib
 import re
 import shutil
 import subprocess
-import sys
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -142,20 +138,6 @@ def photo_job(model, folder, shape, **keys):
     write_photos(folder, [(40, 30)] * 8, seed=1)
     keys = {"input_shape": [1, *shape], "optimize": False} | keys
     return port(model.eval(), folder, folder, **keys)
-
-
-@contextmanager
-def bundled_detect(folder):
-    """The bundle's detect.py, which imports its neighbours."""
-    with mock.patch.multiple(sys, path=[str(folder), *sys.path], dont_write_bytecode=True):
-        neighbours = ("detect", "host", "model")
-        others = {name: sys.modules.pop(name) for name in neighbours if name in sys.modules}
-        try:
-            yield importlib.import_module("detect")
-        finally:
-            for name in neighbours:
-                sys.modules.pop(name, None)
-            sys.modules.update(others)
 
 
 def yolov5n_job(data, **keys):

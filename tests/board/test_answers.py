@@ -10,8 +10,8 @@ from torch import nn
 
 from portbook import port
 from portbook.preprocessing.images import place, preprocess
-from tests.board.rig import boxes_in, bundled_detect, photo_job, write_photos, yolov5n_job
-from tests.helpers import Net, recipe_with
+from tests.board.rig import boxes_in, photo_job, write_photos, yolov5n_job
+from tests.helpers import Net, as_rows, recipe_with, saved_model
 from tests.load.detectors import Anchored, Distributed
 
 pytestmark = pytest.mark.full
@@ -125,15 +125,14 @@ def test_text(on_board, tmp_path, photos, layout, characters, batch):
 def assert_pythons_boxes(board, job, photos, *options, **thresholds):
     """Returns how many there are."""
     found = boxes_in(board.run(*options, *photos))
-    with bundled_detect(board.folder) as detect:
-        for ours, photo in zip(found, photos, strict=True):
-            maps = [detect.to_board(x) for x in simulated(board, job, photo)]
-            theirs = detect.boxes_on_photo(maps, *Image.open(photo).size, **thresholds)
-            assert ours.shape == theirs.shape, photo
-            if len(ours):  # Boxes of equal score come in any order.
-                scaled = [rows * torch.tensor([1, 1, 1, 1, 100, 1]) for rows in (ours, theirs)]
-                gaps = torch.cdist(*scaled, p=torch.inf)
-                assert max(gaps.amin(0).max(), gaps.amin(1).max()) < 0.1, photo  # Of a pixel.
+    model = saved_model(board.folder, **thresholds)
+    for ours, photo in zip(found, photos, strict=True):
+        theirs = as_rows(model(photo))
+        assert ours.shape == theirs.shape, photo
+        if len(ours):  # Boxes of equal score come in any order.
+            scaled = [rows * torch.tensor([1, 1, 1, 1, 100, 1]) for rows in (ours, theirs)]
+            gaps = torch.cdist(*scaled, p=torch.inf)
+            assert max(gaps.amin(0).max(), gaps.amin(1).max()) < 0.1, photo  # Of a pixel.
     return sum(map(len, found))
 
 
@@ -151,7 +150,7 @@ def test_boxes_of_small_heads(on_board, tmp_path, photos, build, keys):
     # Not the padded ones, whose cells tie, so that suppression may keep either.
     photos = write_photos(tmp_path / "wide", [(96, 64), (30, 20), (48, 32), (75, 50)])
     many = assert_pythons_boxes(board, job, photos)
-    assert many > assert_pythons_boxes(board, job, photos, "--threshold", 0.7, confidence=0.7) > 0
+    assert many > assert_pythons_boxes(board, job, photos, "--threshold", 0.7, threshold=0.7) > 0
 
 
 def test_yolov5n_on_real_photos(on_board, data, tmp_path):

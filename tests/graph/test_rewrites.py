@@ -342,6 +342,7 @@ def test_a_misspelled_cut_suggests_a_module():
 
 @pytest.mark.parametrize("target", ["mlu220", "cpu"])
 def test_layers_keep_their_names_and_hostile_names_stay_text(tmp_path, target):
+    torch.manual_seed(0)
     name = "x'\"]); import os #\n<b>层"
 
     def forward(m, image, ids):

@@ -109,7 +109,7 @@ def test_a_port_that_fails_saves_nothing_and_removes_nothing(job, tmp_path, monk
         "tolerance-missed": job_of(min_sqnr_db=200),
         "reload-failed": job_of(seed=1),
     }[code]
-    monkeypatch.setattr(save, "verify_offline", lambda _: [Finding("reload-failed", "error", "")])
+    monkeypatch.setattr(save, "verify_offline", lambda *_: [Finding("reload-failed", "error", "")])
     for folder in ("o", "new"):
         with pytest.raises(ModelFault, match=code):
             failing.save(tmp_path / folder)
@@ -126,7 +126,7 @@ def test_a_folder_of_the_users_own_is_refused(job, tmp_path, name):
 
 
 def test_a_file_that_appears_meanwhile_is_kept(job, tmp_path, monkeypatch):
-    def meanwhile(folder):
+    def meanwhile(folder, parts):
         work_on(tmp_path, ["notes.txt", "model.py"])
         return Findings()
 

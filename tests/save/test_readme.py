@@ -1,11 +1,16 @@
 """offline/README.md, for a reader who has never seen portbook."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 
-from portbook import port
+from portbook import Findings, port
+from portbook.core.findings import Finding
 from portbook.save.folder import changed_files
+from portbook.targets.advice import what_next
+from portbook.workbook import open_run
 from tests.helpers import Net, job_for, smooth_samples
 
 AWKWARD = "boxes`\n# <b>猫</b>"
@@ -37,3 +42,19 @@ def test_it_has_the_verdict_with_its_reasons(tmp_path, no_reload):
     text = (tmp_path / "README.md").read_text()
     assert all(words in text for words in ("Verdict: warn", "Cost: ", "[few-samples]"))
     assert changed_files(tmp_path) == []
+
+
+def test_cuda_says_what_has_run_and_gives_no_figure_for_half_precision(tmp_path):
+    run = open_run(tmp_path, 5, target="cuda")
+    verdicts = [repr(run.finish()), str(run.job)]
+    files = [(tmp_path / name).read_text() for name in ("report.html", "offline/README.md")]
+    for text in verdicts + files:
+        ran, not_run = re.search(r"Has run correctly: (.*)\. Has not: (.*)\.", text).groups()
+        assert "saved files in Python" in ran and "C++" in not_run and "C++" not in ran
+        assert ("GPU" in ran) == torch.cuda.is_available()
+        assert "(simulated," not in text
+
+
+def test_a_warning_that_compiling_decides_leads_straight_to_the_command():
+    warning = Finding("stored-operand", "warning", "It may.", "Compile the bundle.")
+    assert what_next(Findings([warning]), "Compile.") == "Compile."

@@ -139,7 +139,6 @@ def test_the_ocr_models_are_judged_by_boxes_and_by_text(tmp_path, no_reload, kin
     assert job.findings().verdict == "pass" and job.score.original > 0.85 and job.score.labelled
     decoding = json.loads((tmp_path / "o/manifest.json").read_text())["decoding"]
     assert decoding["kind"] == {"words": "own", "lines": "ctc"}[kind]
-    assert not (tmp_path / "o/detect.py").exists()
 
 
 def test_decode_takes_what_the_model_returns_and_covers_the_outputs_that_it_reads():

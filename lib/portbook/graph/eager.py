@@ -15,7 +15,7 @@ from ..core.samples import Samples, Shapes
 from ..core.tensors import Tensors, call_model, flatten, fresh_copy, run_model
 from ..core.torch_private import drop_forward_hooks
 from .graph import Graph, Hook, NodeHook, make_layer
-from .half import HalfOnCpu, Overflows, cast, half_copy
+from .half import ConvsInHalf, HalfOnCpu, Overflows, cast, half_copy
 
 CONVS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 TRANSPOSED_CONVS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -66,7 +66,7 @@ class EagerGraph(Graph):
         if in_float not in self.in_half:
             self.in_half = {in_float: half_copy(self.original, in_float)}
         inputs = cast([x.clone() for x in inputs], torch.float, torch.half)
-        with HalfOnCpu(overflows):
+        with ConvsInHalf(), HalfOnCpu(overflows):
             outputs = flatten(call_model(self.in_half[in_float], inputs))
         return cast(outputs, torch.half, torch.float)
 

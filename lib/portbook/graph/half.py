@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
 
 from ..core.running.source import Place, running_line
 from ..core.tensors import flatten, fresh_copy
@@ -55,6 +56,16 @@ def half_copy(model: nn.Module, in_float: Collection[str]) -> nn.Module:
 
 def cast(value: Any, old: torch.dtype, new: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda x: x.to(new) if x.dtype == old else x, value)
+
+
+class ConvsInHalf(TorchFunctionMode):
+    """A tensor that forward makes is float32. A conv would refuse it before `HalfOnCpu` acts."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_conv = getattr(func, "__name__", "").startswith("conv")
+        if is_conv and any(x.dtype == torch.half for x in flatten((args, kwargs))):
+            args, kwargs = cast((args, kwargs), torch.float, torch.half)
+        return func(*args, **(kwargs or {}))
 
 
 class HalfOnCpu(TorchDispatchMode):

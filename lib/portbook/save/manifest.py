@@ -11,7 +11,7 @@ import torch
 
 from .. import __version__
 from ..core.files import write_text
-from ..core.findings import Finding, Findings, describe
+from ..core.findings import Finding, Findings, where
 from ..core.folders import checksums, files_in
 from ..core.keys import Recipe
 from ..core.samples import varying_axes
@@ -125,7 +125,8 @@ def write_verdict(
     readme = TEMPLATES.get_template(template).render(
         manifest=manifest,
         accuracy=tried or score_text(manifest["metrics"]),
-        problems=[describe(Finding(**found | {"fix": ""})) for found in manifest["findings"]],
+        problems=[Finding(**found) for found in manifest["findings"]],
+        where=where,
         cost=bill_text(manifest["cost"]) if manifest.get("cost") else "",
         predict=predict_command(manifest),
         table=Table,

@@ -17,8 +17,8 @@ from PIL import Image
 from .. import standalone
 from ..core.findings import Finding, Findings
 from ..core.running.programs import run_program
-from ..core.samples import Samples
-from ..core.tensors import SAME, Tensors, relative_error, run_copy
+from ..core.samples import rows_of
+from ..core.tensors import SAME, Tensors, relative_error, run_copy, shapes_of
 from ..standalone import answers, decoding, inputs
 from .folder import Manifest, read_manifest
 from .own_decode import decode_source
@@ -43,12 +43,27 @@ def predict_command(manifest: Manifest) -> str:
     return command
 
 
-def sample_file(samples: Samples, name: str, folder: Path) -> Path:
-    """A sample as predict.py takes it: its photo, or an .npz that is written into this folder."""
+def one_sample(parts: Parts, folder: Path) -> tuple[Tensors, Path]:
+    """A real sample, and its file for predict.py: its photo, or an .npz written into this folder.
+
+    For a detector it has many boxes, since any code can find none.
+    """
+    samples, usual = parts.samples, shapes_of(parts.examples.samples[0])
+    samples = (
+        samples.only(name for name in samples.names if samples.shapes[name] == usual) or samples
+    )
+    name = samples.names[0]
+    if parts.task.name == "detection":
+        few = samples.spread(4)
+        found = [parts.task.answers(run_copy(parts.model, sample))[0] for sample in few]
+        name = few.names[int(np.argmax([rows[:, 4].square().sum() for rows in found]))]
+    sample = samples.read(name)
     if samples.photo:
-        return samples.photo(name, folder)
-    np.savez(folder / "sample.npz", *(x.numpy() for x in samples.read(name)))
-    return folder / "sample.npz"
+        return sample, samples.photo(name, folder)
+    if parts.port and parts.port.graph.separable:
+        sample = next(rows_of(sample))
+    np.savez(folder / "sample.npz", *(x.numpy() for x in sample))
+    return sample, folder / "sample.npz"
 
 
 def run_predict(folder: Path, parts: Parts, file: Path, *options: str | Path) -> tuple[int, str]:
@@ -65,20 +80,10 @@ def run_predict(folder: Path, parts: Parts, file: Path, *options: str | Path) ->
     return done.returncode, done.stdout
 
 
-def fullest_sample(parts: Parts) -> str:
-    """For a detector, one with many boxes, since any code can find none."""
-    few = parts.samples.spread(4 if parts.task.name == "detection" else 1)
-    if len(few) == 1:
-        return few.names[0]
-    found = [parts.task.answers(run_copy(parts.model, sample))[0] for sample in few]
-    return few.names[int(np.argmax([rows[:, 4].square().sum() for rows in found]))]
-
-
 def try_predict(folder: Path, parts: Parts, saved: Callable[[Tensors], Tensors]) -> Findings:
     """On a real sample. `saved` computes, in this process, what the saved model must."""
-    name, manifest = fullest_sample(parts), read_manifest(folder)
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
-        file = sample_file(parts.samples, name, Path(scratch))
+        sample, file = one_sample(parts, Path(scratch))
         options = "--json", "--outputs", "--device", "cpu", "--out", scratch
         status, log = run_predict(folder, parts, file, *options)
         if status:
@@ -87,9 +92,9 @@ def try_predict(folder: Path, parts: Parts, saved: Callable[[Tensors], Tensors])
             printed = json.loads([line for line in log.splitlines() if line[:2] == '{"'][-1])
             outputs = tuple(map(torch.from_numpy, inputs.read_arrays(printed["outputs"]).values()))
             fault = ""
-            if (error := relative_error(saved(parts.samples.read(name)), outputs)) > SAME:
+            if (error := relative_error(saved(sample), outputs)) > SAME:
                 fault = f"gives outputs that are {error:.2g} away from the job's."
-            elif not is_jobs_answer(printed["answer"], outputs, parts, manifest, file):
+            elif not is_jobs_answer(printed["answer"], outputs, parts, read_manifest(folder), file):
                 fault = "gives another answer than the job."
     if not fault:
         message = f"In a fresh process, {PREDICT} gives the job's answer for a real sample."

@@ -60,10 +60,14 @@ def as_input(x: np.ndarray, spec: dict) -> np.ndarray:
     return x.astype(spec["dtype"], order="C")
 
 
-def samples_in(inputs: list, specs: list) -> list:
-    """A model whose samples were single items gets one item at a time."""
-    is_single = all(spec["shape"][:1] == [1] and 0 not in spec["varying_axes"] for spec in specs)
-    if not is_single:
+def samples_in(inputs: list, manifest: dict) -> list:
+    """A model that was saved for single items gets one item at a time."""
+
+    def is_single(spec: dict) -> bool:
+        is_usual = spec["shape"][:1] == [1] and 0 not in spec.get("varying_axes", [])
+        return is_usual or spec.get("size_ranges", {}).get("0") == [1, 1]
+
+    if not all(map(is_single, manifest.get("chip_inputs", manifest["inputs"]))):
         return [inputs]
     if len({len(x) for x in inputs}) > 1 or not len(inputs[0]):
         message = "Its arrays hold {} items.".format([len(x) for x in inputs])

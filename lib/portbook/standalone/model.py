@@ -73,11 +73,10 @@ class Model:
 
     def result(self, source: Any) -> Result:
         """For several items, the answer is a list of theirs; but arrays are joined."""
-        specs = self.manifest["inputs"]
         source = self.opened(source)
         photo = photos.upright(source) if isinstance(source, Image.Image) else None
-        given = self.prepare(photo) if photo else inputs.in_order(source, specs)
-        runs = [self.runtime(sample) for sample in inputs.samples_in(given, specs)]
+        given = self.prepare(photo) if photo else inputs.in_order(source, self.manifest["inputs"])
+        runs = [self.runtime(sample) for sample in inputs.samples_in(given, self.manifest)]
         outputs = joined([spec["name"] for spec in self.manifest["outputs"]], runs)
         if self.lacks_decode or not (self.decode or self.task in DECODED_TASKS):
             return Result(photo, given, outputs, outputs)

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from ..save.parts import Parts
-from ..save.predicting import PREDICT, fullest_sample, run_predict, sample_file
+from ..save.predicting import PREDICT, one_sample, run_predict
 from ..standalone.paths import without_folders
 from .picture import Picture
 
@@ -23,7 +23,7 @@ def saved_answer(folder: Path, parts: Parts, file: str | Path | None = None) -> 
         file: A photo, or an .npz of inputs. By default, one of the evaluation samples.
     """
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
-        file = Path(file or sample_file(parts.samples, fullest_sample(parts), Path(scratch)))
+        file = Path(file or one_sample(parts, Path(scratch))[1])
         options = ["--draw"] if parts.samples[0][0].dim() == 4 else []
         _, log = run_predict(folder, parts, file.expanduser(), *options, "--out", scratch)
         print("python", PREDICT, file.name, *options)

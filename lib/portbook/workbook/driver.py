@@ -208,7 +208,7 @@ def run_workbook(
                 with announced(step):
                     if not run_notebook(step, stage, out, timeout, kernel):
                         break
-        report = read_report(stage / "report.json")
+        report = stored_report(stage)
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
             report.findings[BASELINE_STEP] = against_baseline(report, earlier, recipe.tolerance)

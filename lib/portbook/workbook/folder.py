@@ -30,7 +30,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 def stored_report(folder: Path) -> Report:
     """Empty if the folder has none that can be read."""
     with suppress(InputError):
-        return read_report(folder / "report.json")
+        return read_report(folder / "report.json", read_record(folder).get("with_paths"))
     return Report()
 
 

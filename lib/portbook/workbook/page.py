@@ -75,7 +75,9 @@ def write_report(
     figures = {f"figures/{name}": png for name, png in (drawn or {}).items()}
     command = next_command(target, report, manifest, "offline")
     page = render(target, report, command, sizes, folder, figures)
-    data = json.dumps(without_folders(report.as_json()), indent=2, allow_nan=False) + "\n"
+    whole = report.as_json()
+    facts["with_paths"] = {key: whole[key] for key in ("findings", "title") if key in whole}
+    data = json.dumps(without_folders(whole), indent=2, allow_nan=False) + "\n"
     shown = {f"figures/{name}" for entry in report.entries.values() for name in entry.figures}
     files: dict[str, str | bytes] = {**figures, "report.html": page, "report.json": data}
     update_folder(folder, files, obsolete=set(figures_in(folder)) - shown, **facts)

@@ -8,6 +8,7 @@ from typing import Any
 from ..core.files import read_bytes
 from ..core.findings import Finding, Findings, InputError
 from ..core.verdict import without_forecast
+from ..standalone.paths import without_folders
 
 FORMAT = 1
 STEPS = {
@@ -110,12 +111,16 @@ class Report:
         return data
 
 
-def read_report(path: Path) -> Report:
+def read_report(path: Path, with_paths: Json | None = None) -> Report:
+    """`with_paths` has some keys as they were before their folders were taken out."""
     try:
         data = json.loads(read_bytes(path))
         if data["format"] > FORMAT:
             message = f"{path} has format {data['format']}, from a newer portbook."
             raise InputError(message, "Upgrade portbook.")
+        for key, whole in (with_paths or {}).items():
+            if without_folders(whole) == data.get(key):
+                data[key] = whole
         return report_from(data)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         fix = "Use the report.json of an earlier run."
