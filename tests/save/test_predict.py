@@ -1,8 +1,10 @@
 """predict.py, as the receiver of a folder uses it."""
 
+import importlib
 import json
 import random
 import shutil
+import sys
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -29,9 +31,11 @@ from tests.helpers import (
     Net,
     as_rows,
     codes,
+    job_for,
     predicted,
     run_predict,
     saved_model,
+    smooth_samples,
     with_samples,
     write_offline,
     zoo_job,
@@ -201,8 +205,9 @@ def test_deep_photos(tmp_path, no_reload, white, keys, divisor):
     if not keys:
         assert (saved_model(folder).result(tmp_path / "white.png").inputs[0] == 1).all()
     else:  # It would be nearly black.
-        with pytest.raises(Exception, match="holds 8 bits, and the model's samples held 16"):
-            saved_model(folder)(tmp_path / "white.png")
+        for photo in (tmp_path / "white.png", Image.new("L", (8, 8))):
+            with pytest.raises(Exception, match="holds 8 bits, and the model's samples held 16"):
+                saved_model(folder)(photo)
 
 
 class Tokens(nn.Module):
@@ -229,6 +234,8 @@ def test_arrays_by_name_and_what_is_refused(tmp_path, target):
         "with the batch axis": {"ids": ids[0], "weights": weights[0]},
         "hold [3, 2] items": arrays | {"weights": weights[:2]},
         "cannot prepare a photo": "photo.jpg",
+        "weights holds NaN": arrays | {"weights": weights * torch.nan},
+        "The model refuses these inputs": arrays | {"ids": ids + 50},
     }
     for words, source in refused.items():
         with pytest.raises(Exception) as refusal:
@@ -267,7 +274,7 @@ def decode(returned):
         ("model.py", NET, False),
         ("post.py", "from model import LAST", False),
         ("post.py", "LAST = int(open(__file__[:-7] + 'last.txt').read())", False),
-        ("post.py", "LAST = 2  # Trained in {folder}/runs", False),
+        ("post.py", "LAST = 2  # Trained in /data/customer/run7", False),
     ],
     ids=["its own file", "the model's", "imports the model's", "reads a file", "names a folder"],
 )
@@ -275,7 +282,7 @@ def test_decode_is_copied_only_if_it_stands_alone(tmp_path, file, start, is_copi
     (project := tmp_path / "project").mkdir()
     (project / "model.py").write_text(NET)
     (project / "last.txt").write_text("2")
-    (project / file).write_text(start.replace("{folder}", str(project)) + DECODE)
+    (project / file).write_text(start + DECODE)
     np.save(tmp_path / "x.npy", torch.randn(8, 4).numpy())
     keys = {"model": f"{project}/model.py:Net", "decode": f"{project}/{file}:decode"}
     keys |= {"calibration": tmp_path / "x.npy", "task": "classification", "optimize": False}
@@ -298,18 +305,57 @@ def test_decode_is_copied_only_if_it_stands_alone(tmp_path, file, start, is_copi
         assert [answer[0]["class"] for answer in answers] == expected
 
 
+def test_a_function_in_memory_is_not_copied_with_the_samples_beside_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for module, more in (("alone", ""), ("shared", "def rows(): return [31337]")):
+        (tmp_path / f"{module}.py").write_text(f"def decode(x): return 2 * x\n{more}")
+        decode = importlib.import_module(module).decode
+        job = port(nn.Linear(4, 3), [torch.randn(8, 4)], decode=decode, optimize=False)
+        assert (written(job, tmp_path / f"{module}_offline") / "decode").exists() == (not more)
+        del sys.modules[module]
+
+
+def test_a_decode_that_fails_there_is_a_warning_without_its_source(tmp_path):
+    (tmp_path / "post.py").write_text("def decode(found): return found.best()  # SECRET")
+
+    class Found(dict):
+        def best(self):
+            return self["x"]
+
+    model = Net(lambda m, x: Found(x=m.a(x)), a=nn.Linear(4, 3))
+    job = port(model, [torch.randn(64, 4)], decode=f"{tmp_path}/post.py:decode", target="cpu", min_sqnr_db=-99)
+    job.save(tmp_path / "offline")
+    assert codes(job.findings()) == ["predict-differs"]
+    readme = (tmp_path / "offline/README.md").read_text()
+    assert "no attribute 'best'" in readme and "SECRET" not in readme
+
+
+def test_a_batch_axis_that_is_squeezed_away_is_not_read_as_three_items(tmp_path):
+    model = Net(lambda m, x: m.a(x).squeeze(), a=nn.Linear(4, 3))
+    job = job_for(model, smooth_samples(2, 4), task="classification", target="cuda")
+    with pytest.raises(Exception, match="drops or adds an axis"):
+        saved_model(written(job, tmp_path / "offline"))(np.ones((1, 4)))
+
+
+def test_an_input_with_no_axes_is_saved_for_cpu(tmp_path):
+    model = Net(lambda m, x, t: m.a(x) * t, a=nn.Linear(4, 3))
+    samples = [(torch.randn(1, 4), torch.tensor(1.0 + n)) for n in range(8)]
+    job = port(model, samples, target="cpu").save(tmp_path)
+    assert "predicted" in codes(job.findings(), "note")
+
+
 def test_decode_gets_the_containers_that_forward_returns():
     @dataclass
     class Found:
         boxes: torch.Tensor
-        count: int
+        values: int
 
     x = list(torch.arange(4.0).split(1))
     returned = namedtuple("Pair", "first second")([x[0], (x[1],)], {8: Found(x[2], 3), "b": x[3]})
     form = json.loads(json.dumps(form_of(returned)))
     (first, (second,)), parts = again = rebuilt(form, iter(flatten(returned)))
     assert [first, second, parts[8].boxes, again.second["b"], parts[1]] == [*x, x[3]]
-    assert parts[8].count == 3 and isinstance(again.first, list)
+    assert parts[8].values == 3 and isinstance(again.first, list)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def made_up(parts: Parts, like: Tensors) -> Iterator[Tensors]:
 def columns_of(x: Tensor) -> Tensor:
     """Some of the values, in one row for each channel or feature."""
     rows = x.transpose(0, 1).flatten(1) if x.dim() > 1 else x.reshape(1, -1)
-    return rows[:, :: (rows.shape[1] // 4096) | 1].double().nan_to_num(0, 1e30, -1e30)
+    return rows[:, :: (rows.numel() // 2**16) | 1].double().nan_to_num(0, 1e30, -1e30)
 
 
 def drawn(like: Tensor, pool: Tensor, way: str, generator: torch.Generator) -> Tensor:
@@ -76,8 +76,7 @@ def drawn(like: Tensor, pool: Tensor, way: str, generator: torch.Generator) -> T
     is_by_column = like.dim() == 2 and (not is_whole or way == "by column")
     if pool.shape[1] < STEPS or not (is_picture or is_by_column):
         pool = pool.reshape(1, -1)
-    ordered = pool.sort(1).values
-    quantiles = ordered[:, torch.linspace(0, pool.shape[1] - 1, STEPS + 1).round().long()]
+    quantiles = pool.quantile(torch.linspace(0, 1, STEPS + 1, dtype=torch.double), dim=1).T
     places = STEPS * torch.special.ndtr(noise(like.shape, generator))
     below = places.floor().long().clamp(max=STEPS - 1)
     row = torch.arange(len(pool)).view(-1, *[1] * (like.dim() - 2)) if len(pool) > 1 else 0

@@ -2,28 +2,29 @@
 
 import ast
 import inspect
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import chdir, suppress
 from importlib.util import find_spec
-from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from unittest import mock
 
 from torch import Tensor
 
+from ..core.keys import IN_MEMORY
 from ..core.recipe import file_of
 from ..core.running.source import is_installed, is_model_code
 from ..core.tensors import items_of, nested_outputs, run_copy
 from ..standalone.importing import import_file
-from ..standalone.paths import without_folders
 from ..standalone.returns import rebuilt
 from .parts import Parts
 
 FOLDER = "decode"
+PATH = re.compile(r"""[\s"'=(~]/[^\s/]+/\w|\b[A-Za-z]:[/\\]+\w\w+[/\\]""")  # Of any machine.
 
 
 def form_of(returned: object) -> object:
@@ -36,7 +37,9 @@ def form_of(returned: object) -> object:
     form = {"kind": "dict", "keys": [key if isinstance(key, int) else str(key) for key in keys]}
     if hasattr(returned, "_fields"):
         form["kind"] = "namedtuple"
-    elif isinstance(returned, tuple | list):
+    elif not isinstance(returned, Mapping | tuple | list):
+        form["kind"] = "object"  # A dataclass.
+    elif not isinstance(returned, Mapping):
         form = {"kind": "tuple" if isinstance(returned, tuple) else "list"}
     return form | {"parts": list(map(form_of, parts))}
 
@@ -69,7 +72,7 @@ def copy_decode(folder: Path, parts: Parts) -> dict[str, object]:
     if not is_model_code(str(file)) and not is_installed(file):  # portbook's, for torchvision.
         return {"file": f"standalone/{file.name}:{name}"}
     keys: dict[str, object] = {"decode": f"{file.name}:{name}"}
-    if not is_apart(file, parts) or not works_alone(file, name, parts):
+    if not is_apart(file, name, parts) or not works_alone(file, name, parts):
         return keys
     (folder / FOLDER).mkdir()
     shutil.copyfile(file, folder / FOLDER / file.name)
@@ -77,19 +80,30 @@ def copy_decode(folder: Path, parts: Parts) -> dict[str, object]:
     return keys | {"file": f"{FOLDER}/{file.name}:{name}", "imports": sorted(packages)}
 
 
-def is_apart(file: Path, parts: Parts) -> bool:
+def is_apart(file: Path, name: str, parts: Parts) -> bool:
     """From the code of the model and of the samples. It may import only installed packages."""
     keys = "model", "calibration", "evaluation", "metric"
     named = [getattr(parts.recipe, key) or "" for key in keys]
-    modules = [name.rpartition(":")[0] for name in named]
+    modules = [spec.rpartition(":")[0] for spec in named]
     modules += [type(module).__module__ for module in parts.model.modules()]
-    files = [getattr(sys.modules.get(name), "__file__", None) for name in modules]
-    if is_installed(file) or file in map(
-        Path, filter(None, chain(files, map(file_of, keys, named)))
-    ):
+    files = [getattr(sys.modules.get(module), "__file__", None) for module in modules]
+    files += map(file_of, keys, named)
+    if is_installed(file) or file in map(Path, filter(None, files)):
         return False
-    text = file.read_text("utf-8", "replace")
-    return without_folders(text) == text and all(map(is_package, imports_of(file)))
+    # No recipe says where samples in memory come from, so any other name may make them.
+    if parts.recipe.model == IN_MEMORY and unused_names(file) - {name}:
+        return False
+    has_path = PATH.search(file.read_text("utf-8", "replace"))
+    return not has_path and all(map(is_package, imports_of(file)))
+
+
+def unused_names(file: Path) -> set[str]:
+    """The functions, classes and constants that a file defines, and never reads."""
+    tree = ast.parse(file.read_bytes())
+    defined = {getattr(node, "name", "") for node in tree.body}
+    defined |= {getattr(x, "id", "") for node in tree.body for x in getattr(node, "targets", [])}
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    return defined - {node.id for node in names if isinstance(node.ctx, ast.Load)} - {""}
 
 
 def imports_of(file: Path) -> set[str]:

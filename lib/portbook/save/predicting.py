@@ -87,7 +87,9 @@ def try_predict(folder: Path, parts: Parts, saved: Callable[[Tensors], Tensors])
         options = "--json", "--outputs", "--device", "cpu", "--out", scratch
         status, log = run_predict(folder, parts, file, *options)
         if status:
-            fault = f"fails in a fresh process: {log.strip()[-400:]}"
+            lines = [line for line in log.splitlines() if not line.startswith("Fix: ")]
+            # Only the error's own line. A traceback would put the user's source into the README.
+            fault = f"fails in a fresh process: {''.join(lines[-1:])[:400]}"
         else:
             printed = json.loads([line for line in log.splitlines() if line[:2] == '{"'][-1])
             outputs = tuple(map(torch.from_numpy, inputs.read_arrays(printed["outputs"]).values()))

@@ -1,6 +1,7 @@
 """Read a file as the saved model's inputs: a photo, or an .npz of arrays."""
 
 import zipfile
+from contextlib import ExitStack
 from typing import Any, Mapping
 
 import numpy as np
@@ -9,11 +10,15 @@ from PIL import Image
 from . import Refusal, photos
 
 
-def read_photo(path: str, steps: dict) -> Image.Image:
-    """The photo, upright. It is refused if nothing says which of its values is white."""
+def read_photo(source: Any, steps: dict) -> Image.Image:
+    """A file or an image, upright. It is refused if nothing says which of its values is white."""
     try:
-        with Image.open(path) as file:
-            depth, photo = photos.depth_of(file), photos.upright(file)
+        with ExitStack() as files:
+            is_open = isinstance(source, Image.Image)
+            image = source if is_open else files.enter_context(Image.open(str(source)))
+            depth, photo = photos.depth_of(image), photos.upright(image)
+        if depth == "8 bits":
+            photo.crop((0, 0, 1, 1)).convert("RGB")  # Pillow cannot convert every mode.
     except photos.UNREADABLE as error:
         fix = "Give a photo, such as a JPEG or a PNG, or an .npz of inputs."
         raise Refusal("It cannot be read ({}).".format(error), fix) from None
@@ -57,7 +62,11 @@ def as_input(x: np.ndarray, spec: dict) -> np.ndarray:
         message = "{name} is {0} of shape {1}, and the model takes {dtype} such as {shape}."
         fix = "Prepare it as the model's samples were, with the batch axis."
         raise Refusal(message.format(x.dtype, list(x.shape), **spec), fix)
-    return x.astype(spec["dtype"], order="C")
+    cast = x.astype(spec["dtype"], order="C")
+    if not (np.isfinite(cast) if kinds == "f" else cast == x).all():
+        message = "{name} holds NaN, or a value that does not fit {dtype}."
+        raise Refusal(message.format(**spec), "Correct how it is made.")
+    return cast
 
 
 def samples_in(inputs: list, manifest: dict) -> list:

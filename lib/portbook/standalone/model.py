@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Callable, Mapping
 
 import numpy as np
-from PIL import Image
 
 from . import Refusal, answers, decoding, inputs, photos
 from .answers import DECODED_TASKS
@@ -28,8 +27,8 @@ def find_decode(spec: str) -> Callable:
     sys.path[:0] = folders_for(Path(file).absolute())
     try:
         return attrgetter(name)(import_file(Path(file).absolute()))
-    except (ImportError, AttributeError) as error:
-        fix = "Check that name. Install what the file imports, or add its folder to PYTHONPATH."
+    except (ImportError, AttributeError, SyntaxError) as error:
+        fix = "Check that name, and Python's version. Put what the file imports on PYTHONPATH."
         raise Refusal("{} cannot be loaded: {}.".format(spec, error), fix) from None
 
 
@@ -48,6 +47,10 @@ class Model:
         self.task, self.steps = self.manifest["task"], self.manifest["preprocessing"]
         self.described = dict(self.manifest["decoding"] or {})
         if threshold is not None:
+            if self.task != "detection":
+                raise Refusal(
+                    "The threshold is for boxes, and this model has none.", "Leave it out."
+                )
             self.described["confidence"] = threshold
         with importing_from(folder):
             self.runtime = importlib.import_module("runtime").Runtime(folder, self.manifest, device)
@@ -60,22 +63,27 @@ class Model:
     def __call__(self, source: Any) -> Any:
         return self.result(source).answer
 
-    def prepare(self, photo: Image.Image) -> list:
+    def prepare(self, photo: Any) -> list:
         """The model's inputs for a photo, exactly as calibration made them."""
-        self.require_photos()
-        shape = self.manifest["inputs"][0]["shape"]
-        return [photos.prepare(photos.upright(photo), shape, self.steps)]
+        return self.read(photo)[1]
 
-    def require_photos(self) -> None:
+    def read(self, source: Any) -> tuple:
+        """The upright photo or None, and the model's inputs."""
+        if isinstance(source, np.ndarray):
+            source = {"arr_0": source}
+        elif isinstance(source, (str, Path)) and str(source).lower().endswith((".npz", ".npy")):
+            source = inputs.read_arrays(str(source))
+        if isinstance(source, Mapping):
+            return None, inputs.in_order(source, self.manifest["inputs"])
         if not self.steps:
             message = "The model's samples were tensors, so this folder cannot prepare a photo."
             raise Refusal(message, "Give an .npz with the inputs that README.md lists.")
+        photo = inputs.read_photo(source, self.steps)
+        return photo, [photos.prepare(photo, self.manifest["inputs"][0]["shape"], self.steps)]
 
     def result(self, source: Any) -> Result:
         """For several items, the answer is a list of theirs; but arrays are joined."""
-        source = self.opened(source)
-        photo = photos.upright(source) if isinstance(source, Image.Image) else None
-        given = self.prepare(photo) if photo else inputs.in_order(source, self.manifest["inputs"])
+        photo, given = self.read(source)
         runs = [self.runtime(sample) for sample in inputs.samples_in(given, self.manifest)]
         outputs = joined([spec["name"] for spec in self.manifest["outputs"]], runs)
         if self.lacks_decode or not (self.decode or self.task in DECODED_TASKS):
@@ -86,18 +94,11 @@ class Model:
             return Result(photo, given, outputs, joined(names, found))
         return Result(photo, given, outputs, found[0] if len(found) == 1 else found)
 
-    def opened(self, source: Any) -> Any:
-        if isinstance(source, (Image.Image, Mapping)):
-            return source
-        if isinstance(source, np.ndarray):
-            return {"arr_0": source}
-        if str(source).lower().endswith((".npz", ".npy")):
-            return inputs.read_arrays(str(source))
-        self.require_photos()
-        return inputs.read_photo(str(source), self.steps)
-
     def answers(self, outputs: list, photo_size: Any = None) -> list:
         """For each item in one sample's outputs. With the photo's size, they are on the photo."""
+        if not self.decode and outputs[0].ndim != len(self.manifest["outputs"][0]["shape"]):
+            message = "For this input, the model drops or adds an axis: its output has shape {}."
+            raise Refusal(message.format(outputs[0].shape), "Use the sizes that README.md shows.")
         if self.decode:
             found = [self.decoded(outputs)]
         else:
@@ -110,11 +111,15 @@ class Model:
         import torch  # As in the port, decode gets what forward returns.
 
         tensors = (torch.from_numpy(np.array(x)) for x in outputs)
-        with torch.no_grad():
-            returned = self.decode(rebuilt(self.manifest["returns"], tensors))
-        if self.task in DECODED_TASKS:
-            return answers.own_answer(self.task, returned, self.described)
-        return decoding.as_arrays(returned)
+        try:
+            with torch.no_grad():
+                returned = self.decode(rebuilt(self.manifest["returns"], tensors))
+            if self.task in DECODED_TASKS:
+                return answers.own_answer(self.task, returned, self.described)
+            return decoding.as_arrays(returned)
+        except Exception as error:  # The author's decode may raise anything.
+            message = "decode gives no answer for {} ({!r}).".format(self.task, error)
+            raise Refusal(message, "Check that it is this model's decode.") from error
 
 
 def joined(names: list, runs: list) -> dict:

@@ -1,11 +1,12 @@
 """Put flat outputs back in the containers that the model's forward returns, for `decode`."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 from typing import Any, Iterator
 
 
 class Parts(dict):
-    """Stands for a dict, a dataclass or the like: read it by key, by attribute or by position."""
+    """Stands for any kind of dict: read it by key, by attribute or by position."""
 
     def __init__(self, pairs: list) -> None:
         super().__init__(pairs)
@@ -26,6 +27,8 @@ def rebuilt(form: Any, tensors: Iterator) -> Any:
     parts = [rebuilt(part, tensors) for part in form["parts"]]
     if form["kind"] == "dict":
         return Parts(list(zip(form["keys"], parts)))
+    if form["kind"] == "object":
+        return SimpleNamespace(**dict(zip(form["keys"], parts)))
     if form["kind"] == "namedtuple":
         return namedtuple("Returned", form["keys"])(*parts)
     return tuple(parts) if form["kind"] == "tuple" else parts

@@ -13,8 +13,10 @@ from standalone import Refusal
 class Runtime:
     def __init__(self, folder: Path, manifest: dict, device: Any = None) -> None:
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        if self.device.startswith("cuda") and not torch.cuda.is_available():
-            raise Refusal("This torch finds no GPU.", "Write --device cpu.")
+        gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+        devices = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+        if self.device not in devices:
+            raise Refusal(f"There is no device {self.device} here.", f"Choose from {devices}.")
         if "torchvision" in manifest["needs"]:
             importlib.import_module("torchvision")  # It registers its operators.
         file = folder / "model.torchscript.pt"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core.findings import Finding, Findings
-from ...core.samples import Samples, rows_of, stack
+from ...core.samples import Samples, batch_size, rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
 from ...graph.plan import Port
@@ -66,7 +66,7 @@ def score_of_file(path: Path, parts: Parts) -> Score:
     session = Session(path)
 
     def int8(inputs: Tensors) -> Tensors:
-        if takes_one(session) and len(inputs[0]) > 1:
+        if takes_one(session) and batch_size(inputs) > 1:
             return stack([session(row) for row in rows_of(inputs)])
         return session(inputs)
 
@@ -100,7 +100,7 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
     assert parts.port
     path, first = Path(folder, "model.onnx"), parts.samples[0]
     score = score_of_file(path, parts)
-    example = next(rows_of(first)) if takes_one(Session(path)) else first
+    example = next(rows_of(first)) if takes_one(Session(path)) and batch_size(first) else first
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "float.onnx"), path
         write_in_float(parts.port.graph, parts.examples, files[0])

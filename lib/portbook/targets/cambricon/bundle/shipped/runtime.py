@@ -64,7 +64,11 @@ class Runtime(Chip):
             message = "The inputs have the shapes {}, and the chip takes only {}."
             raise self.refusal(message.format(shapes, compiled), "Resize or pad them.")
         tensors = [torch.tensor(x) for x in inputs]
-        return [x.numpy() for x in self.finish(self.simulate(tensors), tensors)]
+        try:
+            return [x.numpy() for x in self.finish(self.simulate(tensors), tensors)]
+        except (IndexError, RuntimeError) as error:
+            message = "The model refuses these inputs: {}".format(error)
+            raise self.refusal(message, "Prepare them as the model's samples were.") from None
 
     def to_board(self, inputs: list) -> list:
         """The model's inputs as the chip takes them: NHWC, and in its types."""
