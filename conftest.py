@@ -91,3 +91,14 @@ def no_reload(monkeypatch):
 
     monkeypatch.setattr(save, "verify_offline", lambda *_: Findings())
     monkeypatch.setattr(save, "try_predict", lambda *_: Findings())
+
+
+@pytest.fixture
+def every_layer_gains(monkeypatch):
+    """For tests of cpu's int8 file. Their models are so small that all would stay in float."""
+    from portbook.targets.onnxruntime import levels
+
+    def pinned_only(graph, pins):
+        return [name for name in graph.layers if pins.get(name) == 32]
+
+    monkeypatch.setattr(levels, "float_layers", pinned_only)

@@ -15,6 +15,8 @@ from portbook.core.tensors import sqnr
 from portbook.workbook import check_recipe
 from tests.helpers import ROOT, Net, codes, smooth_samples
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 CASES = ROOT / "tests/cases"
 WRONG = {  # The verdict, the first finding, and words in it.
     "batch_branch": ("fail", "batch-differs", "batch of 4"),

@@ -23,7 +23,7 @@ from .core.folders import replacing_folder
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.running.copies import deep_copy
-from .core.running.progress import showing
+from .core.running.progress import log_step, showing
 from .core.running.seeds import plain_torch
 from .core.samples import Samples
 from .core.stamps import Stamp, library_stamp, model_stamps, samples_stamp
@@ -66,6 +66,7 @@ STEPS = range(1, 6)
 KEYS_OF: dict[str, int] = {}  # By result: the last step whose recipe keys it reads.
 # With one of these, a capture or a trace could only fail again, further from the cause.
 FATAL = ("hard-coded-device", "random-output")
+SAVING = "Step 5 of 5: saving and trying"
 UNTIL_SAVING = "Checks and quantizing go on. To save the port, add checkpoint to the recipe."
 REUSED = Finding(
     "reused", "note", "Nothing has changed since the last run, so its quantization is reused."
@@ -78,6 +79,7 @@ def result(keys: int, doing: str = "") -> Callable[[Callable[["Job"], T]], "cach
     def decorate(compute: Callable[["Job"], T]) -> "cached_property[T]":
         @wraps(compute)
         def computed(job: "Job") -> T:
+            log_step(doing, job.logged)
             with plain_torch(), showing(doing), job.first_cause(compute.__name__):
                 return compute(job)
 
@@ -100,6 +102,7 @@ class Job:
     cache: Path | None = None  # A folder for step 3's results.
     files: changes.Files = field(default_factory=dict)  # Those that step 1 has read.
     outcomes: list[Outcome] = field(default_factory=list)  # Of each save and measurement.
+    logged: set[str] = field(default_factory=set)  # The steps that a log has been told of.
 
     def __post_init__(self) -> None:
         target_for(self.recipe)  # It refuses keys that do not suit the target.
@@ -156,7 +159,7 @@ class Job:
     @cached_property
     def handed_out(self) -> tuple[nn.Module, dict[str, str]]:
         """The caller's copy of the model, and its stamps before any edit."""
-        model = deep_copy(self.loaded.model)
+        model = deep_copy(self.loaded.model, lazily=True)
         with suppress(InputError):  # A model can be looked at without samples.
             pass_by_name(model, self.calibration.input_names)
         return model, model_stamps(model)
@@ -372,11 +375,16 @@ class Job:
         worst = self.evaluation.only(self.score.worst_first[:8])
         return check_half(port, chain(worst, self.graph.fitting(self.calibration).spread(8)))
 
-    def fix(self, score_of: Callable[[Port], Score]) -> Fix:
-        """A change with which the port passes. `score_of` gives the score that decides that."""
+    def fix(self, score_of: Callable[[Samples, Port], Score] | None = None) -> Fix:
+        """A change with which the port passes. `score_of` takes the simulation's place."""
+
+        def simulated(samples: Samples, port: Port) -> Score:
+            return replace(self.simulated, samples=samples)(port)
+
         parts = self.graph, self.calibration, self.recipe, self.task, self.quantization
         with showing("Searching for a port that passes"):
-            return self.cached("fix", Advisor(*parts, score_of, self.quantized_by).fix)
+            advisor = Advisor(*parts, self.evaluation, score_of or simulated, self.quantized_by)
+            return self.cached("fix", advisor.fix)
 
     # Step 4: trace.
 
@@ -440,7 +448,8 @@ class Job:
         self.refuse_changes()
         self.outcomes.clear()
         self.findings().or_stop()
-        with showing("Step 5 of 5: saving and trying"), replacing_folder(folder) as new:
+        log_step(SAVING, self.logged)
+        with showing(SAVING), replacing_folder(folder) as new:
             outcome = self.tried(new, replace(self.parts, earlier=earlier or folder))
             self.outcomes.append(outcome)
             self.findings().or_stop()

@@ -511,6 +511,7 @@ def test_a_recipe_key_cures(tmp_path, code, words, make, cure):
 
 # These need files or models that another test has, which applies the fix.
 ELSEWHERE = {
+    "private-samples": "test_a_model_that_takes_no_made_up_input_asks_for_keep_samples",
     "pixel-range": "test_from_any_usual_scaling_to_any_other_the_keys_cure",
     "channel-order": "test_swapped_channels_are_named_and_the_line_cures_them",
     "onnx-failed": "test_an_opset_that_was_asked_for_and_cannot_be_written_is_an_error",
@@ -532,7 +533,7 @@ NOTHING_TO_APPLY = {
     "It says where to look, since the cause is not known": "nan-output float-fails trace-differs"
     " rehearsal-differs rehearsal-stopped trace-unmovable unsupported-operator"
     " board-differs",
-    "It takes another function": "metric-reversed",
+    "It takes another function": "metric-reversed predict-differs",
     "It takes another target, or another way to run the files": "no-speedup half-loss",
     "It takes other software or hardware": "no-sdk gpu-failed format-version missing-operator"
     " compile-failed split-model stored-operand twins-differ cpp-failed board-build-failed"

@@ -1,4 +1,4 @@
-"""A terminal shows the running step with a bar. A log shows nothing."""
+"""A terminal shows the running step with a bar. A log gets one line for each step."""
 
 import io
 import re
@@ -12,7 +12,7 @@ from tests.helpers import smooth_samples
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
-def test_each_step_is_named_only_in_a_terminal(tmp_path, monkeypatch, no_reload, is_terminal):
+def test_each_step_is_named(tmp_path, monkeypatch, no_reload, is_terminal):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
@@ -21,4 +21,6 @@ def test_each_step_is_named_only_in_a_terminal(tmp_path, monkeypatch, no_reload,
     if is_terminal:
         assert steps == set("12345") and f"Saved in {tmp_path}.\nNext: " in screen.getvalue()
     else:
-        assert screen.getvalue() == ""
+        assert [line[:6] for line in screen.getvalue().splitlines()] == [
+            f"Step {n}" for n in "12345"
+        ]

@@ -149,6 +149,7 @@ TRIALS = {
         "aten::neg" in kinds(private.script_graph("def f(x): return -x\n", "f"))
     ),
     "write_count": counts_writes,
+    "lazy_clone": lambda: private.lazy_clone(X).add_(1).equal(X + 1),
     "assert_metadata": lambda: (
         exported_nodes(lambda m, x: x.double())[0].target is private.assert_metadata
     ),

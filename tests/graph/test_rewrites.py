@@ -17,6 +17,8 @@ from portbook.save.onnx.export import Session
 from portbook.targets import TARGETS
 from tests.helpers import Net, bundled_model, codes, compile_py, ported, smooth_samples
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 MLU = TARGETS["mlu220"]
 
 

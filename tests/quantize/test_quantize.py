@@ -37,6 +37,8 @@ from tests.helpers import (
     with_statistics,
 )
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 SAMPLES = smooth_samples(1, 3, 8, 8, count=16)
 
 

@@ -19,6 +19,8 @@ from portbook.save.onnx import export
 from tests import helpers
 from tests.helpers import ROOT, Net, codes, compile_py, ported, smooth_samples
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 SAMPLES = smooth_samples(1, 3, 6, 8, count=16)
 FLOAT_FILES = {"model.torchscript.pt", "model.pt2"}
 

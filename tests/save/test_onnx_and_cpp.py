@@ -19,6 +19,8 @@ from portbook.workbook import NOTEBOOKS, check_recipe
 from tests.helpers import Net, codes, evaluate, job_for, opened, ported, recipe_with, write_offline
 from tests.quantize.test_quantize import SAMPLES, tangle
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 ALBEF = {
     "model": "portbook.models.albef:build",
     "checkpoint": str(NOTEBOOKS / "cases/albef.safetensors"),
@@ -117,12 +119,12 @@ def test_unpooling_is_saved_and_measured_for_a_cpu(tmp_path):
         )
 
     model = Net(forward, a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 2, 1))
-    done = ported(model, SAMPLES, tmp_path / "o", target="cpu")
+    done = ported(model, SAMPLES, tmp_path / "o", target="cpu", optimize=False)
     simulated = evaluate(done.graph, done.port, SAMPLES, "tensor")
     measured = measure_onnx(done.folder, done.parts, simulated)
     assert (
         measured.score.ported == pytest.approx(simulated.ported, abs=3)
-        and measured.table().rows[-1][0] == "int8"
+        and measured.table().rows[-1][0] == "saved"
     )
 
 

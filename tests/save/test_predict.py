@@ -323,7 +323,13 @@ def test_a_decode_that_fails_there_is_a_warning_without_its_source(tmp_path):
             return self["x"]
 
     model = Net(lambda m, x: Found(x=m.a(x)), a=nn.Linear(4, 3))
-    job = port(model, [torch.randn(64, 4)], decode=f"{tmp_path}/post.py:decode", target="cpu", min_sqnr_db=-99)
+    job = port(
+        model,
+        [torch.randn(64, 4)],
+        decode=f"{tmp_path}/post.py:decode",
+        target="cpu",
+        min_sqnr_db=-99,
+    )
     job.save(tmp_path / "offline")
     assert codes(job.findings()) == ["predict-differs"]
     readme = (tmp_path / "offline/README.md").read_text()

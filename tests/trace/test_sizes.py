@@ -22,6 +22,8 @@ from portbook.core.tensors import relative_error, run_model
 from portbook.save.onnx.export import Session
 from tests.helpers import Net, codes, jit
 
+pytestmark = pytest.mark.usefixtures("every_layer_gains")
+
 
 def onnx_file(path):
     session = Session(path)

@@ -113,6 +113,10 @@ class Samples:
         taken = set(held_out)
         return self.only(name for name in self.names if name not in taken), self.only(held_out)
 
+    def by_shape(self) -> "Samples":
+        """In an order in which more of them can share a batch."""
+        return self.only(sorted(self.names, key=self.shapes.__getitem__))
+
     def batches(self, join: bool = True) -> Iterator[Tensors]:
         """The samples in order. With `join`, neighbours of one shape share a batch."""
         group: list[Tensors] = []

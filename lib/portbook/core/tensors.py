@@ -86,7 +86,7 @@ def run_model(model: Any, inputs: Sequence[Tensor]) -> Tensors:
 
 def fresh_copy(model: nn.Module) -> nn.Module:
     """A copy to run experiments on: running a model can change its buffers and attributes."""
-    duplicate = deep_copy(model)
+    duplicate = deep_copy(model, lazily=True)
     if model in BINDINGS:
         duplicate.register_forward_pre_hook(BINDINGS[model], prepend=True, with_kwargs=True)
     return duplicate
@@ -171,6 +171,16 @@ def alone(tensor: Tensor) -> Tensor:
     if tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes > PIECE:
         return tensor.detach()
     return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def flush_subnormals(x: Tensor) -> int:
+    """Set to zero the values under 1e-38, on which an x86 CPU is very slow. Returns how many."""
+    if x.dtype != torch.float32 or x.numel() < 2 or x.is_sparse:  # One may be a divisor's guard.
+        return 0
+    is_subnormal = (x.abs() < torch.finfo(x.dtype).tiny) & (x != 0)
+    if count := int(is_subnormal.sum()):
+        x.data = x.data.masked_fill(is_subnormal, 0)
+    return count
 
 
 def shapes_only(returned: object) -> Any:

@@ -72,6 +72,7 @@ try:
     Dropout = nn.modules.dropout._DropoutNd
     FunctionBase = torch.autograd.function._SingleLevelFunction
     conv2d_with = nn.Conv2d._conv_forward  # Takes the layer, its input, a weight and a bias.
+    lazy_clone = torch._lazy_clone  # It shares the memory until one of the two is written.
     make_wrapper: Any = Tensor._make_wrapper_subclass
     no_torch_function: Any = torch._C._disabled_torch_function_impl
     parse_to = torch._C._nn._parse_to

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..core.findings import Findings, InputError, nearest
+from ..core.running.copies import deep_copy, lazy_copy
 from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text, shapes_of, to_device
 from ..core.torch_private import own_parameters
@@ -188,7 +189,9 @@ class Graph:
         for node in nodes.nodes:
             if "device" in node.kwargs:
                 node.update_kwarg("device", torch.device(device))
-        modules = {name: copy.deepcopy(module).to(device) for name, module in self.modules.items()}
+        modules = {
+            name: deep_copy(module, lazily=True).to(device) for name, module in self.modules.items()
+        }
         constants = {name: constant.to(device) for name, constant in self.constants.items()}
         example = to_device(self.example, device)
         return replace(self, nodes=nodes, modules=modules, constants=constants, example=example)
@@ -202,7 +205,7 @@ def make_layer(
         module = kind(*args, **kwargs)
     for name, tensor in tensors.items():
         if tensor is not None:
-            tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
+            tensor = lazy_copy(tensor.detach().contiguous())
             if name in own_parameters(module):
                 tensor = nn.Parameter(tensor, requires_grad=False)
         setattr(module, name, tensor)

@@ -160,7 +160,7 @@ def outputs_for(model: nn.Module, sample: Sample) -> Tensors:
 
 
 def taking(model: nn.Module, input_names: list[str]) -> nn.Module:
-    model = deep_copy(model)
+    model = deep_copy(model, lazily=True)
     pass_by_name(model, input_names)
     return model
 

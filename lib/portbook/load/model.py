@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..core.findings import Finding, Findings, InputError, first_line
-from ..core.keys import Recipe
+from ..core.keys import IN_MEMORY, Recipe
 from ..core.recipe import TORCHSCRIPT_FIX
 from ..core.running.copies import deep_copy
 from ..core.running.source import Place, return_line
 from ..core.running.standin import Redirect
+from ..core.tensors import flush_subnormals
 from ..core.torch_private import BatchNorm, Dropout, is_script, uncompiled
 from ..models import demo, yolov5, yolov5_edits
 from .arguments import flags_that_are_on, set_constants
@@ -52,7 +53,9 @@ def load_model(recipe: Recipe, given: nn.Module | None = None) -> Loaded:
     checkpoint = recipe.vendor_checkpoint or recipe.checkpoint
     draws = Draws()
     with nullcontext() if checkpoint or given is not None else draws:
-        model, findings, build = build_model(recipe) if given is None else (*copy_of(given), None)
+        model, findings, build = (
+            build_model(recipe) if given is None else (*copy_of(given, True), None)
+        )
     untrained = draws.left_in(model)
     if build is not None and are_meant(untrained, model, build):
         message = "The weights are random. Your callable sets their seed, so they count as meant."
@@ -98,8 +101,8 @@ def load_checkpoint(model: nn.Module, recipe: Recipe, build: Any) -> Findings:
 def as_called(model: nn.Module, recipe: Recipe) -> Loaded:
     """A copy that follows forward_args and outputs. The user's callable may keep the original."""
     model.eval()
-    model = deep_copy(model)
-    notes = without_nested_tensors(model)
+    model = deep_copy(model, lazily=recipe.model == IN_MEMORY)  # That one is a copy already.
+    notes = without_nested_tensors(model) + without_subnormals(model)
     flags = [flag for flag in flags_that_are_on(model) if flag not in recipe.forward_args]
     for flag in flags:
         message = f"forward's argument {flag} is True by default. portbook passes False."
@@ -125,6 +128,14 @@ def without_nested_tensors(model: nn.Module) -> list[Finding]:
     return notes
 
 
+def without_subnormals(model: nn.Module) -> list[Finding]:
+    """Weight decay leaves them. They change no output, and can make a pass 30 times as slow."""
+    tensors = [x for x in (*model.parameters(), *model.buffers()) if not nn.parameter.is_lazy(x)]
+    count = sum(map(flush_subnormals, tensors))
+    message = f"{count:,} weights below 1e-38 became 0, since a CPU is slow on such values."
+    return [Finding("rewritten", "note", message)] if count else []
+
+
 def refuse_script(model: object, what: str) -> None:
     if is_script(model):
         message = f"{what} a TorchScript module, not an nn.Module with its Python code."
@@ -137,12 +148,12 @@ def refuse_script(model: object, what: str) -> None:
             raise InputError(message, f"Build that part without torch.jit. {TORCHSCRIPT_FIX}")
 
 
-def copy_of(model: nn.Module) -> Loaded:
+def copy_of(model: nn.Module, lazily: bool = False) -> Loaded:
     refuse_script(model, "The model is")
     if not isinstance(model, nn.Module):
         message = f"The model is a {type(model).__name__}, not an nn.Module with its Python code."
         raise InputError(message, "Pass the model that you train, with its weights loaded.")
-    model = deep_copy(unwrapped(model)).cpu()
+    model = deep_copy(unwrapped(model), lazily).cpu()
     return Loaded(model, Findings(training_mode(model, Place())))
 
 

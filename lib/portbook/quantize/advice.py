@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..core.findings import ModelFault, line_text
@@ -17,12 +18,13 @@ from ..graph.cost import costs_by_layer, sizes_of, total
 from ..graph.plan import Port
 from ..tasks import Task
 from ..tasks.score import Score
-from .checks.verdict import Fix, misses
+from .checks.verdict import Fix, misses, passes
 from .improve.choices import widen
 from .layerwise import ranked
 from .port import make_port
 from .result import Quantization
 
+SEARCHED = 48  # Samples.
 MOST_TRIALS = 10  # Then the search ends with the round that it is in.
 WIDE_DB = 45  # A wide layer that alone leaves the output less has too large a range.
 
@@ -54,17 +56,16 @@ class Advisor:
     recipe: Recipe
     task: Task
     result: Quantization
-    score_of: Callable[[Port], Score]  # As the verdict takes it.
+    evaluation: Samples
+    score_of: Callable[[Samples, Port], Score]  # As the verdict takes it.
     quantized_by: Callable[[Recipe], Quantization]
 
-    def passes(self, port: Port) -> bool:
-        with suppress(ModelFault):  # The user's metric has no number for this port.
-            return not misses(self.score_of(port), self.recipe)
-        return False
+    def passes(self, port: Port, samples: Samples | None = None) -> bool:
+        return passes(partial(self.score_of, samples or self.evaluation), port, self.recipe)
 
     def fix(self) -> Fix:
-        fixes = [fix for fix in (self.by_key(), self.by_widths()) if fix]
-        return Fix(". Or: ".join(fixes)) if fixes else self.lost_range()
+        fix = self.by_key() or self.by_widths()
+        return Fix(fix) if fix else self.lost_range()
 
     def by_key(self) -> str:
         """The first of the user's own restrictions without which the port passes."""
@@ -80,10 +81,11 @@ class Advisor:
         if self.result.half and not recipe.vendor_checkpoint:
             changes = {"Set half_input: false": {"half_input": False}} | changes
         for words, keys in changes.items():
-            with suppress(ModelFault):  # As in `passes`.
+            with suppress(ModelFault):  # The user's metric has no number for any of its ports.
                 result = self.quantized_by(recipe.model_copy(update=keys))
                 port = make_port(self.graph, result)
-                if not misses(result.score or self.score_of(port), recipe):
+                score = result.score if result.arithmetic.simulation_decides else None
+                if not misses(score or self.score_of(self.evaluation, port), recipe):
                     return f"{words}; that passed with {self.cost_of(port)}"
         return ""
 
@@ -100,13 +102,24 @@ class Advisor:
         for half in dict.fromkeys([self.result.half, False]):
             narrow = self.result.lean or self.result.narrow
             start = replace(self.result, narrow=narrow, bits={}, half=half)
-            if names and self.passes(port_with(names)):
-                chosen = fewest(names, lambda some: self.passes(port_with(some)))
+            if chosen := self.search(names, port_with):
                 bits = json.dumps(pins | dict.fromkeys(chosen, wide), ensure_ascii=False)
                 also = "" if half == self.result.half else " and half_input: false"
                 cost = self.cost_of(port_with(chosen))
                 return f"Set layer_bits: {bits}{also}; that passed with {cost}"
         return ""
+
+    def search(self, names: list[str], port_with: Callable[[list[str]], Port]) -> list[str]:
+        """On a few samples, and then confirmed on all. Empty if all these layers are not enough."""
+        if not names or not self.passes(port_with(names)):
+            return []
+        few = replace(self.evaluation.spread(SEARCHED), held_out_from=None)
+        if len(few) == len(self.evaluation):
+            return fewest(names, lambda some: self.passes(port_with(some)))
+        chosen = fewest(names, lambda some: self.passes(port_with(some), few))
+        while len(chosen) < len(names) and not self.passes(port_with(chosen)):
+            chosen += [name for name in names if name not in chosen][: 2 * len(chosen) or 1]
+        return chosen
 
     def cost_of(self, port: Port) -> str:
         if port.bill:

@@ -58,20 +58,22 @@ class Evaluator:
         score.details["half"] = port.plan.half
         return score
 
+    def in_float(self, inputs: Tensors, original: Model | None = None) -> Tensors:
+        """`original` is the graph on another device."""
+        if (stamp := str(Stamp(inputs))) in self.kept:
+            return self.kept[stamp]
+        outputs = (original or self.graph)(inputs)
+        self.kept_values += sum(x.numel() for x in outputs)
+        if self.kept_values <= MOST_KEPT:
+            self.kept[stamp] = outputs
+        return outputs
+
     def score_on(self, port: Port, device: str) -> Score:
         def there(model: Model, inputs: Tensors) -> Tensors:
             return to_device(model(to_device(inputs, device)), "cpu")
 
-        def in_float(inputs: Tensors) -> Tensors:
-            if (stamp := str(Stamp(inputs))) in self.kept:
-                return self.kept[stamp]
-            outputs = there(original, inputs)
-            self.kept_values += sum(x.numel() for x in outputs)
-            if self.kept_values <= MOST_KEPT:
-                self.kept[stamp] = outputs
-            return outputs
-
         with placed(self.graph, device) as original, placed(port.graph, device) as ported:
+            in_float = partial(self.in_float, original=partial(there, original))
             simulated = partial(there, Port(ported, on_device(port.plan, device)))
             score_of = partial(
                 compare, in_float, simulated, task=self.task, join=self.graph.separable

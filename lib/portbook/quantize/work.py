@@ -52,7 +52,8 @@ class Work:
         return is_asked or not self.arithmetic.integer
 
     def batches(self, samples: Samples) -> Iterator[Tensors]:
-        return (to_device(batch, self.device) for batch in samples.batches(self.graph.separable))
+        joined = samples.by_shape().batches(self.graph.separable)
+        return (to_device(batch, self.device) for batch in joined)
 
     @cached_property
     def few(self) -> list[Tensors]:

@@ -26,7 +26,8 @@ def target_for(recipe: Recipe) -> Target:
         raise refusal(f"target should be one of {', '.join(TARGETS)}, not {name!r}")
     for key, allowed in target.keys.items():
         if allowed and getattr(recipe, key) not in allowed:
-            raise refusal(f"{key} on {name} should be one of {allowed}, not {getattr(recipe, key)}")
+            values = tuple(filter(None, allowed))
+            raise refusal(f"{key} on {name} should be one of {values}, not {getattr(recipe, key)}")
     narrow, wide = target.arithmetic.widths
     if set(recipe.layer_bits.values()) - {narrow, wide}:
         raise refusal(f"layer_bits on {name} should be {narrow} or {wide}")

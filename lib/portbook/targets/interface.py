@@ -54,7 +54,7 @@ class Target(ABC):
     def judge(self, job: "Job", score: Score) -> Findings:
         """The verdict on a simulated or measured score, with a fix that has been tried."""
         decides = self.arithmetic.simulation_decides
-        fix = job.fix(job.simulated) if decides and job.needs_fix(score) else None
+        fix = job.fix() if decides and job.needs_fix(score) else None
         return judge(score, job.quantization, job.recipe, fix)
 
     @abstractmethod

@@ -44,6 +44,7 @@ def compare(
     task = as_task(task).fitted(map(original, samples.spread(64)))
     scoring = Scoring(task, samples)
     join = join and all(samples.shapes[name][0][0] == 1 for name in samples.names)
+    samples = samples.by_shape() if join else samples
     names = iter(samples.names)
     for batch in samples.batches(join):
         want, got = original(batch), ported(batch)

@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -205,9 +204,9 @@ def run_workbook(
         write_text(stage / RECIPE, stored.text_for(recipe, file))
         with own_kernel(**{STAGING: str(stage), ONE_JOB: "1"}), running_kernel() as kernel:
             for step in STEPS:
-                with announced(step):
-                    if not run_notebook(step, stage, out, timeout, kernel):
-                        break
+                print(f"[{step}/5] {STEPS[step]}", file=sys.stderr, flush=True)
+                if not run_notebook(step, stage, out, timeout, kernel):
+                    break
         report = stored_report(stage)
         if earlier:
             earlier.findings.pop(BASELINE_STEP, None)
@@ -268,20 +267,6 @@ def holds_another(folder: Path, recipe: Recipe, source: Path | None) -> bool:
     # Earlier releases did not note the file, but import_paths has its folder.
     there = stored.recipe_in(folder)
     return not there or (there.model, there.import_paths) != (recipe.model, recipe.import_paths)
-
-
-@contextmanager
-def announced(step: int) -> Iterator[None]:
-    """A terminal gets a progress bar below the name, and a log gets the time after it."""
-    started = time.perf_counter()
-    is_terminal = sys.stderr.isatty()
-    end = "\n" if is_terminal else " "
-    print(f"[{step}/5] {STEPS[step]}", end=end, file=sys.stderr, flush=True)
-    try:
-        yield
-    finally:
-        if not is_terminal:
-            print(f"({time.perf_counter() - started:.0f} s)", file=sys.stderr, flush=True)
 
 
 def copy_notebooks(folder: str | Path) -> list[Path]:

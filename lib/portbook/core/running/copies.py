@@ -2,18 +2,25 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from torch import Tensor, nn
 
 from ..findings import InputError, first_line
-from ..torch_private import uncompiled
+from ..torch_private import lazy_clone, uncompiled
+
+LARGE = 4096  # Values. A smaller weight is quicker to copy at once.
 
 
-def deep_copy(model: nn.Module) -> nn.Module:
-    """The copy shares the model's locks, open files and the like."""
-    duplicate, copies = with_copies(model)
+def deep_copy(model: nn.Module, lazily: bool = False) -> nn.Module:
+    """The copy shares the model's locks, open files and the like.
+
+    `lazily`, a weight is copied only when either model writes into it. That changes how the
+    original holds its memory, so it is not for the caller's model.
+    """
+    duplicate, copies = with_copies(model, lazy_weights(model) if lazily else {})
     # Python shares functions, so a lambda over the model would go on running the original.
     for module in list(duplicate.modules()):
         for holder in [vars(module), *vars(module).values()]:
@@ -51,13 +58,26 @@ def rebound(value: Any, copies: Mapping[int, object], depth: int = 3) -> Any:
     return function
 
 
-def with_copies(model: nn.Module) -> tuple[nn.Module, dict[int, Any]]:
+def lazy_copy(x: Tensor) -> Tensor:
+    """It takes memory only once one of the two is written."""
+    if x.numel() >= LARGE and x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes:
+        with suppress(RuntimeError):  # Memory that torch did not allocate cannot be shared.
+            return lazy_clone(x)
+    return x.clone()
+
+
+def lazy_weights(model: nn.Module) -> dict[int, Any]:
+    """By the original's id."""
+    weights = [x for x in model.parameters() if type(x) is nn.Parameter and not x.is_sparse]
+    return {id(x): nn.Parameter(lazy_copy(x.data), x.requires_grad) for x in weights}
+
+
+def with_copies(model: nn.Module, ready: dict[int, Any]) -> tuple[nn.Module, dict[int, Any]]:
     """The copy, and the copy of each of its parts by the original's id."""
-    copies: dict[int, Any] = {}
     try:
-        return copy.deepcopy(model, copies), copies
+        return copy.deepcopy(model, copies := dict(ready)), copies
     except Exception:  # Rare, so only now is it worth looking at every attribute.
-        ready = dict(substitutes(model, {}))
+        ready = ready | dict(substitutes(model, {}))
     try:
         return copy.deepcopy(model, copies := dict(ready)), copies
     except Exception as error:  # The user's __deepcopy__ or __reduce__ may raise anything.

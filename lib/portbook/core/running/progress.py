@@ -1,4 +1,4 @@
-"""Show what is running, in a terminal and a live notebook. Logs and stored outputs get nothing."""
+"""Show what is running, in a terminal and a live notebook. A log gets one line for each step."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,12 +30,24 @@ class OutputLine:
             self.show = self.handle.update
 
 
+def kernel() -> Any:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "kernel", None)
+
+
+def log_step(title: str, logged: set[str]) -> None:
+    """In a log, print the first title of each step. A notebook's stored output gets none."""
+    step = title.partition(":")[0]
+    if title and step not in logged and not kernel() and not sys.stderr.isatty():
+        logged.add(step)
+        print(title, file=sys.stderr, flush=True)
+
+
 def screen() -> Any:
     """Where a person is watching, or None."""
-    ipython = sys.modules.get("IPython")
-    if kernel := getattr(ipython and ipython.get_ipython(), "kernel", None):
+    if running := kernel():
         # papermill and nbval take no input, and a front end with a person does.
-        return OutputLine() if kernel.get_parent().get("content", {}).get("allow_stdin") else None
+        return OutputLine() if running.get_parent().get("content", {}).get("allow_stdin") else None
     return sys.stderr if sys.stderr.isatty() else None
 
 

@@ -1,13 +1,16 @@
 """Compare a score with the recipe's limits, and say what it means."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...core.findings import Finding, Findings, Severity, some
+from ...core.findings import Finding, Findings, ModelFault, Severity, some
 from ...core.keys import Recipe
 from ...core.running.source import Place
 from ...core.verdict import UNDECIDED
+from ...graph.plan import Port
 from ...preprocessing.evidence import PREPROCESSING
 from ...tasks.score import OutputScore, Score, allowed_loss
 from ..result import Quantization
@@ -66,6 +69,12 @@ def misses(
     opening = "The port fails even on its calibration samples."
     errors = [replace(found, message=f"{opening} {found.message}") for found in flattered.errors]
     return errors or findings
+
+
+def passes(score_of: Callable[[Port], Score], port: Port, recipe: Recipe) -> bool:
+    with suppress(ModelFault):  # The user's metric has no number for this port.
+        return not misses(score_of(port), recipe)
+    return False
 
 
 def misses_in(

@@ -138,9 +138,13 @@ def widen(
     # An adapter that also serves a narrow layer stays.
     mixed = [inlet for inlet in inlets(graph) if not wide.keys() >= set(inlet.layers)]
     sharing = {name for inlet in mixed for name in inlet.layers}
+    # An integer kernel may read what a float layer has written.
+    narrow_calls = [call for name in graph.layers if name not in wide for call in graph.calls(name)]
+    read = {call.all_input_nodes[0].args[1] for call in narrow_calls}
     for point, owner in graph.points.items():
         if wide.get(owner) == 32:
-            del plan.grids[point]
+            if point not in read:
+                del plan.grids[point]
         elif owner in wide and owner in sharing and narrow.grids[point].gain is not None:
             plan.grids[point] = finer(narrow.grids[point])
         elif owner in wide:

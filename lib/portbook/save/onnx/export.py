@@ -1,5 +1,6 @@
 """Write an ONNX file, and keep it only if ONNX Runtime gets the right outputs from it."""
 
+import hashlib
 import math
 import tempfile
 from collections.abc import Callable, Sequence
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 ONNX_FILE = "model.onnx"
 OPSET = 18  # Unless the recipe has another. Below it, only the older exporter writes.
+LARGE = 2**14  # Values in a tensor.
 OPSETS = range(9, 21)
 
 
@@ -62,6 +64,7 @@ class Written(NamedTuple):
 
     attempt: Attempt
     export: Exporter
+    opset: int
     ranges: Ranges = {}
     search: Search | None = None
 
@@ -130,6 +133,7 @@ def tidy(path: Path, names: Names, attempt: Attempt) -> None:
     model = onnx.load(path, load_external_data=False)
     drop_notes(model)
     constants_to_initializers(model.graph, names.outputs)
+    store_once(model.graph, names.outputs)
     restore_unused_inputs(model.graph, names.inputs, attempt)
     onnx.save(model, path)
 
@@ -157,6 +161,26 @@ def constants_to_initializers(graph: "onnx.GraphProto", outputs: list[str]) -> N
             tensor.name = node.output[0]
             graph.initializer.append(tensor)
             graph.node.remove(node)
+
+
+def store_once(graph: "onnx.GraphProto", outputs: list[str]) -> None:
+    """Tied weights come out of an exporter as equal tensors."""
+    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+        return  # A branch or a loop may read either by its name.
+    firsts: dict[object, str] = {}
+    renamed = {}
+    for tensor in list(graph.initializer):
+        if (
+            math.prod(tensor.dims) >= LARGE
+            and tensor.name not in outputs
+            and tensor.HasField("raw_data")
+        ):
+            key = tensor.data_type, *tensor.dims, hashlib.sha256(tensor.raw_data).digest()
+            if firsts.setdefault(key, tensor.name) != tensor.name:
+                renamed[tensor.name] = firsts[key]
+                graph.initializer.remove(tensor)
+    for node in graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
 
 
 def restore_unused_inputs(graph: "onnx.GraphProto", inputs: list[str], attempt: Attempt) -> None:
@@ -206,7 +230,12 @@ def try_float(model: nn.Module, example: Tensors, opset: int = OPSET) -> None:
 
 
 def write_float(
-    model: nn.Module, examples: Examples, path: Path, opset: int = OPSET, like: Search | None = None
+    model: nn.Module,
+    examples: Examples,
+    path: Path,
+    opset: int = OPSET,
+    like: Search | None = None,
+    exporters: Sequence[Exporter] = (),
 ) -> Written:
     """Write the float model, with a free batch if the model allows one."""
     varying = varying_axes(examples.samples)
@@ -215,7 +244,7 @@ def write_float(
     names = Names(examples.input_names, examples.output_names)
     try:
         return write_verified(
-            lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset, like=like
+            lambda: Flat(fresh_copy(model)), attempts, names, path, SAME, opset, exporters, like
         )
     except ModelFault as fault:
         raise with_a_line(fault, model, examples.samples[0]) from None
@@ -252,11 +281,11 @@ def write_verified(
                 if error > limit:
                     raise ValueError(f"its outputs are off by {error:.2g}")
                 if not like:
-                    return Written(attempt, export)
+                    return Written(attempt, export, opset)
                 search = replace(like, run=Session(path), beyond={})
                 ranges = search.ranges()
                 guard_onnx(path, ranges, names.inputs)
-                return Written(attempt, export, ranges, search)
+                return Written(attempt, export, opset, ranges, search)
             except Exception as failure:  # Exporters fail with any type. Each is reported below.
                 failures[export] = failure
     path.unlink(missing_ok=True)

@@ -293,6 +293,12 @@ TRACEABLE: dict[str, Callable[..., Any]] = {
     "repeat": Tensor.repeat,
     "new_zeros": Tensor.new_zeros,
     "new_ones": Tensor.new_ones,
+    # By name at the time of the call, since `rewritten` replaces these at an old opset.
+    "scaled_dot_product_attention": lambda *x, **k: functional.scaled_dot_product_attention(
+        *x, **k
+    ),
+    "tril": lambda x, diagonal=0: x.tril(diagonal),
+    "triu": lambda x, diagonal=0: x.triu(diagonal),
 }
 
 

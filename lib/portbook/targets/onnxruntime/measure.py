@@ -10,23 +10,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core.findings import Finding, Findings
+from ...core.keys import Recipe
 from ...core.samples import Samples, batch_size, rows_of, stack
 from ...core.table import Table
 from ...core.tensors import Tensors, fresh_copy, run_model
+from ...graph import Graph
 from ...graph.plan import Port
+from ...graph.traced import Examples
 from ...quantize.evaluation import scored
-from ...save.onnx.export import Session
+from ...save.onnx.export import ONNX_FILE, OPSET, Session, Written
 from ...save.parts import Parts
-from ...tasks.compare import compare
+from ...tasks import Task
+from ...tasks.compare import Model, compare
 from ...tasks.score import Score
-from .qdq import write_in_float, write_quantized
+from .qdq import is_float, write_in_float, write_plainly, write_quantized
 
+WARMING = 3  # The first calls, which do not count.
 QUICK_MS = 1  # A model this quick mostly times the call itself, and int8 has nothing to save.
 
 
 class Pair(NamedTuple):
-    in_float: float
-    in_int8: float
+    in_float: float  # The faster of the float files.
+    saved: float
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Measured:
     findings: Findings
 
     def table(self) -> Table:
-        files = zip(("float", "int8"), self.milliseconds, self.megabytes, strict=True)
+        files = zip(("float", "saved"), self.milliseconds, self.megabytes, strict=True)
         rows = [(name, f"{ms:.2f} ms", f"{mb:.2f} MB") for name, ms, mb in files]
         return Table(["Measured here", "Latency, one thread", "File"], rows)
 
@@ -47,14 +52,13 @@ def latencies(calls: Sequence[Callable[[], object]], seconds: float = 2.0) -> li
     times: list[list[float]] = [[] for _ in calls]
     end = time.perf_counter() + seconds
     for turn in range(500):
-        if turn >= 5 and time.perf_counter() >= end:
+        if turn >= 2 * WARMING and time.perf_counter() >= end:
             break
         for call, call_times in zip(calls, times, strict=True):
             start = time.perf_counter()
             call()
             call_times.append(1000 * (time.perf_counter() - start))
-    # The first call only warms up.
-    return [statistics.median(call_times[1:]) for call_times in times]
+    return [statistics.median(call_times[WARMING:]) for call_times in times]
 
 
 def takes_one(session: Session) -> bool:
@@ -62,32 +66,52 @@ def takes_one(session: Session) -> bool:
     return session.session.get_inputs()[0].shape[:1] == [1]
 
 
-def score_of_file(path: Path, parts: Parts) -> Score:
+def score_of_file(path: Path, graph: Graph, original: Model, task: Task, samples: Samples) -> Score:
     session = Session(path)
 
-    def int8(inputs: Tensors) -> Tensors:
+    def saved(inputs: Tensors) -> Tensors:
         if takes_one(session) and batch_size(inputs) > 1:
             return stack([session(row) for row in rows_of(inputs)])
         return session(inputs)
 
-    def score_of(samples: Samples) -> Score:
-        score = compare(partial(run_model, fresh_copy(parts.model)), int8, samples, parts.task)
-        return replace(score, basis="measured")
+    def score_of(some: Samples) -> Score:
+        # Texts of one length share a batch, which is several times quicker. Photos gain nothing.
+        join = graph.any_batch and len(some.distinct_shapes) > 1
+        return replace(compare(original, saved, some, task, join), basis="measured")
 
-    assert parts.port
-    return scored(score_of, parts.port.graph, parts.samples)
+    return scored(score_of, graph, samples)
 
 
-def score_as_file(parts: Parts, port: Port) -> Score:
-    """What `measure_onnx` would find if this port were saved."""
-    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
-        path = Path(scratch, "model.onnx")
-        write_quantized(port, parts.examples, path)
-        return score_of_file(path, parts)
+@dataclass
+class FileScorer:
+    """What `measure_onnx` would find if a port of this graph were saved."""
+
+    graph: Graph
+    examples: Examples
+    original: Model
+    task: Task
+    recipe: Recipe
+    exact: Written | None = None
+
+    def __call__(self, samples: Samples, port: Port) -> Score:
+        with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+            path, opset = Path(scratch, ONNX_FILE), self.recipe.onnx_opset or OPSET
+            self.exact = self.exact or write_in_float(self.graph, self.examples, path, opset)
+            write_quantized(port, self.examples, path, self.exact)
+            return score_of_file(path, self.graph, self.original, self.task, samples)
+
+
+def float_files(parts: Parts, folder: Path) -> list[Path]:
+    """The captured graph, and the model as a plain export writes it. Either may be the faster."""
+    assert parts.port and parts.port.original
+    files = [folder / "graph.onnx", folder / "plain.onnx"]
+    write_in_float(parts.port.original, parts.examples, files[0], OPSET)
+    write_plainly(parts.model, parts.examples, files[1], OPSET)
+    return list(filter(Path.exists, files))
 
 
 def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measured:
-    """Run `folder/model.onnx` on ONNX Runtime, beside the same graph in float.
+    """Run `folder/model.onnx` on ONNX Runtime, beside the model in float.
 
     Args:
         folder: An offline folder for the cpu target.
@@ -98,16 +122,17 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
         The file's score, and both files' latencies and sizes, with findings.
     """
     assert parts.port
-    path, first = Path(folder, "model.onnx"), parts.samples[0]
-    score = score_of_file(path, parts)
-    example = next(rows_of(first)) if takes_one(Session(path)) and batch_size(first) else first
-    with tempfile.TemporaryDirectory() as scratch:
-        files = Path(scratch, "float.onnx"), path
-        write_in_float(parts.port.graph, parts.examples, files[0])
-        calls = [partial(Session(file, threads=1), example) for file in files]
-        milliseconds = Pair(*latencies(calls))
-        megabytes = Pair(*(file.stat().st_size / 1e6 for file in files))
-    findings = Findings([speed(milliseconds)])
+    path, first, port = Path(folder, ONNX_FILE), parts.samples[0], parts.port
+    original = partial(run_model, fresh_copy(parts.model))
+    score = score_of_file(path, port.graph, original, parts.task, parts.samples)
+    example = next(rows_of(first)) if port.graph.separable else first
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+        files = [path] if is_float(port) else [*float_files(parts, Path(scratch)), path]
+        times = latencies([partial(Session(file, threads=1), example) for file in files])
+        fastest = times.index(min(times[:-1] or times))
+        milliseconds = Pair(times[fastest], times[-1])
+        megabytes = Pair(files[fastest].stat().st_size / 1e6, path.stat().st_size / 1e6)
+    findings = Findings([speed(milliseconds, megabytes, parts)])
     if simulated:
         score.details["simulated"] = simulated.ported
     if simulated and differ(score, simulated):
@@ -116,17 +141,26 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
     return Measured(score, milliseconds, megabytes, findings)
 
 
-def speed(milliseconds: Pair) -> Finding:
-    in_float, in_int8 = milliseconds
-    figures = f"{in_int8:.2f} ms against {in_float:.2f} ms (measured on one thread)."
-    if in_int8 < in_float / 1.05:
-        return Finding("speedup", "note", f"On this CPU, int8 is faster than float: {figures}")
-    message = f"On this CPU, int8 is no faster than float: {figures}"
-    fix = (
-        "Small layers gain little, and float operators between them cost conversions. For speed,"
-        " use the float ONNX file that target: cuda writes. It runs on a CPU too."
+def speed(milliseconds: Pair, megabytes: Pair, parts: Parts) -> Finding:
+    assert parts.port
+    in_float, saved = (
+        f"{ms:.3g} ms and {mb:.3g} MB" for ms, mb in zip(milliseconds, megabytes, strict=True)
     )
-    return Finding("no-speedup", "warning" if in_float > QUICK_MS else "note", message, fix)
+    if is_float(parts.port):
+        message = f"No layer is in int8, so the file is float: {saved} (measured on one thread)."
+        reason = "A layer stays in float if it is faster so, or if the file would lose too much."
+        return Finding(
+            "no-speedup", "note", message, f"{reason} For all in int8, set optimize: false."
+        )
+    figures = f"{saved}, against {in_float} (measured on one thread)."
+    if milliseconds.saved < milliseconds.in_float / 1.02:
+        return Finding("speedup", "note", f"On this CPU, the file is faster than float: {figures}")
+    message = f"On this CPU, the file is no faster than float: {figures}"
+    fix = "For speed, use the float ONNX file that target: cuda writes. It runs on a CPU too."
+    if not parts.recipe.optimize:
+        fix = "For speed, set optimize: true. Layers that are faster in float then stay so."
+    is_slower = milliseconds.saved > max(1.02 * milliseconds.in_float, QUICK_MS)
+    return Finding("no-speedup", "warning" if is_slower else "note", message, fix)
 
 
 def differ(measured: Score, simulated: Score) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ...core.findings import Findings, ModelFault
+from ...core.findings import Findings, InputError, ModelFault
 from ...core.running.source import Place
 from ...core.samples import rows_of
 from ...core.tensors import SAME, Tensors, shapes_of
@@ -29,7 +30,9 @@ from ...save.onnx.export import (
     Names,
     Written,
     attempts_for,
+    export_by_tracing,
     numbered,
+    write_float,
     write_verified,
 )
 from ...save.onnx.guards import guard_onnx
@@ -88,10 +91,10 @@ class WithQDQ(nn.Module):
         self.grids: dict[str, OnnxGrid] = {}  # By point.
         self.weights: dict[str, Stored] = {}  # By layer.
         self.biases: dict[tuple[str, str], Stored] = {}  # By layer, and the point that it reads.
-        for point, grid in port.plan.grids.items():
+        for name, grid in port.plan.grids.items():
             if grid.scale is not None:
                 zero = torch.tensor(-grid.low, dtype=torch.uint8)
-                self.grids[point] = OnnxGrid(1 / grid.scale, zero)
+                self.grids[name] = OnnxGrid(1 / grid.scale, zero)
         for name, weights in port.plan.weights.items():
             if weights.bits != 8:
                 continue
@@ -102,12 +105,12 @@ class WithQDQ(nn.Module):
                 integers = integers.t().contiguous()
             self.weights[name] = Stored(integers, 1 / weights.scale, zeros)
             for call in port.graph.calls(name):
-                point = str(call.all_input_nodes[0].args[1])
-                if weights.bias is not None and point in self.grids:
+                read = str(call.all_input_nodes[0].args[1])
+                if weights.bias is not None and read in self.grids:
                     # A kernel adds its bias to the integer sums, so it has their step.
-                    step = self.grids[point].step / weights.scale
+                    step = self.grids[read].step / weights.scale
                     counts = (weights.bias.double() / step).round().clamp(-(2**30), 2**30).int()
-                    self.biases[name, point] = Stored(counts, step, zeros.int())
+                    self.biases[name, read] = Stored(counts, step, zeros.int())
 
     def at_point(self, rounded: Rounded, name: str, x: Tensor) -> Tensor:
         if name in self.grids:
@@ -119,15 +122,17 @@ class WithQDQ(nn.Module):
 
     def at_layer(self, rounded: Rounded, name: str, x: Tensor) -> Tensor:
         layer = self.captured.modules[name]
+        read = point_that_gave(x, rounded)
         if name not in self.weights:
-            return layer(x)
+            # Right between a DQ and a Q, ONNX Runtime would round a float layer's weights itself.
+            writes_integers = any(self.captured.points[point] == name for point in self.grids)
+            return layer(x.clamp(min=-3e38) if read and writes_integers else x)
         is_conv = isinstance(layer, nn.Conv2d)
         weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
         bias = layer.bias
-        point = point_that_gave(x, rounded)
         # Only Conv and Gemm take an integer bias.
-        if (name, point) in self.biases and (is_conv or x.dim() == 2):
-            bias = operator("DequantizeLinear", *self.biases[name, point], axis=0)
+        if (name, read) in self.biases and (is_conv or x.dim() == 2):
+            bias = operator("DequantizeLinear", *self.biases[name, read], axis=0)
         if is_conv:
             return apply_layer(layer, x, weight, bias)
         if bias is None:
@@ -142,30 +147,31 @@ class WithQDQ(nn.Module):
 
 
 def point_that_gave(x: Tensor, rounded: Rounded) -> str:
-    for point, tensors in rounded.items():
+    for name, tensors in rounded.items():
         if any(x is tensor for tensor in tensors):
-            return point
+            return name
     return ""
 
 
-def write_quantized(
-    port: Port, examples: Examples, path: Path, like: Search | None = None
-) -> Written:
-    """Write the int8 file.
+def is_float(port: Port) -> bool:
+    return all(weights.bits == 32 for weights in port.plan.weights.values())
+
+
+def write_quantized(port: Port, examples: Examples, path: Path, exact: Written) -> None:
+    """Write the int8 file in the way that gave an `exact` float one.
 
     Real kernels round a few values the other way, and on one sample that can move the output far.
-    So the float graph, whose outputs must be exact, shows which way of exporting is right. Step 5
-    then measures the int8 file on all the evaluation samples.
+    So only the float graph shows which way of exporting is right. Step 5 then measures the int8
+    file on all the evaluation samples.
     """
-    exact = write_in_float(port.graph, examples, path, like)
     names = Names(examples.input_names, examples.output_names)
-    write_port(port, [exact.attempt], names, path, math.inf, [exact.export])
+    attempt = exact.attempt._replace(checks=exact.attempt.checks[-1:])
+    write_port(port, [attempt], names, path, math.inf, exact.opset, [exact.export])
     guard_onnx(path, exact.ranges, names.inputs)
-    return exact
 
 
 def write_in_float(
-    graph: Graph, examples: Examples, path: Path, like: Search | None = None
+    graph: Graph, examples: Examples, path: Path, opset: int, like: Search | None = None
 ) -> Written:
     """Write the graph with no rounding, and with a free batch if it allows one."""
     accepted = [sample for sample in examples.samples if graph.accepts(shapes_of(sample))]
@@ -175,18 +181,31 @@ def write_in_float(
     axes, copies = graph.free_axes, 2 if graph.separable else 1
     attempts = attempts_for(graph, samples, without_batch(axes), axes, copies)
     names = Names(examples.input_names, examples.output_names)
-    return write_port(Port(graph, Plan()), attempts, names, path, SAME, like=like)
+    return write_port(Port(graph, Plan()), attempts, names, path, SAME, opset, like=like)
+
+
+def write_plainly(
+    model: nn.Module, examples: Examples, path: Path, opset: int, like: Search | None = None
+) -> Written | None:
+    """The model itself in float, which is often a little faster than its graph. None if that fails.
+
+    Only with the older exporter: the newer is slow, and some models end its process.
+    """
+    with suppress(ModelFault, InputError):
+        return write_float(model, examples, path, opset, like, [export_by_tracing])
+    return None
 
 
 def without_batch(free_axes: list[list[int]]) -> list[list[int]]:
     return [sorted(set(axes) - {0}) for axes in free_axes]
 
 
-def check_onnx(graph: Graph) -> Findings:
+def check_onnx(graph: Graph, opset: int = OPSET) -> Findings:
     """Export the graph once in float, so that an operator that ONNX lacks shows before step 3.
 
     Args:
         graph: The captured model.
+        opset: That of the file.
 
     Returns:
         An error with the operator's line, or nothing.
@@ -196,7 +215,8 @@ def check_onnx(graph: Graph) -> Findings:
     attempts = attempts_for(graph, [graph.example], axes, axes)
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         try:  # The file only has to run. Step 5 judges the values of the real one.
-            write_port(Port(graph, Plan()), attempts, names, Path(scratch, "model.onnx"), math.inf)
+            path = Path(scratch, "model.onnx")
+            write_port(Port(graph, Plan()), attempts, names, path, math.inf, opset)
         except ModelFault as fault:
             return fault.findings
     return Findings()
@@ -208,12 +228,13 @@ def write_port(
     names: Names,
     path: Path,
     limit: float,
+    opset: int,
     exporters: Sequence[Exporter] = (),
     like: Search | None = None,
 ) -> Written:
     try:
         return write_verified(
-            lambda: WithQDQ(port), attempts, names, path, limit, OPSET, exporters, like
+            lambda: WithQDQ(port), attempts, names, path, limit, opset, exporters, like
         )
     except ModelFault as fault:
         (failed,) = fault.findings

@@ -1,6 +1,6 @@
 """ONNX Runtime is on this machine, so the saved file itself decides the verdict."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,19 +10,24 @@ from ...core.samples import probes
 from ...core.tensors import shapes_of
 from ...graph import Graph
 from ...graph.capture import Rules
+from ...graph.plan import Port
 from ...graph.search import Search, Trials, WrongSize
 from ...graph.support import Uses, modules_at
-from ...quantize import judge
+from ...quantize import Quantization, judge
+from ...quantize.quantizer import Chosen
+from ...quantize.work import Work
 from ...save.folder import Manifest
 from ...save.manifest import state_ranges
-from ...save.onnx.export import ONNX_FILE, Session
+from ...save.onnx.export import ONNX_FILE, OPSET, Session
 from ...save.parts import Outcome, Parts, command_in
 from ...save.predicting import predict_command
 from ...tasks.score import Score
 from ...trace.sizes import between_samples, differing_line, narrowing_lines
 from ..interface import Target
-from .measure import measure_onnx, score_as_file
-from .qdq import check_onnx, write_quantized
+from .levels import choose_floats
+from .measure import FileScorer, measure_onnx
+from .qdq import check_onnx, is_float, write_in_float, write_plainly, write_quantized
+from .tables import round_tables
 
 if TYPE_CHECKING:
     from ...job import Job
@@ -45,6 +50,10 @@ class OnnxRules(Rules):
 class OnnxRuntime(Target):
     title = "ONNX Runtime on a CPU"
     rules = OnnxRules()
+    keys = {
+        "optimize": (),
+        "onnx_opset": (None, *range(13, 21)),
+    }  # 13 has a scale for each channel.
     runtime = Path(__file__).with_name("runtime.py")
     # Without VNNI, ONNX Runtime adds two products in 16 bits, so weights above 63 overflow.
     arithmetic = Arithmetic(
@@ -59,27 +68,45 @@ class OnnxRuntime(Target):
         lines = (differing_line(job.front, job.graph.example, sample) for sample in others[:3])
         if line := next(filter(None, lines), None):
             return Findings([line.finding("error", "Your samples lie on both sides of it.")])
-        return check_onnx(job.graph)
+        return check_onnx(job.graph, job.recipe.onnx_opset or OPSET)
+
+    def choose(self, work: Work) -> Chosen:
+        return choose_floats(work)
+
+    def build(self, port: Port, result: Quantization) -> Port:
+        if not is_float(port):
+            round_tables(port)
+        return port
 
     def judge(self, job: "Job", score: Score) -> Findings:
         fix = None
         if score.basis == "measured" and job.needs_fix(score):
-            fix = job.fix(partial(score_as_file, job.parts))
+            parts = job.graph, job.parts.examples, job.simulated.in_float, job.task, job.recipe
+            fix = job.fix(FileScorer(*parts))
         return judge(score, job.quantization, job.recipe, fix)
 
     def write(self, folder: Path, parts: Parts, manifest: Manifest) -> Findings:
-        assert parts.port
-        graph, names = parts.port.graph, parts.examples.input_names
-        samples = [sample for sample in parts.examples.samples if graph.accepts(shapes_of(sample))]
+        assert parts.port and parts.port.original
+        graph, examples, path = parts.port.original, parts.examples, folder / ONNX_FILE
+        samples = [sample for sample in examples.samples if graph.accepts(shapes_of(sample))]
         like = Search(Trials(parts.model, samples), graph, graph.guards)
         try:
             like.ranges()  # Where the graph itself is wrong, no exporter helps.
         except WrongSize as wrong:
             raise ModelFault(between_samples(like.trials, wrong.inputs)) from None
-        written = write_quantized(parts.port, parts.examples, folder / ONNX_FILE, like)
+        opset, written = parts.recipe.onnx_opset or OPSET, None
+        if is_float(parts.port):
+            written = write_plainly(
+                parts.model, replace(examples, samples=samples), path, opset, like
+            )
+        written = written or write_in_float(graph, examples, path, opset, like)
+        if not is_float(parts.port):
+            write_quantized(parts.port, examples, path, written)
         manifest["needs"].append("onnxruntime")
         state_ranges(manifest, {ONNX_FILE: written.ranges})
-        return Findings(narrowing_lines(written.search or like, written.ranges, names))
+        return Findings(
+            narrowing_lines(written.search or like, written.ranges, examples.input_names)
+        )
 
     def run(self, folder: Path, parts: Parts, simulated: Score) -> Outcome:
         measured = measure_onnx(folder, parts, simulated)
