@@ -3,12 +3,14 @@
 from functools import partial
 
 import pytest
+import torch
 from onnxruntime import quantization as peer
 
+import portbook
 from portbook.core.recipe import make_recipe
 from portbook.save.onnx.export import Session, write_float
 from portbook.targets.onnxruntime.measure import latencies
-from tests.helpers import ported, zoo_job
+from tests.helpers import ported, yolov5n_keys, zoo_job
 
 # Its agreement on the same photos, measured elsewhere.
 NNCF = {"resnet18": 0.94, "resnet50": 0.974}
@@ -22,7 +24,7 @@ class Reader(peer.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "yolov5n"])
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_latency_and_agreement(subject, tmp_path, name):
     case = subject(name)
     done = ported(
@@ -51,7 +53,7 @@ def test_latency_and_agreement(subject, tmp_path, name):
     slow, theirs, ours = latencies(calls, seconds=15)
     print(
         f"latency: float {slow:.1f} ms, peer {theirs:.1f}, portbook {ours:.1f}, or"
-        f" {ours / theirs:.2f}x the peer's"
+        f" {ours / theirs:.2f}x the peer's (goal: 1.0)"
     )
     scores = {title: case.score(Session(files[title])) for title in ("peer", "portbook")}
     for title, score in scores.items():
@@ -65,14 +67,77 @@ def test_latency_and_agreement(subject, tmp_path, name):
         simulated.uncertainty + scores["portbook"].uncertainty
     )
     assert scores["portbook"].agreement > scores["peer"].agreement
-    if name in NNCF:
-        assert ours <= 1.05 * theirs and scores["portbook"].agreement >= NNCF[name]
+    assert ours <= 1.05 * theirs and scores["portbook"].agreement >= NNCF[name]
 
 
-@pytest.mark.filterwarnings("ignore:.*is saved with the verdict")
-@pytest.mark.parametrize("name", ["fastestdet", "ultraface", "text_direction", "alike"])
-def test_every_edge_model_is_saved(data, tmp_path, name):
-    job = zoo_job(data, name, target="cpu").save(tmp_path / "offline")
-    print(f"\n{job}")
-    assert (tmp_path / "offline/model.onnx").exists() and job.outcome.score.basis == "measured"
-    assert not job.findings().errors
+# Of the time against a plain float export: the goal, and the level that is asserted.
+SHARES = {"yolov5n": (0.85, 0.85), "ultraface": (0.95, 0.95)}
+SHARES |= dict.fromkeys(["alike", "fastestdet", "text_direction"], (1.02, 1.02))
+
+
+@pytest.mark.parametrize("name", SHARES)
+def test_a_small_model_against_float(data, tmp_path, name):
+    if name == "yolov5n":
+        job = portbook.Job.from_recipe(
+            yolov5n_keys(data), input_shape=[1, 3, 320, 320], target="cpu"
+        )
+    else:
+        job = zoo_job(data, name, target="cpu")
+    job.save(tmp_path / "offline")
+    write_float(job.model, job.parts.examples, tmp_path / "float.onnx")
+    files = tmp_path / "float.onnx", tmp_path / "offline/model.onnx"
+    slow, ours = latencies([partial(Session(x, threads=1), job.evaluation[0]) for x in files], 10)
+    goal, reached = SHARES[name]
+    print(f"\n{name}: {ours / slow:.2f} of float's time (goal: {goal}). {job.quantization}")
+    print(job.outcome.score)
+    assert job.findings().verdict == "pass" and ours <= reached * slow
+
+
+SUBJECTS = "The film|This hotel|Our new printer|Her latest novel|The train service|My old laptop"
+OPINIONS = (
+    "was a real delight from start to end|turned out to be a waste of money|is far better than the"
+    " reviews say|felt warm, clever and well made|is slow, noisy and badly organised|left everyone"
+    " smiling|was dull and much too long|broke within minutes"
+)
+
+
+class MeanOfTokens(torch.nn.Module):
+    def __init__(self, encoder):
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, input_ids, attention_mask):
+        mask = attention_mask[..., None].float()
+        return (self.encoder(input_ids, attention_mask)[0] * mask).sum(1) / mask.sum(1)
+
+
+@pytest.mark.parametrize("name", ["distilbert", "minilm"])
+def test_a_language_model_against_dynamic_quantization(tmp_path, name):
+    import transformers
+
+    if name == "distilbert":
+        hub, task = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classification"
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(hub)
+    else:
+        hub, task = "sentence-transformers/all-MiniLM-L6-v2", "embedding"
+        model = MeanOfTokens(transformers.AutoModel.from_pretrained(hub))
+    tokenize = transformers.AutoTokenizer.from_pretrained(hub)
+    texts = [
+        f"{start}{subject} {opinion}."
+        for start in ("", "My neighbour told me yesterday: ")
+        for opinion in OPINIONS.split("|")
+        for subject in SUBJECTS.split("|")
+    ]
+    samples = [dict(tokenize(x, return_tensors="pt", return_token_type_ids=False)) for x in texts]
+    job = portbook.port(model, samples, target="cpu", task=task).save(tmp_path / "offline")
+    write_float(job.model, job.parts.examples, tmp_path / "float.onnx")
+    peer.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "peer.onnx")
+    files = tmp_path / "peer.onnx", tmp_path / "offline/model.onnx"
+    size = files[1].stat().st_size / files[0].stat().st_size
+    print(f"\n{name}: {size:.2f} of the peer's size (goal: 1.1). {job.outcome.score}")
+    assert size <= 1.1 and job.outcome.score.ported >= (0.98 if name == "minilm" else 0.95)
+    for shape in (1, 13), (1, 74), (8, 25):
+        inputs = torch.randint(1000, 20000, shape), torch.ones(shape, dtype=torch.long)
+        theirs, ours = latencies([partial(Session(x, threads=1), inputs) for x in files], 5)
+        print(f"  {shape}: {ours / theirs:.2f} of the peer's time (goal: 1.0)")
+        assert ours <= 1.05 * theirs

@@ -17,9 +17,9 @@ from .improve.choices import widen
 from .improve.climb import climb, finished, held_out_of
 from .improve.ladder import Ladder
 from .improve.validation import Validation
-from .layerwise import describe_layers, ranked
+from .layerwise import describe_layers
 from .observe import Seen, histograms, observe
-from .rank import harm_by_layer
+from .rank import Harm, harm_by_layer
 from .result import Quantization, Rung
 from .work import Work, timed
 
@@ -120,7 +120,11 @@ def describe(work: Work, result: Quantization, seen: Seen, validation: Validatio
         return
     # Ranked again, a layer with more bits shows the error that it really has.
     final = widen(graph, seen.points, plan, result.bits, result.optimized)
-    narrow_layers, result.layers = result.layers, ranked(graph, final, work.few, work.task)
+    if arithmetic.has_int16:
+        harm = harm_by_layer(graph, final, work.few, work.task)
+    else:  # Each layer's harm is its own, and in float it has none.
+        harm |= dict.fromkeys(widened, Harm(0, 0, 0))
+    narrow_layers, result.layers = result.layers, describe_layers(graph, final, harm, work.few[:1])
     for layer, narrow in zip(result.layers, narrow_layers, strict=True):
         layer.narrow_rank = narrow.rank
     width = "int16" if arithmetic.has_int16 else "float32"
