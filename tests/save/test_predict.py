@@ -46,7 +46,7 @@ SIZES = [(37, 21), (16, 50)]
 
 
 @pytest.fixture(autouse=True)
-def seed():
+def seeded_and_in_int8(every_layer_gains):
     torch.manual_seed(0)
 
 

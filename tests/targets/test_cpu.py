@@ -97,6 +97,16 @@ def test_integers_stay_through_silu_sums_pools_and_concatenation(tmp_path):
     assert sqnr(job.port(PHOTOS[0])[0], Session(path)(PHOTOS[0])[0]) > 40
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.Sigmoid, nn.GELU, nn.LeakyReLU])
+def test_no_linear_layer_turns_its_weights_into_floats_at_each_call(tmp_path, activation):
+    layers = [x for _ in range(3) for x in (nn.Linear(32, 32), activation())]
+    samples = smooth_samples(1, 32)
+    job, path, kernels = saved(nn.Sequential(*layers), samples, tmp_path, optimize=False)
+    assert kernels["QGemm"] + kernels["MatMulIntegerToFloat"] == 3
+    batch = next(samples.batches())
+    assert sqnr(job.port(batch)[0], Session(path)(batch)[0]) > 40
+
+
 @pytest.mark.parametrize("lengths", [[20], [20, 31]])
 def test_batchnorm_is_folded_after_a_conv1d_and_a_linear_layer(tmp_path, lengths):
     def forward(m, x):

@@ -19,8 +19,9 @@ from ...core.samples import rows_of
 from ...core.tensors import SAME, Tensors, shapes_of
 from ...core.torch_private import is_tracing
 from ...graph import Graph
-from ...graph.graph import operator_name
+from ...graph.graph import operator_name, point
 from ...graph.plan import Plan, Port, apply_layer, per_row
+from ...graph.points import clamps_at_zero, only_user
 from ...graph.search import Search
 from ...graph.traced import Examples
 from ...save.onnx.export import (
@@ -40,6 +41,9 @@ from ...save.onnx.rewrites import traceable
 
 # By point, the tensors that it has rounded in this run: a layer's bias depends on its input's step.
 Rounded = dict[str, list[Tensor]]
+FUSED_ACTIVATIONS = (
+    "relu relu6 hardtanh leaky_relu elu selu sigmoid hardsigmoid softplus tanh".split()
+)
 
 
 class OnnxGrid(NamedTuple):
@@ -125,11 +129,14 @@ class WithQDQ(nn.Module):
         read = point_that_gave(x, rounded)
         if name not in self.weights:
             # Right between a DQ and a Q, ONNX Runtime would round a float layer's weights itself.
-            writes_integers = any(self.captured.points[point] == name for point in self.grids)
+            writes_integers = any(self.captured.points[each] == name for each in self.grids)
             return layer(x.clamp(min=-3e38) if read and writes_integers else x)
         is_conv = isinstance(layer, nn.Conv2d)
         weight = operator("DequantizeLinear", *self.weights[name], axis=0 if is_conv else 1)
         bias = layer.bias
+        if bias is not None and x.dim() == 2 and self.is_activated(name):
+            # ONNX Runtime would fuse a float Gemm with the activation. One more axis avoids a Gemm.
+            return (x @ weight + bias[None, None])[0]
         # Only Conv and Gemm take an integer bias.
         if (name, read) in self.biases and (is_conv or x.dim() == 2):
             bias = operator("DequantizeLinear", *self.biases[name, read], axis=0)
@@ -138,6 +145,15 @@ class WithQDQ(nn.Module):
         if bias is None:
             return x @ weight
         return x @ weight + bias
+
+    def is_activated(self, name: str) -> bool:
+        """Whether a float activation follows. A ReLU before a Q becomes part of the Q."""
+        user = only_user(self.captured.calls(name)[0])
+        if not user or operator_name(user) not in FUSED_ACTIVATIONS:
+            return False
+        after = only_user(user)
+        is_rounded = after and after.target is point and after.args[1] in self.grids
+        return not (clamps_at_zero(user) and is_rounded)
 
     def forward(self, *inputs: Tensor) -> Tensors:
         rounded: Rounded = {}
