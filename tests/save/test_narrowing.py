@@ -55,8 +55,12 @@ def test_the_users_line_and_a_cut_that_works(tmp_path, double, legacy_python, mo
     folder = ported(model(), SAMPLES, tmp_path / "offline", **keys).folder
     found = compile_offline(folder, str(legacy_python))[0][0]
     assert found.message.startswith("tanh (from your own model) is the first")
-    assert (found.file, found.line) == (__file__, inspect.getsourcelines(forward)[1] + 2)
-    assert "y = left.tanh() + right" in (folder / "failure.txt").read_text()
+    assert (found.file, found.line) == (
+        os.path.basename(__file__),
+        inspect.getsourcelines(forward)[1] + 2,
+    )
+    report = (folder / "failure.txt").read_text()
+    assert f"at {found.file}:{found.line}" in report and "y = left.tanh() + right" not in report
 
     smallest = shutil.copytree(folder / "failing_model", tmp_path / "for the vendor")
     assert "Conv2d" not in (smallest / "model.py").read_text()
