@@ -256,7 +256,7 @@ class Stateful(nn.Module):
 
 
 @pytest.mark.parametrize("target", ["mlu220", "cpu", "cuda"])
-def test_writing_into_a_slice(tmp_path, no_reload, target):
+def test_writing_into_a_slice(tmp_path, no_reload, every_layer_gains, target):
     job = ordinary("clean_slice_write", target=target).save(tmp_path / "out")
     assert job.findings().verdict == "pass"
     assert all(layer.alone_db < 150 for layer in job.quantization.layers)

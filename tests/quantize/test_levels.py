@@ -139,7 +139,9 @@ def test_where_no_widths_help_the_line_is_named_and_moving_it_cures():
 
 @pytest.mark.full
 def test_on_a_cpu_the_widths_are_tried_on_the_file(tmp_path):
-    job = ordinary("int8_mel_front_end", target="cpu")
+    job = ordinary("int8_mel_front_end", target="cpu").save(tmp_path / "default")
+    assert job.quantization.bits["mel"] == job.quantization.bits["fourier"] == 32
+    job = job.replace(layer_bits={"mel": 8, "fourier": 8})
     with pytest.raises(ModelFault, match="tolerance-missed"):
         job.save(tmp_path / "first")
     bits = keys_in(fix_of(job))["layer_bits"]

@@ -18,7 +18,7 @@ def read_photo(source: Any, steps: dict) -> Image.Image:
             image = source if is_open else files.enter_context(Image.open(str(source)))
             depth, photo = photos.depth_of(image), photos.upright(image)
         if depth == "8 bits":
-            photo.crop((0, 0, 1, 1)).convert("RGB")  # Pillow cannot convert every mode.
+            photo.crop((0, 0, 1, 1)).convert("RGBA")  # Pillow cannot convert every mode.
     except photos.UNREADABLE as error:
         fix = "Give a photo, such as a JPEG or a PNG, or an .npz of inputs."
         raise Refusal("It cannot be read ({}).".format(error), fix) from None

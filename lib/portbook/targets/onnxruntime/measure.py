@@ -75,9 +75,7 @@ def score_of_file(path: Path, graph: Graph, original: Model, task: Task, samples
         return session(inputs)
 
     def score_of(some: Samples) -> Score:
-        # Texts of one length share a batch, which is several times quicker. Photos gain nothing.
-        join = graph.any_batch and len(some.distinct_shapes) > 1
-        return replace(compare(original, saved, some, task, join), basis="measured")
+        return replace(compare(original, saved, some, task), basis="measured")
 
     return scored(score_of, graph, samples)
 
@@ -135,7 +133,7 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
     findings = Findings([speed(milliseconds, megabytes, parts)])
     if simulated:
         score.details["simulated"] = simulated.ported
-    if simulated and differ(score, simulated):
+    if simulated and not is_float(port) and differ(score, simulated):
         message = f"The file scores {score.ported:.3f}, and the simulation {simulated.ported:.3f}."
         findings.append(Finding("simulation-differs", "note", message, "The file's score decides."))
     return Measured(score, milliseconds, megabytes, findings)
