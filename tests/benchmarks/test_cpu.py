@@ -24,7 +24,7 @@ class Reader(peer.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "yolov5n"])
 def test_latency_and_agreement(subject, tmp_path, name):
     case = subject(name)
     done = ported(
@@ -67,7 +67,8 @@ def test_latency_and_agreement(subject, tmp_path, name):
         simulated.uncertainty + scores["portbook"].uncertainty
     )
     assert scores["portbook"].agreement > scores["peer"].agreement
-    assert ours <= 1.05 * theirs and scores["portbook"].agreement >= NNCF[name]
+    if name in NNCF:
+        assert ours <= 1.05 * theirs and scores["portbook"].agreement >= NNCF[name]
 
 
 # Of the time against a plain float export: the goal, and the level that is asserted.
@@ -90,6 +91,7 @@ def test_a_small_model_against_float(data, tmp_path, name):
     goal, reached = SHARES[name]
     print(f"\n{name}: {ours / slow:.2f} of float's time (goal: {goal}). {job.quantization}")
     print(job.outcome.score)
+    assert job.outcome.score.basis == "measured"
     assert job.findings().verdict == "pass" and ours <= reached * slow
 
 
