@@ -12,6 +12,9 @@ import pytest
 if os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# As in an activated environment: a saved CMakeLists.txt asks the Python on PATH for its torch.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
 ROOT = Path(__file__).parent
 SCRATCH = Path(tempfile.mkdtemp(prefix="portbook-nbval-"))
 

@@ -3,10 +3,12 @@
 import importlib
 import json
 import random
+import runpy
 import shutil
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,6 +114,31 @@ def test_boxes_on_a_new_photo_without_portbook(tmp_path, photos, target):
         assert all(box["name"] == job.model.names[box["class"]] for box in line["answer"])
         assert (np.array(Image.open(tmp_path / line["picture"])) == 0).all(2).any()  # A number.
     assert changed_files(folder) == [] and not list(folder.rglob("__pycache__"))
+
+
+def test_saving_leaves_no_module_of_the_folder_behind(tmp_path, monkeypatch):
+    """host.py imports the folder's standalone/, and saving runs host.py in this process."""
+    for name in [name for name in sys.modules if name.startswith("standalone")]:
+        monkeypatch.delitem(sys.modules, name)
+    from torchvision.ops import nms
+
+    def forward(m, x):
+        rows = m.a(x).flatten(2)[0].T
+        return rows[nms(rows[:, :4], rows[:, 0], 2.0)].sum(0, keepdim=True)
+
+    model = Net(forward, a=nn.Conv2d(3, 4, 1))
+    port(model, smooth_samples(1, 3, 8, 8), task="tensor", cut="a").save(tmp_path)
+    assert "from standalone" in (tmp_path / "host.py").read_text()
+    assert not [name for name in sys.modules if name.startswith("standalone")]
+
+
+def test_two_folders_in_one_program_each_use_their_own_files(tmp_path):
+    job = port(nn.Conv2d(3, 4, 1), smooth_samples(1, 3, 8, 8), target="cpu")
+    folders = [written(job, tmp_path / name) for name in "ab"]
+    scripts = [runpy.run_path(str(folder / "predict.py")) for folder in folders]
+    for folder, script in zip(folders, scripts, strict=True):
+        assert Path(script["command"].__file__).is_relative_to(folder)
+        assert script["load"]().runtime.__call__.__globals__["Refusal"] is script["Refusal"]
 
 
 def test_a_folder_for_cpu_needs_no_torch(tmp_path, photos):
@@ -385,7 +412,7 @@ def test_suppression_equals_torchvisions():
 
     for count in (0, 1, 30, 400):
         corners = torch.rand(1, count, 4) * torch.tensor([60, 60, 30, 30])
-        corners[..., 2:] += corners[..., :2]
+        corners[..., 2:] += corners[..., :2] - 8  # So some are inside out.
         scores = torch.rand(1, count, 3)
         (rows,) = decoding.detect([corners.numpy(), scores.numpy()], "corners, scores", 0)
         kept = batched_nms(corners[0], *scores[0].max(1), 0.45)

@@ -18,6 +18,9 @@ from typing import Any
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 sys.dont_write_bytecode = sys.dont_write_bytecode or __name__ == "__main__"
+# Another saved folder, perhaps of another release, has a package of the same name.
+for name in [name for name in sys.modules if name.split(".")[0] == "standalone"]:
+    del sys.modules[name]
 sys.path.insert(0, HERE)
 from standalone import Refusal, command  # noqa: E402, F401
 

@@ -47,7 +47,8 @@ def suppress(corners: np.ndarray, scores: np.ndarray, overlap: float) -> np.ndar
         width = np.minimum(right[best], right[waiting]) - np.maximum(left[best], left[waiting])
         height = np.minimum(bottom[best], bottom[waiting]) - np.maximum(top[best], top[waiting])
         shared = np.maximum(width, 0) * np.maximum(height, 0)
-        waiting = waiting[~(shared > overlap * (areas[best] + areas[waiting] - shared))]
+        union = np.maximum(areas[best] + areas[waiting] - shared, 0)  # A box may be inside out.
+        waiting = waiting[~(shared > overlap * union)]
     return np.array(kept, np.int64)
 
 

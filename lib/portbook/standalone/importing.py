@@ -35,11 +35,17 @@ def import_file(path: Path) -> types.ModuleType:
     return module
 
 
+def forget(names: list) -> dict:
+    """Take these modules and packages, with all their parts, out of sys.modules."""
+    keys = [key for key in sys.modules if key.split(".")[0] in names]
+    return {key: sys.modules.pop(key) for key in keys}
+
+
 @contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
     """A saved folder's files import one another by plain names, such as `model`."""
-    names = [file.stem for file in folder.glob("*.py")]
-    others = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    names = [file.stem for file in folder.glob("*.py")] + ["standalone"]
+    others = forget(names)
     path, writes_none = sys.path, sys.dont_write_bytecode
     sys.path, sys.dont_write_bytecode = [str(folder.absolute())] + path, True
     try:
@@ -47,6 +53,5 @@ def importing_from(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path, sys.dont_write_bytecode = path, writes_none
-        for name in names:
-            sys.modules.pop(name, None)
+        forget(names)
         sys.modules.update(others)

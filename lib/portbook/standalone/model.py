@@ -15,6 +15,7 @@ from .answers import DECODED_TASKS
 from .importing import folders_for, import_file, importing_from
 from .returns import rebuilt
 
+PACKAGE = sys.modules[Refusal.__module__]
 # For one file: the upright photo or None, the model's inputs, its outputs by name, and the answer.
 Result = namedtuple("Result", "photo inputs outputs answer")
 
@@ -53,6 +54,7 @@ class Model:
                 )
             self.described["confidence"] = threshold
         with importing_from(folder):
+            sys.modules["standalone"] = PACKAGE  # So that the runtime raises the same Refusal.
             self.runtime = importlib.import_module("runtime").Runtime(folder, self.manifest, device)
         if not decode and self.described.get("file"):
             decode = str(folder / self.described["file"])

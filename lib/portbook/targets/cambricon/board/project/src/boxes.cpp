@@ -57,7 +57,7 @@ bool overlaps(const Box& a, const Box& b, float iou) {
   const float width = std::max(std::min(a.x2, b.x2) - std::max(a.x1, b.x1), 0.0f);
   const float height = std::max(std::min(a.y2, b.y2) - std::max(a.y1, b.y1), 0.0f);
   const float shared = width * height;
-  return shared > iou * (area(a) + area(b) - shared);
+  return shared > iou * std::max(area(a) + area(b) - shared, 0.0f);  // A box may be inside out.
 }
 
 float to_photo(float position, int start, int shown_size, int photo_size) {
