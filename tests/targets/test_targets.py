@@ -72,7 +72,7 @@ def test_the_fourth_target_fails_a_port_that_loses_too_much(tmp_path):
 
 
 def test_the_docs_show_the_fourth_target():
-    assert Path(tiny_chip.__file__).read_text() in (ROOT / "docs/architecture.md").read_text()
+    assert Path(tiny_chip.__file__).read_text() in (ROOT / "CONTRIBUTING.md").read_text()
 
 
 @pytest.mark.parametrize(("name", "counted"), [("cpu", False), ("mlu220", False), ("cuda", True)])
