@@ -7,6 +7,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -155,12 +157,16 @@ def test_the_readmes_recipe_and_commands(tmp_path):
         demo.picture(seed).save(tmp_path / f"photos/{seed}.png")
     jit.trace(demo.shapes(), torch.rand(1, 3, 32, 32)).save(str(tmp_path / "traced.pt"))
     (tmp_path / "error.log").write_text("RuntimeError: To do for CPU")
-    lines = "".join(blocks("README.md", "sh") + blocks("docs/files.md", "sh")).splitlines()
+    lines = "".join(blocks("README.md", "sh") + blocks("docs/verdict.md", "sh")).splitlines()
     commands = [
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("portbook ")
     ]
+    commands.remove(["run"])  # Other tests run the demo.
     assert len(commands) > 4
     for command in commands:
         if "--baseline" in command:
             shutil.copy(tmp_path / "runs/recipe/report.json", tmp_path / "accepted.json")
         assert (done := portbook(*command, cwd=tmp_path)).returncode == 0, done.text
+    shutil.copy(tmp_path / "photos/0.png", tmp_path / "photo.jpg")
+    (predict,) = [shlex.split(line)[1:] for line in lines if line.startswith("python ")]
+    assert b"score" in subprocess.check_output([sys.executable, *predict], cwd=tmp_path)
