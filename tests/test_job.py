@@ -193,3 +193,29 @@ def test_a_result_uses_no_result_that_reads_later_keys(project, monkeypatch, tmp
     Job(Job.from_recipe(project.recipe).recipe, cache=tmp_path).findings()
     assert ("preprocessing", "task") in used
     assert [pair for pair in used if KEYS_OF[pair[1]] > KEYS_OF[pair[0]]] == []
+
+
+def test_a_trace_shares_the_models_weights_until_one_is_written():
+    from portbook.core.running.memory import share_weights
+
+    model, copy = (nn.Linear(64, 64).requires_grad_(False) for _ in range(2))
+    other = torch.randn(64, 64)
+    kept, before = other.clone(), copy.weight.copy_(model.weight).clone()
+    share_weights([copy.weight, other], model)
+    assert torch._C._is_cow_tensor(copy.weight) and torch.equal(other, kept)
+    copy.weight.zero_()
+    assert torch.equal(model.weight, before)
+
+
+def test_known_outputs_are_copies_and_are_limited(monkeypatch):
+    from portbook.core.running import known
+
+    monkeypatch.setattr(known, "MOST_KEPT", 3)
+    buffer, calls, kept = torch.zeros(2), [], known.Known()
+
+    def model(inputs):
+        calls.append(float(inputs[0]))
+        return (buffer.fill_(inputs[0]),)
+
+    answers = [float(kept(model, (torch.tensor(x),))[0][0]) for x in (1.0, 2.0, 1.0, 2.0)]
+    assert answers == [1, 2, 1, 2] and calls == [1, 2, 2]

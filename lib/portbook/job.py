@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,8 @@ from .core.folders import replacing_folder
 from .core.keys import IN_MEMORY, Recipe
 from .core.recipe import make_recipe, read_recipe, recipe_notes
 from .core.running.copies import deep_copy
+from .core.running.known import Known
+from .core.running.memory import free_copies
 from .core.running.progress import log_step, showing
 from .core.running.seeds import plain_torch
 from .core.samples import Samples
@@ -81,7 +84,10 @@ def result(keys: int, doing: str = "") -> Callable[[Callable[["Job"], T]], "cach
         def computed(job: "Job") -> T:
             log_step(doing, job.logged)
             with plain_torch(), showing(doing), job.first_cause(compute.__name__):
-                return compute(job)
+                found = compute(job)
+            if doing and job.has("loaded"):
+                free_copies(job.loaded.model)
+            return found
 
         KEYS_OF[compute.__name__] = keys
         return cached_property(computed)
@@ -188,7 +194,13 @@ class Job:
         """Those of the first sample, once the model has run on them all."""
         model, groups = self.loaded.model, self.groups
         with changes.noting_files(self.files):
-            return load.try_model(model, *groups, task=self.load_task())
+            return load.try_model(model, *groups, task=self.load_task(), known=self.known)
+
+    @result(1)
+    def known(self) -> Known | None:
+        """The model's outputs, if the saved files will be compared with them."""
+        arithmetic = self.target.arithmetic
+        return Known() if arithmetic.integer and not arithmetic.simulation_decides else None
 
     def run_on_samples(self) -> dict[str, Tensor]:
         """Raise ModelFault if the model fails on a sample."""
@@ -427,7 +439,8 @@ class Job:
             trace = self.trace.where_right()
             return Parts(self.recipe, self.front, trace, None, trace, self.task, samples)
         examples = examples_of(self.front, *self.groups)
-        return Parts(self.recipe, self.front, examples, self.port, None, self.task, samples)
+        parts = Parts(self.recipe, self.front, examples, self.port, None, self.task, samples)
+        return replace(parts, known=self.known or Known())
 
     def save(self, folder: str | Path) -> "Job":
         """Write the offline files with their verdict, and try them. Returns this job.
@@ -450,7 +463,9 @@ class Job:
         self.findings().or_stop()
         log_step(SAVING, self.logged)
         with showing(SAVING), replacing_folder(folder) as new:
-            outcome = self.tried(new, replace(self.parts, earlier=earlier or folder))
+            with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
+                parts = replace(self.parts, earlier=earlier or folder, scratch=Path(scratch))
+                outcome = self.tried(new, parts)
             self.outcomes.append(outcome)
             self.findings().or_stop()
             if outcome.kept:

@@ -1,5 +1,8 @@
 """`make bench`. Each benchmark prints its figures, and asserts the level that has been reached."""
 
+import io
+import subprocess
+import tarfile
 import time
 from functools import cache
 from types import SimpleNamespace
@@ -8,7 +11,14 @@ import pytest
 
 from portbook.core.tensors import run_model
 from portbook.tasks.compare import compare
-from tests.helpers import hub_keys, opened, yolov5n_keys
+from tests.helpers import ROOT, hub_keys, opened, yolov5n_keys
+
+SUBJECTS = "The film|This hotel|Our new printer|Her latest novel|The train service|My old laptop"
+OPINIONS = (
+    "was a real delight from start to end|turned out to be a waste of money|is far better than the"
+    " reviews say|felt warm, clever and well made|is slow, noisy and badly organised|left everyone"
+    " smiling|was dull and much too long|broke within minutes"
+)
 
 
 def vit():
@@ -46,6 +56,31 @@ def subject(data):
         )
 
     return subject
+
+
+@pytest.fixture
+def texts():
+    return [
+        f"{start}{subject} {opinion}."
+        for start in ("", "My neighbour told me yesterday: ")
+        for opinion in OPINIONS.split("|")
+        for subject in SUBJECTS.split("|")
+    ]
+
+
+@pytest.fixture
+def release(tmp_path):
+    """Unpacks a commit of this project, and gives its folder."""
+
+    def release(commit):
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            pytest.skip("needs the project's git history")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(tmp_path / commit, filter="data")
+        return tmp_path / commit
+
+    return release
 
 
 @pytest.fixture

@@ -95,14 +95,6 @@ def test_a_small_model_against_float(data, tmp_path, name):
     assert job.findings().verdict == "pass" and ours <= reached * slow
 
 
-SUBJECTS = "The film|This hotel|Our new printer|Her latest novel|The train service|My old laptop"
-OPINIONS = (
-    "was a real delight from start to end|turned out to be a waste of money|is far better than the"
-    " reviews say|felt warm, clever and well made|is slow, noisy and badly organised|left everyone"
-    " smiling|was dull and much too long|broke within minutes"
-)
-
-
 class MeanOfTokens(torch.nn.Module):
     def __init__(self, encoder):
         super().__init__()
@@ -123,7 +115,7 @@ class MeanOfTokens(torch.nn.Module):
     ],
 )
 def test_a_language_model_against_dynamic_quantization(
-    tmp_path, name, task, most_size, most_time, least_score
+    tmp_path, texts, name, task, most_size, most_time, least_score
 ):
     import transformers
 
@@ -134,12 +126,6 @@ def test_a_language_model_against_dynamic_quantization(
         hub = "sentence-transformers/all-MiniLM-L6-v2"
         model = MeanOfTokens(transformers.AutoModel.from_pretrained(hub))
     tokenize = transformers.AutoTokenizer.from_pretrained(hub)
-    texts = [
-        f"{start}{subject} {opinion}."
-        for start in ("", "My neighbour told me yesterday: ")
-        for opinion in OPINIONS.split("|")
-        for subject in SUBJECTS.split("|")
-    ]
     samples = [dict(tokenize(x, return_tensors="pt", return_token_type_ids=False)) for x in texts]
     job = portbook.port(model, samples, target="cpu", task=task).save(tmp_path / "offline")
     write_float(job.model, job.parts.examples, tmp_path / "float.onnx")

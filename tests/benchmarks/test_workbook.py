@@ -1,12 +1,10 @@
 """`portbook run`: its time beside release 33bc8fe's, and its result beside `portbook.port`'s."""
 
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 
 import pytest
 import torch
@@ -16,12 +14,8 @@ from portbook.workbook import run_workbook
 from tests.helpers import ROOT, hub_keys, yolov5n_keys
 
 
-def test_the_demo_against_the_first_release(tmp_path, timed):
-    archive = subprocess.run(["git", "archive", "33bc8fe"], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's git history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "old", filter="data")
+def test_the_demo_against_the_first_release(tmp_path, timed, release):
+    first = release("33bc8fe")
 
     def seconds(root, out):
         command = [sys.executable, "-m", "portbook", "run", "-o", tmp_path / out]
@@ -29,7 +23,7 @@ def test_the_demo_against_the_first_release(tmp_path, timed):
         return timed(lambda: subprocess.run(command, env=env, check=True, capture_output=True))[1]
 
     # In turns, and each into a new folder, so that no cache helps.
-    pairs = [(seconds(tmp_path / "old", f"old{n}"), seconds(ROOT, f"new{n}")) for n in range(3)]
+    pairs = [(seconds(first, f"old{n}"), seconds(ROOT, f"new{n}")) for n in range(3)]
     old, new = map(statistics.median, zip(*pairs, strict=True))
     print(f"\nportbook run: {new:.0f} s, or {new / old:.2f} of the {old:.0f} s of 33bc8fe")
     assert new <= 0.6 * old

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 
 from ..core.findings import Findings, InputError, nearest
 from ..core.running.copies import deep_copy, lazy_copy
+from ..core.running.known import Known
 from ..core.samples import Samples, Shapes, rows_of, stack
 from ..core.tensors import Tensors, shape_text, shapes_of, to_device
 from ..core.torch_private import own_parameters
@@ -59,6 +60,7 @@ class Graph:
     places: dict[str, Any] = field(default_factory=dict)  # Each module's line.
     findings: Findings = field(default_factory=Findings)
     target: Any = None  # The one that it was captured for. It stands above this step.
+    known: Known = field(default_factory=Known, init=False)  # A copy starts with none.
 
     def __repr__(self) -> str:
         shapes = shape_text([x.shape for x in self.example])

@@ -1,11 +1,13 @@
 """The model's first run, which shows whether it and its samples fit together."""
 
 from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from ..core.findings import Finding, InputError, ModelFault
+from ..core.running.known import Known
 from ..core.running.progress import counted
 from ..core.running.standin import Redirect
 from ..core.samples import Samples
@@ -23,13 +25,16 @@ from .failures import cause_and_line, forward_fix, sample_fix
 from .task import cpu_outputs, fit_task, float_outputs
 
 
-def try_model(model: nn.Module, *groups: Samples, task: str | Task = "tensor") -> dict[str, Tensor]:
+def try_model(
+    model: nn.Module, *groups: Samples, task: str | Task = "tensor", known: Known | None = None
+) -> dict[str, Tensor]:
     """Read every sample, and run a copy of the model on it.
 
     Args:
         model: It is not changed.
         *groups: The calibration samples, and then the evaluation samples, if there are any.
         task: A task or its name, which the outputs must suit.
+        known: It keeps the outputs, for later steps.
 
     Returns:
         The outputs for the first sample, by name.
@@ -45,7 +50,7 @@ def try_model(model: nn.Module, *groups: Samples, task: str | Task = "tensor") -
     for role, samples in zip(roles, groups, strict=True):
         if samples is not groups[0]:
             first_outputs(model, samples)
-        run_all(model, samples, role)
+        run_all(model, samples, role, known)
     task = fit_task(as_task(task), model, *groups)
     for samples in groups:
         check_answers(task, next(float_outputs(model, samples, count=1)), samples)
@@ -76,14 +81,14 @@ def first_outputs(model: nn.Module, samples: Samples) -> dict[str, Tensor]:
     return dict(zip(output_names(result), outputs, strict=True))
 
 
-def run_all(model: nn.Module, samples: Samples, role: str) -> None:
-    copy = fresh_copy(model)
+def run_all(model: nn.Module, samples: Samples, role: str, known: Known | None) -> None:
+    run = partial(run_model, fresh_copy(model))
     with_nan = []
     for name in counted(samples.names):
         sample = checked(samples, name)
         outputs = None
         with suppress(Exception), Redirect():  # Whatever it raises is reported below.
-            outputs = run_model(copy, sample)
+            outputs = known(run, sample) if known else run(sample)
         if outputs is None:  # Earlier samples may be to blame, which step 2 reports.
             fix = "Other samples work. Remove this one, or correct that line."
             if samples.shapes[name] != samples.shapes[samples.names[0]]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from ..core.running.gpu import has_gpu, in_float32
 from ..core.samples import Samples
-from ..core.stamps import Stamp
 from ..core.tensors import Tensors, to_device
 from ..graph import Graph
 from ..graph.eager import EagerGraph
@@ -19,7 +18,6 @@ from ..tasks.compare import Model, compare
 from ..tasks.score import Score
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-MOST_KEPT = 2**25  # Values of the float outputs. Any more are computed again when needed.
 T = TypeVar("T")
 
 
@@ -45,13 +43,11 @@ def on_fastest(graph: Graph, compute: Callable[[str], T]) -> T:
 
 @dataclass
 class Evaluator:
-    """Scores one port after another. The float outputs are kept between them, if they are small."""
+    """Scores one port after another."""
 
     graph: Graph
     samples: Samples
     task: str | Task
-    kept: dict[str, Tensors] = field(default_factory=dict)  # By the stamp of their inputs.
-    kept_values: int = 0
 
     def __call__(self, port: Port) -> Score:
         score = on_fastest(self.graph, partial(self.score_on, port))
@@ -60,13 +56,7 @@ class Evaluator:
 
     def in_float(self, inputs: Tensors, original: Model | None = None) -> Tensors:
         """`original` is the graph on another device."""
-        if (stamp := str(Stamp(inputs))) in self.kept:
-            return self.kept[stamp]
-        outputs = (original or self.graph)(inputs)
-        self.kept_values += sum(x.numel() for x in outputs)
-        if self.kept_values <= MOST_KEPT:
-            self.kept[stamp] = outputs
-        return outputs
+        return self.graph.known(original or self.graph, inputs)
 
     def score_on(self, port: Port, device: str) -> Score:
         def there(model: Model, inputs: Tensors) -> Tensors:

@@ -21,6 +21,7 @@ RANKING_VALUES = 8 * 3 * 224 * 224
 SMALL_VALUES = 64 * 3 * 32 * 32  # So few take no time.
 HELD_OUT_VALUES = 16 * 3 * 224 * 224
 STUDIED_VALUES = 48 * 3 * 224 * 224
+RANKING_WEIGHTS = 5 * 10**8  # Times the samples. A text has few values, and its model is slow.
 
 
 @dataclass
@@ -63,6 +64,8 @@ class Work:
         """Enough to send gradients back through, which takes as long as five passes."""
         small = as_many_as_fit(samples, SMALL_VALUES, fewest=8)
         third = samples.spread(max(len(small), len(samples) // 3))
+        weights = sum(self.graph.modules[name].weight.numel() for name in self.graph.layers)
+        third = third.spread(max(16, RANKING_WEIGHTS // max(weights, 1)))
         return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest)))
 
 

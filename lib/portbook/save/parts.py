@@ -10,6 +10,7 @@ from torch import nn
 
 from ..core.findings import Findings
 from ..core.keys import Recipe
+from ..core.running.known import Known
 from ..core.samples import Samples
 from ..core.table import Table
 from ..core.tensors import Tensors
@@ -34,6 +35,8 @@ class Parts:
     samples: Samples  # To choose test vectors from.
     earlier: Path | None = None  # The folder whose files these will replace.
     tests: Sequence[Tensors] = ()  # The test inputs that the folder may hold.
+    known: Known = field(default_factory=Known)  # The model's outputs.
+    scratch: Path | None = None  # For files that only trying the saved ones needs.
 
 
 @dataclass

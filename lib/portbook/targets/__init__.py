@@ -1,4 +1,4 @@
-"""The targets, one folder for each kind. docs/architecture.md shows how to add one."""
+"""The targets, one folder for each kind. CONTRIBUTING.md shows how to add one."""
 
 from ..core.findings import InputError
 from ..core.keys import Recipe

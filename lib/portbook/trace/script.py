@@ -1,6 +1,9 @@
 """Record with TorchScript, wherever this torch still can, so that the trace runs on any device."""
 
-import io
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -60,8 +63,16 @@ def plain_trace(model: nn.Module, inputs: Tensors) -> Any:
 
 def reloaded(module: Any) -> Any:
     """A module that has run keeps its old plan, so changes count only after saving and loading."""
-    with without_deprecation():
-        return call_script("load", io.BytesIO(module.save_to_buffer()), map_location="cpu")
+    with script_file(module) as path:
+        return call_script("load", path, map_location="cpu")
+
+
+@contextmanager
+def script_file(module: Any) -> Iterator[str]:
+    """A temporary file. Saving to a buffer would hold the weights three more times."""
+    with tempfile.TemporaryDirectory(prefix="portbook-") as scratch, without_deprecation():
+        module.save(path := os.path.join(scratch, "archive"))
+        yield path
 
 
 SCRIPT = Recorder("TorchScript", SCRIPT_FILE, trace, record)

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 
 from ..core.findings import Finding, Findings, InputError, ModelFault, some
 from ..core.running.copies import deep_copy
+from ..core.running.memory import free_copies, share_weights
 from ..core.running.source import Place, return_line
 from ..core.running.standin import OnDevice, move_weights, stand_in, to_cpu
 from ..core.samples import Samples, batch_size, largest_of, stack, varying_axes
@@ -93,6 +94,8 @@ def trace_model(model: nn.Module, *groups: Samples) -> Trace:
         trace.program = exported.recording.saved
         recordings[EXPORT.file] = exported.recording
     findings += limit_sizes(trace, model, recordings)
+    for module in (trace.module, best.recording.module):  # Saving a script has copied its weights.
+        share_weights(module.parameters(), model)
     result = shapes_only(nested_outputs(model, samples[0]))
     findings += remarks(seen, findings) + flattened(model, result) + frozen
     return trace
@@ -147,6 +150,8 @@ def try_recorder(
         except Exception as error:  # A recorder fails in many ways, and the other one may not.
             failure = error
             continue
+        share_weights(trial.recording.module.parameters(), model)
+        free_copies(model)
         verify(trial, model, groups)
         if max(trial.errors) <= SAME:
             return trial

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...core.running.known import Known
 from ...core.tensors import Tensors, decibels, to_device
 from ...graph import Graph
 from ...graph.plan import Plan, simulate
 from ...tasks import Task
 from ...tasks.compare import part_of
-from ..evaluation import MOST_KEPT
 
 
 @dataclass
@@ -18,20 +18,16 @@ class Validation:
     graph: Graph
     batches: list[Tensors]
     task: Task
-    kept: dict[int, Tensors] = field(default_factory=dict)
+    known: Known = field(default_factory=Known)
 
-    def expected(self, index: int) -> Tensors:
-        if index in self.kept:
-            return self.kept[index]
-        outputs = to_device(self.graph(self.batches[index]), "cpu")
-        if sum(x.numel() for x in outputs) * len(self.batches) <= MOST_KEPT:
-            self.kept[index] = outputs
-        return outputs
+    def in_float(self, batch: Tensors) -> Tensors:
+        return to_device(self.graph(batch), "cpu")
 
     def pairs(self, plan: Plan) -> Iterator[tuple[Tensors, Tensors]]:
         """The float outputs and the plan's, for each item."""
-        for index, batch in enumerate(self.batches):
-            want, got = self.expected(index), to_device(simulate(self.graph, plan, batch), "cpu")
+        for batch in self.batches:
+            want = self.known(self.in_float, batch)
+            got = to_device(simulate(self.graph, plan, batch), "cpu")
             count = len(batch[0]) if self.graph.separable else 1
             for row in range(count):
                 yield part_of(want, row, count), part_of(got, row, count)

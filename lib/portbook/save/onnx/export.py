@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.findings import InputError, ModelFault
+from ...core.running.memory import free_copies
 from ...core.samples import largest_of, stack, varying_axes
 from ...core.tensors import SAME, Flat, Tensors, fresh_copy, relative_error, run_copy, subsampled
 from ...core.torch_private import refuse_broken, without_graph_dump
@@ -276,7 +277,7 @@ def write_verified(
         failures: dict[Exporter, Exception] = {}
         for export in exporters:
             try:
-                write_one(export, make(), attempt, names, path, opset)
+                write_one(export, make, attempt, names, path, opset)
                 error = largest_error(Session(path), attempt.checks)
                 if error > limit:
                     raise ValueError(f"its outputs are off by {error:.2g}")
@@ -284,6 +285,8 @@ def write_verified(
                     return Written(attempt, export, opset)
                 search = replace(like, run=Session(path), beyond={})
                 ranges = search.ranges()
+                search = replace(search, run=like.run)  # The session holds all the weights.
+                free_copies(like.trials.model)
                 guard_onnx(path, ranges, names.inputs)
                 return Written(attempt, export, opset, ranges, search)
             except Exception as failure:  # Exporters fail with any type. Each is reported below.
@@ -293,10 +296,16 @@ def write_verified(
 
 
 def write_one(
-    export: Exporter, module: nn.Module, attempt: Attempt, names: Names, path: Path, opset: int
+    export: Exporter,
+    make: Callable[[], nn.Module],
+    attempt: Attempt,
+    names: Names,
+    path: Path,
+    opset: int,
 ) -> None:
     with torch.no_grad(), quietly(), without_graph_dump():
-        export(module, attempt, names, path, opset)
+        export(make(), attempt, names, path, opset)
+    free_copies(make())
     tidy(path, names, attempt)
 
 
@@ -304,7 +313,7 @@ def try_exporter(export: Exporter, opset: int, layer: nn.Module, inputs: Tensors
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:
         path = Path(scratch, "model.onnx")
         attempt = Attempt(inputs, free_axes=[[0]], checks=[])
-        write_one(export, Flat(layer), attempt, Names(["input"], ["output"]), path, opset)
+        write_one(export, lambda: Flat(layer), attempt, Names(["input"], ["output"]), path, opset)
         Session(path)(inputs)
 
 

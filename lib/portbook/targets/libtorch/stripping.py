@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import io
 import json
 import re
 import tempfile
@@ -19,6 +18,7 @@ from ...graph.exporting import quietly
 from ...graph.search import resized
 from ...standalone.paths import without_folders
 from ...trace.pt2 import GRAPH, objects_with
+from ...trace.script import script_file
 
 PACKAGES = re.compile(
     r",(?!torch\.)[^,;]*\.(?=[^.,;]+(;|$))"
@@ -35,7 +35,11 @@ def write_edited(source: IO[bytes], path: Path, edit: Edit) -> None:
 
 
 def save_script(module: Any, path: Path) -> None:
-    saved = io.BytesIO(module.save_to_buffer())
+    with script_file(module) as name, open(name, "rb") as saved:
+        write_disguised(saved, path)
+
+
+def write_disguised(saved: IO[bytes], path: Path) -> None:
     files = [name.partition("/code/")[2] for name in zipfile.ZipFile(saved).namelist()]
     # A class's full name holds its packages, which are folders.
     modules = {re.sub(r"(/___torch_mangle_\d+)?\.py$", "", x) for x in files if x.endswith(".py")}

@@ -40,6 +40,14 @@ class Libtorch(Target):
     def write(self, folder: Path, parts: Parts, manifest: Manifest) -> Findings:
         trace = parts.trace
         assert trace
+        ranges = dict(trace.ranges)
+
+        def export(opset: int) -> None:
+            written = write_float(parts.model, trace, folder / ONNX_FILE, opset, trace.search)
+            ranges[ONNX_FILE] = written.ranges
+
+        # First, since it needs the most memory, and saving a trace copies that trace's weights.
+        findings = as_findings(parts.recipe.onnx_opset, export)
         if trace.has_torchscript:
             save_script(trace.module, folder / SCRIPT_FILE)
         if program := trace.program:
@@ -49,13 +57,6 @@ class Libtorch(Target):
             manifest["stamp"] = str(Stamp(str(program.graph), tensors))
         write_cpp(folder / "cpp", trace)
         manifest["needs"] += ["torch", "torchvision"] if needs_torchvision(trace) else ["torch"]
-        ranges = dict(trace.ranges)
-
-        def export(opset: int) -> None:
-            written = write_float(parts.model, trace, folder / ONNX_FILE, opset, trace.search)
-            ranges[ONNX_FILE] = written.ranges
-
-        findings = as_findings(parts.recipe.onnx_opset, export)
         state_ranges(manifest, ranges)
         return findings
 

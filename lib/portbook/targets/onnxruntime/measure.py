@@ -25,6 +25,7 @@ from ...tasks.compare import Model, compare
 from ...tasks.score import Score
 from .qdq import is_float, write_in_float, write_plainly, write_quantized
 
+GRAPH_FILE = "graph.onnx"
 WARMING = 3  # The first calls, which do not count.
 QUICK_MS = 1  # A model this quick mostly times the call itself, and int8 has nothing to save.
 
@@ -102,8 +103,9 @@ class FileScorer:
 def float_files(parts: Parts, folder: Path) -> list[Path]:
     """The captured graph, and the model as a plain export writes it. Either may be the faster."""
     assert parts.port and parts.port.original
-    files = [folder / "graph.onnx", folder / "plain.onnx"]
-    write_in_float(parts.port.original, parts.examples, files[0], OPSET)
+    files = [(parts.scratch or folder) / GRAPH_FILE, folder / "plain.onnx"]
+    if not files[0].exists():
+        write_in_float(parts.port.original, parts.examples, files[0], OPSET)
     write_plainly(parts.model, parts.examples, files[1], OPSET)
     return list(filter(Path.exists, files))
 
@@ -121,7 +123,7 @@ def measure_onnx(folder: Path, parts: Parts, simulated: Score | None) -> Measure
     """
     assert parts.port
     path, first, port = Path(folder, ONNX_FILE), parts.samples[0], parts.port
-    original = partial(run_model, fresh_copy(parts.model))
+    original = partial(parts.known, partial(run_model, fresh_copy(parts.model)))
     score = score_of_file(path, port.graph, original, parts.task, parts.samples)
     example = next(rows_of(first)) if port.graph.separable else first
     with tempfile.TemporaryDirectory(prefix="portbook-") as scratch:

@@ -1,5 +1,6 @@
 """ONNX Runtime is on this machine, so the saved file itself decides the verdict."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +26,7 @@ from ...tasks.score import Score
 from ...trace.sizes import between_samples, differing_line, narrowing_lines
 from ..interface import Target
 from .levels import choose_floats
-from .measure import FileScorer, measure_onnx
+from .measure import GRAPH_FILE, FileScorer, measure_onnx
 from .qdq import check_onnx, is_float, write_in_float, write_plainly, write_quantized
 from .tables import round_tables
 
@@ -101,6 +102,8 @@ class OnnxRuntime(Target):
             )
         written = written or write_in_float(graph, examples, path, opset, like)
         if not is_float(parts.port):
+            if parts.scratch:  # It is timed beside the int8 file.
+                shutil.move(path, parts.scratch / GRAPH_FILE)
             write_quantized(parts.port, examples, path, written)
         manifest["needs"].append("onnxruntime")
         state_ranges(manifest, {ONNX_FILE: written.ranges})
