@@ -43,7 +43,7 @@ class TestResNet:
         keys = with_fewer_photos(hub_keys(data, "resnet18"), tmp_path, every=4)
         keys |= {"optimize": False, "tolerance": 0.1, "half_input": False}
         report, offline = run(tmp_path, keys)
-        assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.07)
+        assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.025)
         assert report["verdict"] == "pass"
         assert compile_py(legacy_python, offline).returncode == 0
 
@@ -53,7 +53,8 @@ class TestYolo:
         keys = with_fewer_photos(yolov5n_keys(data), tmp_path, every=6)
         keys["input_shape"] = [1, 3, 320, 320]
         report, offline = run(tmp_path, keys | {"tolerance": 0.05, "half_input": False})
-        assert report["verdict"] == "pass" and report["metrics"]["float"] > 0.3
+        assert report["verdict"] == "pass"
+        assert report["metrics"]["float"] == pytest.approx(0.5, abs=0.005)  # Of these 22 photos.
         done = compile_py(legacy_python, offline)
         assert not done.returncode, done.stdout
         photo = sorted((data / "coco/evaluation").iterdir())[1]
@@ -94,16 +95,16 @@ class TestTargets:
             metrics["simulated"], abs=3 if case == "albef" else 0.01
         )
 
-    def test_cuda_and_a_second_run_that_reuses_step_3(self, tmp_path):
+    def test_cuda_with_cpp_and_a_second_run_that_reuses_step_3(self, tmp_path):
         first, offline = run(tmp_path, ALBEF | {"target": "cuda"})
         second, _ = run(
             tmp_path,
-            ALBEF | {"target": "cuda"},
+            ALBEF | {"target": "cuda", "build_cpp": True},
             "--baseline",
             offline.parent / "report.json",
         )
         new = {f["code"] for f in second["findings"]} - {f["code"] for f in first["findings"]}
-        assert new == {"reused", "baseline"} and first["metrics"] == second["metrics"]
+        assert new == {"reused", "cpp-ran", "baseline"} and first["metrics"] == second["metrics"]
         assert (offline / "model.onnx").exists()
 
 

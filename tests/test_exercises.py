@@ -5,10 +5,13 @@ from itertools import takewhile
 
 import nbformat
 import pytest
+import torch
 from nbclient import NotebookClient
+from PIL import Image
 
 from portbook import Job
-from portbook.workbook.driver import KERNEL, NOTEBOOKS, own_kernel
+from portbook.models import demo
+from portbook.workbook.driver import KERNEL, NOTEBOOKS, copy_notebooks, own_kernel
 
 MEAN = "torch.tensor([0.4, 0.5, 0.6])"
 BUFFER = f'self.register_buffer("mean", {MEAN}, persistent=False)'
@@ -107,10 +110,10 @@ def test_every_notebook_has_its_answer_here():
     assert names == {row[0] for row in EXERCISES + WRITTEN_OUT}
 
 
-def notebook_3():
+def notebook_3(recipe=None):
     """Its cells, and the variables after its imports."""
     cells = nbformat.read(NOTEBOOKS / "03_quantize_layers.ipynb", as_version=4).cells
-    names = {"job": Job.from_recipe({"model": "demo:shapes"})}
+    names = {"job": Job.from_recipe(recipe or {"model": "demo:shapes"})}
     exec(cells[2].source.partition("run = ")[0], names)
     return cells, names
 
@@ -120,8 +123,14 @@ def source_with(cells, text):
     return source
 
 
-def test_the_readers_sweep_agrees_with_the_librarys_ranking():
-    cells, names = notebook_3()
+def with_softmax():
+    return torch.nn.Sequential(demo.shapes(), torch.nn.Softmax(1))
+
+
+@pytest.mark.parametrize("model", ["demo:shapes", "tests.test_exercises:with_softmax"])
+def test_the_readers_sweep_agrees_with_the_librarys_ranking(model):
+    keys = {"calibration": "demo:calibration", "input_shape": [1, 3, 32, 32]}
+    cells, names = notebook_3({"model": model} | keys)
     for cell in takewhile(lambda cell: "## Climb the ladder" not in cell.source, cells):
         if cell.cell_type == "code" and "lesson" in cell.metadata.get("tags", []):
             exec(cell.source, names)
@@ -136,6 +145,8 @@ def test_the_check_of_the_readers_function(capsys):
         answer: "Right.",
         answer.replace("dim=(1, 2, 3)", "dim=(0, 2, 3)"): "Not right yet.",
         answer.replace(".round()", ""): "Not right yet.",
+        answer.replace(".round() / scale", ".round().to(torch.int8)"): "Not right yet.",
+        answer.replace(".round() / scale", ".tolist()"): "Not right yet.",
     }
     for function, reply in replies.items():
         exec(f"{function}\n{source_with(cells, 'yours = ')}", names)
@@ -151,3 +162,39 @@ def test_worse_rounding_fails_notebook_3(monkeypatch):
     assert not names["job"].findings(3).errors
     with pytest.raises(AssertionError, match="the rounded weights|the port's output"):
         exec(source_with(cells, "The demo's figures are as expected"), names)
+
+
+@pytest.mark.parametrize("seed", [3, 7])
+def test_the_lesson_runs_with_another_seed(seed, monkeypatch):
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
+    names = {"seed": seed}
+    for cell in up_to("lessons/rungs", "plt.show()").cells[1:]:
+        exec(cell.source, names)
+    assert names["results"]["min-max"] < names["results"]["smoothing"] < names["results"]["int16"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"resize": "crop", "mean": [0.4, 0.5, 0.6], "std": 0.2, "channel_order": "bgr"},
+        {"resize": "letterbox", "input_shape": [1, 1, 16, 24]},
+        {"resize": "pad", "input_shape": [2, 4, 16, 64], "channel_order": "bgr"},
+        {"antialias": False},
+    ],
+)
+def test_a_photo_by_hand_equals_the_jobs_sample(tmp_path, capsys, keys):
+    for seed in range(4):
+        demo.picture(seed).resize((50, 37), Image.BICUBIC).save(tmp_path / f"own{seed}.jpg")
+    recipe = {"model": "torch.nn:Identity", "calibration": tmp_path, "input_shape": [1, 3, 16, 24]}
+    cells = nbformat.read(NOTEBOOKS / "01_load_model.ipynb", as_version=4).cells
+    names = {"job": Job.from_recipe(recipe | keys)}
+    exec(source_with(cells, "recipe_form").partition("views.recipe_form")[0], names)
+    exec(source_with(cells, "by_hand = "), names)
+    assert capsys.readouterr().out.startswith("0.png" if "antialias" in keys else "own0.jpg")
+
+
+def test_no_link_is_dead_after_init(tmp_path):
+    for file in copy_notebooks(tmp_path):
+        if file.suffix in (".ipynb", ".md"):
+            links = re.findall(r"\]\(([\w./-]+\.\w+)[#)]", file.read_text("utf-8"))
+            assert [link for link in links if not (file.parent / link).exists()] == []

@@ -84,7 +84,7 @@ def open_recipe(path: Path | None, changes: dict[str, str | None]) -> Recipe:
 
 
 def finish(findings: Findings, notes: bool = True, summary: str = "") -> None:
-    for finding in findings:
+    for finding in findings.worst_first:
         if notes or finding.severity != "note" or finding.code in ALWAYS_SHOWN:
             print(describe(finding, full_path=True))
     if findings.accepted:

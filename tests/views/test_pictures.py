@@ -3,6 +3,7 @@
 import io
 import warnings
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -83,12 +84,49 @@ def test_folders_of_classes_give_their_names(red_photos):
     assert job.task.label_text(job.evaluation.labels("pear/0.png")) == "label: pear"
 
 
-def test_the_best_boxs_label_is_on_top():
-    rows = torch.tensor([[0, 0, 8, 8, score, 0] for score in (0.5, 0.9, 0.3)])
-    task = replace(as_task("detection"), decode=lambda outputs: outputs[0])
-    axes = Figure().subplots()
-    task.draw([axes], torch.rand(1, 3, 8, 8), [(rows,)])
-    assert [text.get_text()[-3:] for text in axes.texts] == ["30%", "50%", "90%"]
+@pytest.fixture
+def figures(monkeypatch):
+    """Each figure that is saved."""
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda x, *a, **k: (save(x, *a, **k), saved.append(x)))
+    return saved
+
+
+def is_inside(inner, outer):
+    return outer.padded(1).contains(*inner.min) and outer.padded(1).contains(*inner.max)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (480, 640), (640, 320)])
+def test_tags_stay_inside_and_apart_and_the_legend_has_whole_names(figures, shape):
+    names = [f"{'未佩戴安全帽的施工人员' * 2}{n}号{'位于脚手架下方' * 2}" for n in range(120)]
+    generator, size = torch.Generator().manual_seed(0), torch.tensor(shape).flip(0)
+    corners = (torch.rand(12, 2, generator=generator) * 3).floor() / 2 * size  # Many are equal.
+    scores, numbers = torch.linspace(0.5, 0.9, 12), torch.arange(12) * 10.0
+    rows = torch.column_stack([corners, corners + size / 3, scores, numbers])
+    task = replace(as_task("detection"), decode=lambda outputs: outputs[0], class_names=names)
+    models = {"float": lambda x: (rows,), "port": lambda x: (rows[:5],)}
+    views.predictions(models, smooth_samples(1, 3, *shape, count=1), ["0"], task)
+    _, panel, _, legend = figures[0].axes
+    assert [text.get_text() for text in panel.texts] == [str(n) for n in range(110, -1, -10)]
+    tags = [text.get_window_extent(dpi=figures[0].dpi) for text in panel.texts]
+    assert all(is_inside(tag, panel.bbox) for tag in tags)
+    assert not any(a.overlaps(b) for a, b in combinations(tags, 2))
+    text = "".join(legend.texts[0].get_text().split())
+    assert all(f"{n}:{names[n]}" in text for n in range(0, 120, 10))
+    assert is_inside(legend.texts[0].get_window_extent(dpi=figures[0].dpi), figures[0].bbox)
+
+
+def test_the_quoted_range_is_that_of_all_samples():
+    samples = Samples.of((torch.full((1, 4), 77.0 if n == 1 else -1.0),) for n in range(40))
+    assert "values from -1 to 77" in views.show_samples(samples).reading
+
+
+def test_a_rung_that_is_not_kept_says_why(figures):
+    job = Job.from_recipe({"model": "demo:shapes"})
+    views.ladder(job.quantization)
+    labels = [label.get_text() for label in figures[0].axes[0].get_yticklabels()]
+    dropped = [label for label in labels if "not kept" in label]
+    assert dropped and all(label.partition("not kept: ")[2] for label in dropped)
 
 
 def test_the_pager_is_worst_first():

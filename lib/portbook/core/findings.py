@@ -3,8 +3,9 @@
 import difflib
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from html import escape
 from typing import Any, Literal
 
@@ -70,6 +71,11 @@ class Findings(list[Finding]):
         return [finding for finding in self if finding.severity == "error"]
 
     @property
+    def worst_first(self) -> list[Finding]:
+        """The errors, the warnings, and then the notes."""
+        return sorted(self, key=lambda finding: list(COLOURS).index(finding.severity))
+
+    @property
     def verdict(self) -> str:
         """One word for them all: fail, warn or pass."""
         if self.errors:
@@ -104,13 +110,13 @@ class Findings(list[Finding]):
         return counted
 
     def __repr__(self) -> str:
-        return "\n".join(describe(finding) for finding in self) or "No findings."
+        return "\n".join(map(describe, self.worst_first)) or "No findings."
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        return "".join(as_html(finding) for finding in self) or "No findings."
+        return "".join(map(as_html, self.worst_first)) or "No findings."
 
 
 def line_text(file: str, line: int | None, full_path: bool = True) -> str:
@@ -218,3 +224,13 @@ class ModelFault(Exception):
 
     def _render_traceback_(self) -> list[str]:
         return [str(self), FROM_THE_TOP]
+
+
+def without_traceback(hook: Callable[..., Any], kind: type, error: BaseException, at: Any) -> None:
+    """These two name their cause and its line. Our own call stack would only hide that."""
+    if isinstance(error, InputError | ModelFault):
+        error.__cause__ = error.__traceback__ = at = None
+    hook(kind, error, at)
+
+
+sys.excepthook = partial(without_traceback, sys.excepthook)  # For a script that ends with one.

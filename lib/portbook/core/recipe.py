@@ -5,6 +5,7 @@ import filecmp
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -102,18 +103,29 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
     for key in PATH_KEYS:
         path = file_of(key, getattr(recipe, key))
         if path and not os.path.exists(path):
-            fix = "Paths in a recipe are relative to it, and those after -p to the current folder."
+            fix = nearest_path(Path(path))
             if not path.isascii():  # A few letters in a code page can be valid UTF-8 too.
                 fix += " If that name is garbled, save the recipe as UTF-8."
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
 
 
+def nearest_path(path: Path) -> str:
+    """The fix for a path that does not exist."""
+    missing = [part for part in (path, *path.parents) if not os.path.exists(part)][-1]
+    with suppress(OSError):  # Its parent may be a file, or closed to this user.
+        for name in difflib.get_close_matches(missing.name, os.listdir(missing.parent), n=1):
+            return f"Did you mean {missing.with_name(name) / path.relative_to(missing)}?"
+    return f"A path in a recipe file counts from that file, and any other from {Path.cwd()}."
+
+
 def refuse_unknown(keys: Iterable[str]) -> None:
     for key in keys:
         if key not in Recipe.model_fields:
-            nearest = difflib.get_close_matches(key, Recipe.model_fields, n=1, cutoff=0)[0]
-            raise InputError(f"{key!r} is not a recipe key.", f"Did you mean {nearest!r}?")
+            near = difflib.get_close_matches(key, Recipe.model_fields, n=1, cutoff=0.7)
+            fix = f"If it is an argument of your model, write model_args: {{{key}: VALUE}}."
+            fix = f"Did you mean {near[0]!r}?" if near else f"{fix} docs/recipe.md lists the keys."
+            raise InputError(f"{key!r} is not a recipe key.", fix)
 
 
 def file_of(key: str, value: object) -> str | None:

@@ -64,7 +64,8 @@ def bill_text(bill: dict[str, Any], levels: int = 0) -> str:
     """The cost in words. `levels` is how many levels of cost were tried."""
     text = f"Cost: {cost_words(bill)} (counted)."
     if levels > 1:
-        text += f" These samples chose among {levels} ports, so new ones may score a little lower."
+        text += f" portbook tried {levels} ways to quantize, and picked one by these same samples."
+        text += " So the score on other samples may be a little lower."
     return text
 
 

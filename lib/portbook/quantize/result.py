@@ -22,6 +22,7 @@ class Rung:
     kept: bool
     extra_traffic: float = 0.0  # Counted, as a share of the model's own.
     int16_work: float = 0.0  # The share of the multiply-adds that are in int16.
+    why_not: str = ""  # If it is not kept.
 
 
 @dataclass

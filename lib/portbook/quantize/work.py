@@ -21,7 +21,7 @@ RANKING_VALUES = 8 * 3 * 224 * 224
 SMALL_VALUES = 64 * 3 * 32 * 32  # So few take no time.
 HELD_OUT_VALUES = 16 * 3 * 224 * 224
 STUDIED_VALUES = 48 * 3 * 224 * 224
-RANKING_WEIGHTS = 5 * 10**8  # Times the samples. A text has few values, and its model is slow.
+RANKING_WEIGHTS = 10**9  # Times the samples. A text has few values, and its model is slow.
 
 
 @dataclass
@@ -58,15 +58,14 @@ class Work:
 
     @cached_property
     def few(self) -> list[Tensors]:
-        return self.few_of(self.samples, fewest=4)
+        weights = sum(self.graph.modules[name].weight.numel() for name in self.graph.layers)
+        return self.few_of(self.samples, fewest=4, most=max(24, RANKING_WEIGHTS // (weights or 1)))
 
-    def few_of(self, samples: Samples, fewest: int) -> list[Tensors]:
+    def few_of(self, samples: Samples, fewest: int, most: int = 128) -> list[Tensors]:
         """Enough to send gradients back through, which takes as long as five passes."""
         small = as_many_as_fit(samples, SMALL_VALUES, fewest=8)
         third = samples.spread(max(len(small), len(samples) // 3))
-        weights = sum(self.graph.modules[name].weight.numel() for name in self.graph.layers)
-        third = third.spread(max(16, RANKING_WEIGHTS // max(weights, 1)))
-        return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest)))
+        return list(self.batches(as_many_as_fit(third, RANKING_VALUES, fewest).spread(most)))
 
 
 def as_many_as_fit(samples: Samples, values: int, fewest: int) -> Samples:

@@ -88,7 +88,9 @@ def as_lines(answer: Any) -> list:
         return ["item {}: {}".format(n, line) for n, x in enumerate(answer) for line in as_lines(x)]
     lines = []
     for number, found in enumerate(answer, 1):
-        line = "{}. {name} (class {class})".format(number, **found)
+        is_named = found["name"] != str(found["class"])
+        line = "{}. {name} (class {class})" if is_named else "{}. class {class}"
+        line = line.format(number, **found)
         if found["score"] is not None:
             line += ", score {score:.3g}".format(**found)
         if "box" in found:

@@ -60,7 +60,7 @@ def free_spot(corner: Any, size: Any, whole: Any, taken: list) -> tuple:
     starts = corner + (np.array(steps) - 3) * size
     spots = [
         (left, top, left + size[0], top + size[1])
-        for left, top in starts.clip(0, np.subtract(whole, size)).astype(int).tolist()
+        for left, top in starts.clip(0, np.subtract(whole, size).clip(0)).astype(int).tolist()
     ]
 
     def is_free(a: tuple) -> bool:

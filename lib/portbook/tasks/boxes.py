@@ -15,7 +15,6 @@ from ..core.tensors import shape_text, shapes_of
 from ..standalone import decoding
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from pycocotools.coco import COCO
 
 
@@ -106,13 +105,6 @@ def as_columns(extras: Tensor, rows: Tensor) -> Tensor:
             inside = mask
         cells.append(functional.adaptive_avg_pool2d((inside > 0.5)[None].float(), MASK_SIDE))
     return torch.stack(cells).flatten(1)
-
-
-def draw_mask(axes: "Axes", cells: list[float], extent: tuple[float, float, float, float]) -> None:
-    tint = np.zeros((MASK_SIDE, MASK_SIDE, 4))
-    tint[..., 1] = 1  # Green,
-    tint[..., 3] = np.reshape(cells, tint.shape[:2]).clip(0, 1) / 2  # and at most half opaque.
-    axes.imshow(tint, extent=extent)
 
 
 def oddities(corners: Tensor, scores: Tensor, image: Tensor, is_decoded: bool) -> list[Finding]:

@@ -12,11 +12,11 @@ from torch import Tensor
 from ..core.keys import Recipe
 from ..core.tensors import Tensors
 from ..standalone.decoding import as_class, class_scores
-from .drawing import colours, shortened, write
+from .drawing import colours, write
 from .labels.classes import read_classes
 from .labels.pairing import Labels, pair_up
 from .scores import ClassScores
-from .task import FLOAT, Item, Outcome
+from .task import FLOAT, Item, Outcome, Shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,22 +63,22 @@ class Classification(ClassScores):
     def label_text(self, label: int) -> str:
         return f"label: {self.class_title(label)}"
 
-    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
+    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> Shown:
         answers = [self.answers(returned)[0] for returned in outputs]
         if self.decode:
-            write(panels, [self.class_title(answer) for answer in answers])
-            return
+            write(panels, [f"class {answer}" for answer in answers])
+            return answers
         scores = torch.stack([self.scores_in(returned[0])[0].float() for returned in outputs])
         scores = scores.nan_to_num(0, 0, 0)
         likeliest = scores[0].argsort(descending=True)[:4].tolist()
         shown = list(dict.fromkeys(likeliest + scores.argmax(1).tolist()))  # With every answer.
-        titles = shortened([self.class_title(number) for number in shown], 16)
+        titles = [f"class {number}" for number in shown]
         if scores.shape[1] == 1:
             titles = ["its one score"]
         low, high = float(scores[:, shown].min()), float(scores[:, shown].max())
         for axes, row, answer, colour in zip(panels, scores, answers, colours(), strict=False):
             axes.barh(range(len(shown)), row[shown].numpy(), color=colour, tick_label=titles)
             axes.set_xlim(min(0, 1.2 * low), max(0.01, 1.2 * high))
-            named = titles[shown.index(answer)] if scores.shape[1] > 1 else self.class_title(answer)
-            axes.set_xlabel(f"score; answer: {named}")
+            axes.set_xlabel(f"score; the answer is class {answer}")
             axes.invert_yaxis()
+        return shown + answers

@@ -16,11 +16,12 @@ from ..core.samples import Samples
 from ..core.tensors import Tensors
 from ..standalone.decoding import OVERLAP, as_array, as_rows, detect
 from . import boxes
-from .drawing import colours, draw_input
+from .box_drawing import draw_boxes
+from .drawing import draw_input
 from .labels.annotations import read_annotations
 from .labels.pairing import Labels
 from .sketch import sketch
-from .task import FLOAT, PORT, Item, Match, Outcome, Task
+from .task import FLOAT, PORT, Item, Match, Outcome, Shown, Task
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -143,23 +144,14 @@ class Detection(Task):
             corners, scores = boxes.candidates(outputs, self.layout)
         return boxes.oddities(corners, scores, samples[0][0], bool(self.decode))
 
-    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        for axes, returned, colour in zip(panels, outputs, colours(), strict=False):
-            draw_input(axes, image)
-            axes.autoscale(False)
+    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> Shown:
+        shown = []
+        for axes, returned in zip(panels, outputs, strict=True):
             rows = boxes.above(self.answers(returned)[0], self.confident)
-            rows = rows[rows[:, 4].argsort()][-40:]  # The best is drawn last, and so on top.
-            for x1, y1, x2, y2, score, number, *more in rows.tolist():
-                axes.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], color="yellow", linewidth=1.2)
-                if len(more) < boxes.MASK_CELLS and len(more) % 2 == 0:
-                    axes.plot(more[::2], more[1::2], ".", color="lime", markersize=3)
-                elif len(more) == boxes.MASK_CELLS:
-                    boxes.draw_mask(axes, more, (x1, x2, y2, y1))
-                text = f"{self.class_title(int(number))} {score:.0%}"
-                tag = {"facecolor": colour, "pad": 0.5, "linewidth": 0, "alpha": 0.85}
-                # Above the box, if it fits.
-                side = "bottom" if y1 > image.shape[-2] / 16 else "top"
-                axes.text(x1, y1, text, size=9, c="white", va=side, bbox=tag, clip_on=True)
+            draw_input(axes, image)
+            draw_boxes(axes, rows[rows[:, 4].argsort(descending=True)], image.shape[-2:])
+            shown += rows[:, 5].int().tolist()
+        return shown
 
     def label_text(self, label: Tensor) -> str:
         counts = Counter(self.class_title(int(number)) for number in label[:, 5])

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, repeat
 from typing import TYPE_CHECKING
+from unicodedata import east_asian_width
 
 from torch import Tensor
 
@@ -30,6 +31,12 @@ def shortened(names: Sequence[str], length: int) -> list[str]:
         if len(set(cut)) == len(set(names)):
             break
     return [textwrap.fill(name, length) if kept > length else name for name in cut]
+
+
+def wrapped(text: str, columns: int) -> list[str]:
+    """A Chinese character is as wide as two letters."""
+    is_wide = any(east_asian_width(character) in "WF" for character in text)
+    return textwrap.wrap(text, columns // 2 if is_wide else columns, subsequent_indent="  ")
 
 
 def draw_input(axes: "Axes", x: Tensor) -> None:

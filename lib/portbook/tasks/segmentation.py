@@ -13,12 +13,11 @@ from torch.nn import functional
 from ..core.keys import Recipe
 from ..core.tensors import Tensors
 from ..standalone.decoding import as_mask, pixel_scores
-from .drawing import shortened
 from .labels.masks import IGNORED, read_masks
 from .labels.pairing import Labels
 from .scores import ClassScores
 from .sketch import sketch
-from .task import FLOAT, Item, Match, Outcome
+from .task import FLOAT, Item, Match, Outcome, Shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,24 +98,26 @@ class Segmentation(ClassScores):
     def read_labels(self, recipe: Recipe, names: list[str], images: Mapping[str, Path]) -> Labels:
         return read_masks(recipe, names)
 
-    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
+    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> Shown:
         masks = [self.answers(returned)[0] for returned in outputs]
         last_class = max(1, *(int(mask.max()) for mask in masks))
         for index, (axes, mask) in enumerate(zip(panels, masks, strict=True)):
             shown = axes.imshow(mask.numpy(), vmin=0, vmax=last_class, interpolation="nearest")
             axes.set(xticks=[], yticks=[])
             if index == 0:
-                self.draw_legend(axes, mask, shown.to_rgba)
+                largest = draw_legend(axes, mask, shown.to_rgba)
             else:
                 rows, columns = (mask != resized(masks[0], mask)).nonzero(as_tuple=True)
                 axes.plot(columns, rows, "s", color="red", markersize=2, scalex=False, scaley=False)
                 axes.set_xlabel(f"pixels that differ, in red: {len(rows):,}")
+        return largest
 
-    def draw_legend(self, axes: "Axes", mask: Tensor, colour_of: Callable[..., object]) -> None:
-        """The four classes with the largest areas."""
-        numbers, areas = mask.unique(return_counts=True)
-        largest = numbers[areas.argsort(descending=True)][:4].tolist()
-        titles = shortened([self.class_title(number) for number in largest], 14)
-        for number, title in zip(largest, titles, strict=True):
-            axes.plot([], [], "s", color=colour_of(number), label=title)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, handletextpad=0)
+
+def draw_legend(axes: "Axes", mask: Tensor, colour_of: Callable[..., object]) -> list[int]:
+    """Of the four classes with the largest areas, which it returns."""
+    numbers, areas = mask.unique(return_counts=True)
+    largest = numbers[areas.argsort(descending=True)][:4].tolist()
+    for number in largest:
+        axes.plot([], [], "s", color=colour_of(number), label=f"class {number}")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, handletextpad=0)
+    return largest

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # An array whose first row counts hits, and whose second what could have been hit.
 Match = np.ndarray
+Shown = list[int] | None
 FLOAT, PORT = 0, 1  # The two models' places in `Item.rights` and `Item.answers`.
 
 
@@ -199,11 +200,14 @@ class Task(ABC):
         return []
 
     @abstractmethod
-    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> None:
-        """Each model's answer for one sample, on matplotlib's axes. The first is the reference."""
+    def draw(self, panels: Sequence["Axes"], image: Tensor, outputs: Sequence[Tensors]) -> Shown:
+        """Each model's answer for one sample, on matplotlib's axes. The first is the reference.
+
+        A class appears as its number. Returns those numbers, for a legend with the whole names.
+        """
 
     def label_text(self, label: Any) -> str:
-        """For the title of a sample's picture."""
+        """For the legend of a sample's picture."""
         return ""
 
     def decoding(self) -> dict[str, Any] | None:

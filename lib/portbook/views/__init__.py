@@ -9,7 +9,7 @@ from .figures import (
     trace_errors,
 )
 from .form import recipe_form
-from .predictions import predictions, show_samples
+from .predictions import first_answer, predictions, show_samples
 from .saved import saved_answer
 from .summaries import bill, excerpt, saved_tensors, saved_widths, trial
 from .widgets import bits_switch, layer_picker, prediction_pager
@@ -20,6 +20,7 @@ __all__ = [
     "errors_by_layer",
     "excerpt",
     "file_sizes",
+    "first_answer",
     "ladder",
     "layer_histograms",
     "layer_picker",

@@ -51,14 +51,14 @@ def ladder(result: Quantization) -> Picture:
     rungs, levels, picture = result.rungs, result.levels, Picture("ladder")
     places, colours = range(len(rungs)), [BLUE if rung.kept else GREY for rung in rungs]
     columns = 2 if levels else 1
-    height = 1.4 + max(0.3 * len(rungs), 0.55 * len(levels))
-    with drawing(picture, 4 + 3 * columns, height, columns=columns) as (panels,):
+    height = 1.4 + max(0.38 * len(rungs), 0.55 * len(levels))
+    with drawing(picture, 4 + 3.3 * columns, height, columns=columns) as (panels,):
         bars = panels[0].barh(places, [rung.sqnr_db for rung in rungs], color=colours)
-        labels = [f" {rung.sqnr_db:.1f}" + ("" if rung.kept else ", not kept") for rung in rungs]
-        panels[0].bar_label(bars, labels)
-        panels[0].set_yticks(places, [rung.name for rung in rungs])
-        panels[0].set(title="What did each rung improve?", xmargin=0.5)
-        panels[0].set_xlabel("held-out SQNR, dB (simulated)")
+        panels[0].bar_label(bars, fmt=" {:.1f}")
+        names = [x.name if x.kept else f"{x.name}\nnot kept: {x.why_not}" for x in rungs]
+        panels[0].set_yticks(places, names)
+        panels[0].set(title="What did each rung improve?", xmargin=0.25)
+        panels[0].set_xlabel("the output's SQNR, dB (simulated)")
         panels[0].set_ylim(max(len(rungs), 1) - 0.5, -0.5)
         if levels:
             draw_levels(panels[1], levels)
@@ -74,10 +74,10 @@ def ladder_reading(rungs: list[Rung]) -> str:
     if not kept:
         return ""
     if len(kept) == 1:
-        return f"With {kept[0].name}, the held-out SQNR is {kept[0].sqnr_db:.1f} dB."
+        return f"With {kept[0].name}, the output's SQNR is {kept[0].sqnr_db:.1f} dB."
     _, best = max(pairwise(kept), key=lambda pair: pair[1].sqnr_db - pair[0].sqnr_db)
     return (
-        f"The held-out SQNR rises from {kept[0].sqnr_db:.1f} to {kept[-1].sqnr_db:.1f} dB. The "
+        f"The output's SQNR rises from {kept[0].sqnr_db:.1f} to {kept[-1].sqnr_db:.1f} dB. The "
         f"largest step is from {best.name}."
     )
 

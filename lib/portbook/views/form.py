@@ -94,7 +94,8 @@ def recipe_form(recipe: Recipe | Mapping[str, Any], path: str | Path = "my_recip
             status.value += f" The earlier file, with your edits, is in {escape(str(aside))}."
 
     button.on_click(save)
-    parts = [*fields.values(), others, file, overwrite, ui.VBox([button, status])]
+    first, *rest = fields.values()
+    parts = [first, of_model.notice, *rest, others, file, overwrite, ui.VBox([button, status])]
     return Panel("write a recipe", *parts)
 
 
@@ -138,17 +139,23 @@ class ModelFields:
     def __init__(self, model: ui.Text, fields: list[Any]) -> None:
         self.model = model
         self.fields = fields
+        self.notice = ui.HTML()
         self.remember()
         model.observe(self.follow, "value")
 
     def remember(self) -> None:
         self.owner = self.model.value
         self.values = [field.value for field in self.fields]
+        self.notice.value = ""
 
     def follow(self, change: Any) -> None:
+        emptied = []
         for field, value in zip(self.fields, self.values, strict=True):
             if field.value in (value, ""):
                 field.value = value if change.new == self.owner else ""
+                emptied += [field.description] if field.value != value else []
+        text = f"These were for {self.owner}, so they are now empty: {', '.join(emptied)}."
+        self.notice.value = escape(text) if emptied else ""
 
 
 def usable_recipe(keys: dict[str, Any], file: Path) -> Recipe:

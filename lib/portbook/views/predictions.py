@@ -1,16 +1,23 @@
 """Samples as the model sees them, and the float model's answers beside the ported one's."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import torch
+from torch import nn
 
 from ..core.samples import Samples
-from ..core.tensors import Tensors, sqnr
+from ..core.tensors import Tensors, flatten, sqnr
+from ..load.task import cpu_outputs
 from ..tasks import Task, as_task
 from ..tasks.compare import Model
-from ..tasks.drawing import BLUE, draw_input, shortened
+from ..tasks.drawing import BLUE, draw_input, shortened, wrapped
 from .picture import Picture, drawing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LINE_INCHES = 0.18
 
 
 def as_seen(sample: Tensors, samples: Samples) -> torch.Tensor:
@@ -21,21 +28,28 @@ def as_seen(sample: Tensors, samples: Samples) -> torch.Tensor:
 
 
 def show_samples(samples: Samples) -> Picture:
-    """A few samples, and the histogram of their first input's values."""
+    """A few samples with the histogram of their first input's values, and the range of all."""
     shown = samples.spread(5)
+    ends = torch.tensor([torch.aminmax(x.float()) for x, *_ in samples if x.numel()] or [0])
+    span = f"from {ends.min():.3g} to {ends.max():.3g}"
     picture = Picture("samples")
-    with drawing(picture, 1.4 * len(shown) + 2, 1.9, columns=len(shown) + 1) as (row,):
+    with drawing(picture, max(6, 1.4 * len(shown) + 2), 2.1, columns=len(shown) + 1) as (row,):
         for axes, name, sample in zip(row, shortened(shown.names, 14), shown, strict=False):
             draw_input(axes, as_seen(sample, samples))
             axes.set_title(name, fontsize=8)
         values = torch.cat([sample[0].flatten()[:300_000] for sample in shown]).float()
         row[-1].hist(values.numpy(), 40, color=BLUE)
-        row[-1].set(title="Input values", xlabel="value", yticks=[])
-    picture.reading = (
-        f"The model sees values from {values.min():.3g} to {values.max():.3g}. Check that "
-        "training gave it the same."
-    )
+        row[-1].set(title="Their values", yticks=[])
+        picture.reading = f"In all {len(samples)} samples, the model sees values {span}."
+        row[-1].figure.suptitle(picture.reading, size=10)
+    picture.reading += " Check that training gave it the same."
     return picture
+
+
+def first_answer(model: nn.Module, samples: Samples, task: str | Task) -> Picture:
+    """The float model's answer for the first sample."""
+    models = {"the model's answer": lambda inputs: flatten(cpu_outputs(model, inputs))}
+    return predictions(models, samples, samples.names[:1], task)
 
 
 def predictions(
@@ -51,22 +65,35 @@ def predictions(
     """
     reference = next(iter(models.values()))
     task = as_task(task).fitted(map(reference, samples.spread(64)))
-    picture, columns, readings = Picture("predictions"), len(models) + 1, []
-    with drawing(picture, 2.9 * columns, 2.6 * len(names), len(names), columns) as rows:
-        short_names = shortened(names, 18)
-        for (first, *panels), name, short_name in zip(rows, names, short_names, strict=True):
+    picture, readings, most_lines = Picture("predictions"), [], 0
+    has_legend = bool(samples.labels or task.class_names)
+    columns = 1 + len(models) + has_legend
+    with drawing(picture, 2.7 * columns, 1, len(names), columns) as rows:
+        for (first, *panels), name, title in zip(rows, names, shortened(names, 18), strict=True):
             sample = samples.read(name)
             outputs = [model(sample) for model in models.values()]
             label = task.label_text(samples.labels(name)) if samples.labels else ""
             draw_input(first, as_seen(sample, samples))
-            first.set_title("\n".join([short_name, *textwrap.wrap(label, 22, max_lines=2)]))
-            task.draw(panels, as_seen(sample, samples), outputs)
-            for axes, title in zip(panels, models, strict=True):
-                axes.set_title(title)
+            shown = task.draw(panels[: len(models)], as_seen(sample, samples), outputs)
+            for axes, text in zip([first, *panels], [title, *models], strict=False):
+                axes.set_title(text)
+            if has_legend:
+                most_lines = max(most_lines, draw_legend(panels[-1], task, shown or [], label))
             title = f"{name} ({label})" if label else name
             readings.append(f"{title}: {difference(task, outputs[0], outputs[-1])}.")
+        first.figure.set_figheight(len(names) * max(2.8, 0.5 + LINE_INCHES * most_lines))
     picture.reading = " ".join(readings)
     return picture
+
+
+def draw_legend(axes: "Axes", task: Task, numbers: list[int], label: str) -> int:
+    """The whole name of each class, and the sample's label. Returns the number of lines."""
+    named = sorted(set(numbers)) if task.class_names else []
+    entries = [f"{number}: {task.class_title(number)}" for number in named]
+    lines = [line for entry in [*entries, "", label] for line in wrapped(entry, 34) or [""]]
+    axes.text(0, 1, "\n".join(lines).strip(), va="top", in_layout=False)
+    axes.set_axis_off()
+    return len(lines)
 
 
 def difference(task: Task, expected: Tensors, actual: Tensors) -> str:

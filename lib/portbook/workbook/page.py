@@ -127,7 +127,7 @@ def render(
         verdict=findings.verdict,
         out_of_date=bool(report.out_of_date) and not findings.errors,
         unfinished=not findings.errors and bool(steps_left(report)),
-        problems=[finding for finding in findings if finding.severity != "note"],
+        problems=[finding for finding in findings.worst_first if finding.severity != "note"],
         where=where,
         next=command,
         figures=figures_of(report, target),

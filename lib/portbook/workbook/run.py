@@ -62,6 +62,13 @@ class Run:
     def offline(self) -> Path:
         return self.folder / "offline"
 
+    def compute(self) -> Findings:
+        """Do this step's work, which may take minutes. A fault that ends it raises ModelFault."""
+        findings = self.job.findings(self.step)
+        if self.step == 4 and not findings.errors:  # For most targets, the trace does not count.
+            return self.job.trace.findings
+        return findings.or_stop() if self.job.stops(findings) else findings
+
     def save(self) -> Outcome:
         """Save the offline files, and write the report. A port that fails raises ModelFault."""
         self.current_recipe()

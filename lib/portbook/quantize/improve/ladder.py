@@ -58,9 +58,10 @@ class Ladder:
         plan = Plan(grids, weights, carried=dict(choices.carried))
         sqnrs = self.validation.sqnrs(plan)
         least_change = float(np.subtract(sqnrs, self.plain_sqnrs).min())
-        is_better = min(sqnrs) > self.best.sqnr_db + worth and least_change > -LOSS_DB
+        why_not = "" if least_change > -LOSS_DB else "it harms another output"
+        why_not = why_not if min(sqnrs) > self.best.sqnr_db + worth else "no gain"
         traffic = self.best.extra_traffic if traffic is None else traffic
-        rung = Rung(name, min(sqnrs), is_better, traffic)
+        rung = Rung(name, min(sqnrs), not why_not, traffic, why_not=why_not)
         self.rungs.append(rung)
         if rung.kept:
             self.choices, self.plan, self.best = choices, plan, rung

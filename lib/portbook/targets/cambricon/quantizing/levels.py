@@ -187,7 +187,9 @@ def cheapest(work: Work, ladder: MluLadder, seen: Seen, assess: Assess) -> Quant
             passing = [trial for trial in passing if not is_worse(trial, plain)] or passing
     kept = passing[-1] if passing else least_bad(tried, recipe)
     result = kept.result
-    result.rungs += [replace(rung, kept=False) for rung in ladder.rungs[len(result.rungs) :]]
+    for rung in ladder.rungs[len(result.rungs) :]:
+        why_not = rung.why_not or "no gain on the evaluation samples"
+        result.rungs.append(replace(rung, kept=False, why_not=why_not))
     result.levels = [level_of(trial, recipe, trial is kept) for trial in tried]
     result.lean = None if passing else lean.result.narrow
     return result
