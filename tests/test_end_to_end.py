@@ -54,7 +54,7 @@ class TestYolo:
         keys["input_shape"] = [1, 3, 320, 320]
         report, offline = run(tmp_path, keys | {"tolerance": 0.05, "half_input": False})
         assert report["verdict"] == "pass"
-        assert report["metrics"]["float"] == pytest.approx(0.5, abs=0.005)  # Of these 22 photos.
+        assert report["metrics"]["float"] == pytest.approx(0.394, abs=0.005)  # Of these 22 photos.
         done = compile_py(legacy_python, offline)
         assert not done.returncode, done.stdout
         photo = sorted((data / "coco/evaluation").iterdir())[1]

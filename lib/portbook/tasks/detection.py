@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.findings import Finding
+from ..core.findings import Finding, some
 from ..core.keys import Recipe
 from ..core.samples import Samples
 from ..core.tensors import Tensors
@@ -155,7 +155,7 @@ class Detection(Task):
 
     def label_text(self, label: Tensor) -> str:
         counts = Counter(self.class_title(int(number)) for number in label[:, 5])
-        listed = ", ".join(f"{count} × {title}" for title, count in counts.most_common())
+        listed = some([f"{count} × {title}" for title, count in counts.most_common()], 3)
         return f"label: {listed or 'nothing'}"
 
     def decoding(self) -> dict[str, object]:

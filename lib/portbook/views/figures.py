@@ -102,15 +102,15 @@ def errors_by_layer(result: Quantization) -> Picture:
     layers = result.layers
     own = [min(layer.own_db, 100) for layer in layers]
     accumulated = [min(layer.accumulated_db, 100) for layer in layers]
-    with drawing(picture := Picture("errors_by_layer"), 8, 3.8) as ((axes,),):
+    with drawing(picture := Picture("errors_by_layer"), 8, 4.4) as ((axes,),):
         axes.plot(own, ".-", color=BLUE, label="own: only this layer rounded")
         axes.plot(accumulated, ".-", color=ORANGE, label="accumulated: all so far")
         ticks = range(0, len(layers), len(layers) // 30 + 1)
         names = [name.replace("\n", "") for name in shortened([layers[i].name for i in ticks], 22)]
         axes.set_xticks(ticks, names, rotation=45, ha="right", fontsize=8)
         axes.set_title("Where does the error arise? (lower is worse)")
-        axes.set_ylabel("SQNR at the layer, dB (simulated)")
-        axes.legend()
+        axes.set_ylabel("SQNR, dB (simulated)")
+        axes.figure.legend(loc="outside lower center", ncols=2)
     if layers:
         worst = min(layers, key=lambda layer: layer.own_db)
         picture.reading = (

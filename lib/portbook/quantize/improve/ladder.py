@@ -59,7 +59,8 @@ class Ladder:
         sqnrs = self.validation.sqnrs(plan)
         least_change = float(np.subtract(sqnrs, self.plain_sqnrs).min())
         why_not = "" if least_change > -LOSS_DB else "it harms another output"
-        why_not = why_not if min(sqnrs) > self.best.sqnr_db + worth else "no gain"
+        if not min(sqnrs) > self.best.sqnr_db + worth:
+            why_not = "no gain over the rungs above"
         traffic = self.best.extra_traffic if traffic is None else traffic
         rung = Rung(name, min(sqnrs), not why_not, traffic, why_not=why_not)
         self.rungs.append(rung)
