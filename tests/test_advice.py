@@ -7,7 +7,8 @@ import pytest
 
 from portbook import Findings, views
 from portbook.core.findings import Finding, InputError, ModelFault
-from portbook.core.recipe import make_recipe
+from portbook.core.recipe import make_recipe, read_recipe
+from portbook.load import load_model
 
 
 def fix_for(**keys):
@@ -22,11 +23,22 @@ def test_a_mistyped_path_offers_the_nearest(tmp_path):
     assert fix_for(checkpoint=tmp_path / "weights/best.pt") == f"Did you mean {file}?"
     assert fix_for(checkpoint=tmp_path / "wieghts/best.pth") == f"Did you mean {file}?"
     for path in (tmp_path / "zzz", file / "inside"):
-        assert "counts from" in (fix := fix_for(checkpoint=path)) and " -p " not in fix
+        assert "relative to" in (fix := fix_for(checkpoint=path)) and " -p " not in fix
 
 
 def test_an_argument_of_the_model_is_sent_to_model_args():
     assert "model_args: {num_classes: VALUE}" in fix_for(num_classes=3)
+
+
+def test_a_missing_argument_is_sent_to_model_args():
+    with pytest.raises(InputError, match="in_features(?s:.*)model_args: {num_classes: 3}"):
+        load_model(make_recipe({"model": "torch.nn:Linear"}))
+
+
+def test_a_mistyped_recipe_offers_the_nearest(tmp_path):
+    (tmp_path / "recipe.yaml").touch()
+    with pytest.raises(InputError, match="Did you mean .*recipe.yaml"):
+        read_recipe(tmp_path / "recipe.yml")
 
 
 def test_an_error_comes_before_any_note():

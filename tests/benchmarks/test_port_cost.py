@@ -36,10 +36,8 @@ portbook.port(model, samples, target="cpu").save("offline")
 RECIPE = """
 import portbook
 job = portbook.Job.from_recipe({keys!r})
-try:
+if not job.findings().errors:
     job.save("offline")
-except portbook.ModelFault:
-    pass
 print(job)
 """
 

@@ -72,7 +72,7 @@ def red_photos(tmp_path):
 
 @pytest.mark.parametrize("order", ["rgb", "bgr"])
 def test_a_red_photo_is_drawn_red(red_photos, order):
-    job = Job.from_recipe(red_photos, channel_order=order)
+    job = Job.from_recipe(red_photos, channel_order=order, mean=[0.1, 0.5, 0.9], std=[1, 0.2, 0.3])
     pixels = np.array(Image.open(io.BytesIO(views.show_samples(job.calibration).png)))[..., :3]
     assert (pixels == (255, 0, 0)).all(2).mean() > 0.1
     assert not (pixels == (0, 0, 255)).all(2).any()

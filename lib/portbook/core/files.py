@@ -1,10 +1,11 @@
 """Read files within a limit, and write them so that an interruption leaves the old ones."""
 
+import difflib
 import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,12 +20,22 @@ def refuse_large(path: Path, limit_mb: int = 64) -> None:
         raise InputError(message, "Check that it is the right file.")
 
 
+def nearest_path(path: Path) -> str:
+    """The fix for a path that does not exist."""
+    missing = next((x for x in reversed(path.parents) if not os.path.exists(x)), path)
+    with suppress(OSError):  # Its parent may be a file, or closed to this user.
+        for name in difflib.get_close_matches(missing.name, os.listdir(missing.parent), n=1):
+            if name != missing.name:  # Or it exists, and cannot be read.
+                return f"Did you mean {missing.with_name(name) / path.relative_to(missing)}?"
+    return f"Check the path. It is relative to its recipe file, if any, and else to {Path.cwd()}."
+
+
 def read_bytes(path: Path, limit_mb: int = 64) -> bytes:
     try:
         refuse_large(path, limit_mb)
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.", nearest_path(path)) from None
 
 
 @contextmanager

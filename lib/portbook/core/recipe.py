@@ -5,7 +5,6 @@ import filecmp
 import os
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from .files import nearest_path
 from .findings import Findings, InputError
 from .keys import Recipe, names
 from .text import noting_code_pages, read_text
@@ -108,15 +108,6 @@ def make_recipe(keys: Mapping[str, Any]) -> Recipe:
                 fix += " If that name is garbled, save the recipe as UTF-8."
             raise InputError(f"{key}: {path} does not exist.", fix)
     return recipe
-
-
-def nearest_path(path: Path) -> str:
-    """The fix for a path that does not exist."""
-    missing = [part for part in (path, *path.parents) if not os.path.exists(part)][-1]
-    with suppress(OSError):  # Its parent may be a file, or closed to this user.
-        for name in difflib.get_close_matches(missing.name, os.listdir(missing.parent), n=1):
-            return f"Did you mean {missing.with_name(name) / path.relative_to(missing)}?"
-    return f"A path in a recipe file counts from that file, and any other from {Path.cwd()}."
 
 
 def refuse_unknown(keys: Iterable[str]) -> None:

@@ -38,6 +38,7 @@ class Samples:
         labels: Gives the label of a name; None if there are no labels.
         is_noise: They are made up, since the recipe names no samples.
         is_bgr: Their images have blue first, which only pictures need to know.
+        normalised: The mean and the deviation of their images, likewise.
         held_out_from: If these were held out of calibration: some of the samples that stayed.
         photo: If they are photos: gives the file of a name. It may write that into a given folder.
         depths: How the photos store a value, such as "8 bits".
@@ -50,6 +51,7 @@ class Samples:
     labels: Callable[[str], Any] | None = None
     is_noise: bool = False
     is_bgr: bool = False
+    normalised: tuple[Sequence[float], Sequence[float]] = ((0,), (1,))
     held_out_from: "Samples | None" = None
     photo: Callable[[str, Path], Path] | None = None
     depths: frozenset[str] = frozenset()

@@ -11,6 +11,7 @@ from unittest import mock
 
 from ..core.findings import InputError, some
 from ..core.running.seeds import seeded
+from ..core.running.source import failing_line
 from ..standalone.importing import folders_for, import_file
 from .failures import cause_and_line, package_fix
 from .modules import IMPORTS
@@ -29,6 +30,8 @@ def user_code(doing: str) -> Iterator[None]:
         fix = "Correct that line, or the recipe's model_args."
         if for_package := package_fix(error):
             fix = for_package
+        elif isinstance(error, TypeError) and not failing_line(error).file:
+            fix = "Give exactly its arguments in the recipe, as in model_args: {num_classes: 3}."
         elif isinstance(error, FileNotFoundError):
             fix = (
                 f"Paths in your code are relative to the current folder, {Path.cwd()}. Those in"

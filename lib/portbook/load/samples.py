@@ -72,7 +72,8 @@ def load_samples(
             groups.append(open_samples(source, recipe, model))
     groups = groups or [noise(recipe, model)]
     depths = groups[0].depths | groups[-1].depths
-    groups = [replace(x, is_bgr=recipe.channel_order == "bgr", depths=depths) for x in groups]
+    is_bgr, normalised = recipe.channel_order == "bgr", (recipe.mean, recipe.std)
+    groups = [replace(x, is_bgr=is_bgr, normalised=normalised, depths=depths) for x in groups]
     calibration, evaluation = groups[0], groups[-1]
     if len(groups) == 1:
         calibration, evaluation, notes = hold_out(calibration)

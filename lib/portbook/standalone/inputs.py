@@ -21,6 +21,7 @@ def read_photo(source: Any, steps: dict) -> Image.Image:
             photo.crop((0, 0, 1, 1)).convert("RGBA")  # Pillow cannot convert every mode.
     except photos.UNREADABLE as error:
         fix = "Give a photo, such as a JPEG or a PNG, or an .npz of inputs."
+        fix = "Check the path." if isinstance(error, FileNotFoundError) else fix
         raise Refusal("It cannot be read ({}).".format(error), fix) from None
     is_plain = depth == "8 bits" or ("16" in depth and photos.fills_16_bits(photo))
     if depth not in steps["depths"] and (steps["pixel_max"] or not is_plain):

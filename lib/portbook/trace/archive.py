@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..core.files import replacing
+from ..core.files import nearest_path, replacing
 from ..core.findings import Finding, Findings, InputError, Severity, first_line
 from ..core.torch_private import call_script, refuse_broken, script_methods, without_deprecation
 from .constants import doubtful_constants
@@ -61,7 +61,9 @@ def contents_of(path: Path) -> Contents:
                     extra_files[name.removeprefix("extra/")] = archive.read(member)
             return Contents(version or b"1", extra_files)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}.", nearest_path(Path(path))
+        ) from None
     except zipfile.BadZipFile:
         fix = "Use a whole file that torch.jit.save wrote. A checkpoint belongs in a recipe."
         raise InputError(f"{path} is not a TorchScript archive, or is cut off.", fix) from None

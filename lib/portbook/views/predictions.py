@@ -21,9 +21,12 @@ LINE_INCHES = 0.18
 
 
 def as_seen(sample: Tensors, samples: Samples) -> torch.Tensor:
-    """Its first input, with red first if that is a colour image."""
+    """Its first input. A colour image gets its own colours back, with red first."""
     x = sample[0]
     is_colour = x.dim() == 4 and x.shape[1] in (3, 4)
+    if is_colour and samples.photo:
+        mean, deviation = (torch.tensor(values).view(-1, 1, 1) for values in samples.normalised)
+        x = x * deviation + mean
     return x[:, [2, 1, 0]] if samples.is_bgr and is_colour else x
 
 
