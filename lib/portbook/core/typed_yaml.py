@@ -32,8 +32,8 @@ def parse_yaml(text: str, what: str, as_text: bool = False) -> Any:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or error
-        fix = "Write one `key: value` on each line, with a space after the colon, and none before the key."
-        fix += " Indent only what belongs to the key above."
+        fix = "Write one `key: value` on each line, with a space after the colon."
+        fix += " Indent a line only if it belongs to the key above."
         raise InputError(f"{what} is not valid YAML{place}: {problem}.", fix) from None
 
 

@@ -108,7 +108,8 @@ def input_shape(recipe: Recipe) -> list[int]:
         raise InputError(
             "Images need an input_shape of batch, channels, height, width; the recipe has "
             f"{recipe.input_shape}.",
-            "Write it in that order, as in [1, 3, 224, 224], with 1, 3 or 4 channels and at most 8192x8192 pixels.",
+            "Write it in that order, as in [1, 3, 224, 224], with 1, 3 or 4 channels and at most"
+            " 8192x8192 pixels.",
         )
     for key in ("mean", "std"):
         if (count := len(getattr(recipe, key))) not in (1, shape[1]):

@@ -61,9 +61,7 @@ def contents_of(path: Path) -> Contents:
                     extra_files[name.removeprefix("extra/")] = archive.read(member)
             return Contents(version or b"1", extra_files)
     except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}.", nearest_path(Path(path))
-        ) from None
+        raise InputError(f"Cannot read {path}: {error.strerror}.", nearest_path(path)) from None
     except zipfile.BadZipFile:
         fix = "Use a whole file that torch.jit.save wrote. A checkpoint belongs in a recipe."
         raise InputError(f"{path} is not a TorchScript archive, or is cut off.", fix) from None
