@@ -1,5 +1,6 @@
 """Fixtures for every test, and a run folder of its own for each notebook under nbval."""
 
+import gc
 import os
 import shutil
 import sys
@@ -105,3 +106,9 @@ def every_layer_gains(monkeypatch):
         return [name for name in graph.layers if pins.get(name) == 32]
 
     monkeypatch.setattr(levels, "float_layers", pinned_only)
+
+
+def pytest_collection_finish():
+    """Python's collector would walk all of torch's objects again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

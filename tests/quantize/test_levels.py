@@ -76,7 +76,7 @@ def test_every_verdict_gives_the_cost_and_how_many_levels_were_tried():
     bill, count = job.quantization.bill, len(job.quantization.levels)
     assert f"Cost: {bill.extra_traffic:.1%} more memory traffic and" in str(job)
     assert f"{bill.int16_work:.1%} of the multiply-adds in int16" in str(job)
-    assert count > 1 and f"among {count} ports" in str(job)
+    assert count > 1 and f"tried {count} ways" in str(job)
 
 
 def test_half_precision_is_offered_only_where_it_passes():

@@ -44,6 +44,7 @@ def test_it_has_the_verdict_with_its_reasons(tmp_path, no_reload):
     assert changed_files(tmp_path) == []
 
 
+@pytest.mark.full
 def test_cuda_says_what_has_run_and_gives_no_figure_for_half_precision(tmp_path):
     run = open_run(tmp_path, 5, target="cuda")
     verdicts = [repr(run.finish()), str(run.job)]

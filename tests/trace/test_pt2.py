@@ -180,7 +180,8 @@ def test_other_bad_input_is_refused(frozen, tmp_path):
     (cut := tmp_path / "cut.pt2").write_bytes(frozen.read_bytes()[:900])
     with zipfile.ZipFile(package := tmp_path / "package.pt2", "w") as archive:
         archive.writestr("package/archive_format", "pt2")
-    for path, words in ((cut, "damaged"), (package, "AOTInductor"), (tmp_path / "no.pt2", "path")):
+    mistyped = tmp_path / "cutt.pt2"
+    for path, words in ((cut, "damaged"), (package, "AOTInductor"), (mistyped, "mean .*cut.pt2")):
         with pytest.raises(InputError, match=words):
             trace.check_archive(path)
     with pytest.raises(InputError, match="'gpu' is no device"):

@@ -169,6 +169,7 @@ def test_the_form_is_there_when_a_path_has_gone_stale(project, visit):
     assert first.run() > first.index("recipe_form") and "w.pth does not exist" in first.printed
 
 
+@pytest.mark.full
 def test_the_switch_keeps_exactly_the_chosen_widths(project, visit):
     visit(1).run()
     third = visit(3, int16_share=0.5, min_sqnr_db=45)

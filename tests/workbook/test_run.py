@@ -51,7 +51,8 @@ def assert_true(project):
     assert manifest["metrics"]["quantized"] == pytest.approx(true.ported, abs=0.1)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 2))])
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_order_of_edits_and_steps(project, seed):
     dice = random.Random(seed)
     notebook(project, 1)
@@ -72,6 +73,7 @@ def test_after_any_order_of_edits_and_steps(project, seed):
         assert_true(project)
 
 
+@pytest.mark.full
 def test_an_earlier_notebook_with_nothing_changed_loses_nothing(project):
     notebook(project, 1)
     notebook(project, 3, tolerance=0.05).keep_widths({"first": 16})

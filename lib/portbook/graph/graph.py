@@ -60,7 +60,10 @@ class Graph:
     places: dict[str, Any] = field(default_factory=dict)  # Each module's line.
     findings: Findings = field(default_factory=Findings)
     target: Any = None  # The one that it was captured for. It stands above this step.
-    known: Known = field(default_factory=Known, init=False)  # A copy starts with none.
+    known: Known = field(default_factory=Known)  # Its float outputs. Any copy starts with none.
+
+    def __post_init__(self) -> None:
+        self.known = Known()
 
     def __repr__(self) -> str:
         shapes = shape_text([x.shape for x in self.example])
