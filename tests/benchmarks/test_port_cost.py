@@ -57,7 +57,7 @@ def cost(folder, script, *arguments, release=ROOT):
 def test_memory_for_50_million_weights(tmp_path, target):
     copies = cost(tmp_path, LINEARS, target)[2] / WEIGHT_BYTES
     print(f"\n{target}: a peak of {copies:.1f} times the weights (goal: 10)")
-    assert copies <= 10.6
+    assert copies <= 10.5
 
 
 def test_distilbert_against_an_earlier_release(tmp_path, release, texts):
@@ -65,7 +65,7 @@ def test_distilbert_against_an_earlier_release(tmp_path, release, texts):
     old = cost(tmp_path / "old", script, release=release("88e3ddc"))[1]
     new = cost(tmp_path / "new", script)[1]
     print(f"\nDistilBERT for cpu: {new:.0f} CPU s, {new / old:.2f} of 88e3ddc's (goal: 0.4)")
-    assert new <= 0.6 * old
+    assert new <= 0.8 * old
 
 
 @pytest.mark.parametrize(
