@@ -1,6 +1,6 @@
 """Which layers are faster in float. A rule on shapes, so that a recipe gives one file everywhere.
 
-The unit is what int8 saves on one multiply-add. docs/benchmarks.md says how the costs were fitted.
+The unit is what int8 saves on one multiply-add. CONTRIBUTING.md says how the costs were fitted.
 """
 
 from collections.abc import Collection, Mapping
