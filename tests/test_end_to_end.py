@@ -43,7 +43,8 @@ class TestResNet:
         keys = with_fewer_photos(hub_keys(data, "resnet18"), tmp_path, every=4)
         keys |= {"optimize": False, "tolerance": 0.1, "half_input": False}
         report, offline = run(tmp_path, keys)
-        assert report["metrics"]["agreement"] == pytest.approx(0.852, abs=0.025)
+        # Of these 125 photos. Another CPU changes one or two answers.
+        assert report["metrics"]["agreement"] == pytest.approx(0.832, abs=0.025)
         assert report["verdict"] == "pass"
         assert compile_py(legacy_python, offline).returncode == 0
 

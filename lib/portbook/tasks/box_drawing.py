@@ -28,7 +28,8 @@ def draw_boxes(axes: "Axes", rows: Tensor, shape: Sequence[int]) -> None:
             axes.plot(more[::2], more[1::2], ".", color="lime", markersize=3)
         elif len(more) == MASK_CELLS:
             draw_mask(axes, more, (x1, x2, y2, y1))
-        tags.append(free_spot([scale * x1, scale * y1], (5.5 * len(text) + 2, 10), whole, tags))
+        size = 5.5 * len(text) + 2, 10
+        tags.append(free_spot([scale * x1, scale * y1 - size[1]], size, whole, tags))  # Above it.
         left, top = np.add(tags[-1][:2], 1) / scale
         box = {"facecolor": colour, "pad": 0.5, "linewidth": 0}
         axes.text(left, top, text, size=8, va="top", bbox=box, in_layout=False)
